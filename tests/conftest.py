@@ -1,0 +1,43 @@
+"""Fixtures that run a test on each device."""
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import numba_act as na
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+class Device:
+    """Runs a call on one device, NumPy in and NumPy out."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def put(self, value):
+        on_gpu = self.name == "cuda" and isinstance(value, np.ndarray)
+        return na.to_device(value, device="cuda") if on_gpu else value
+
+    def call(self, function, *args, **keywords):
+        result = function(*map(self.put, args), **{name: self.put(value) for name, value in keywords.items()})
+        return tuple(map(na.to_host, result)) if isinstance(result, tuple) else na.to_host(result)
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return Device(request.param)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--huge", action="store_true", help="also run the tests on more than 2**32 elements")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not na.cuda_available():
+        pytest.skip("no CUDA device")
+    if item.get_closest_marker("huge") and not item.config.getoption("--huge"):
+        pytest.skip("needs --huge")
