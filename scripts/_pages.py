@@ -1,0 +1,13 @@
+"""Keeps the generated parts of the Markdown pages up to date."""
+
+from pathlib import Path
+
+
+def rewrite(path: Path, marker: str, text: str) -> None:
+    """Replace whatever stands between `<!-- marker -->` and `<!-- /marker -->` in the page at `path`."""
+    opening, closing = f"<!-- {marker} -->", f"<!-- /{marker} -->"
+    before, _, rest = path.read_text(encoding="utf-8").partition(opening)
+    _, found, after = rest.partition(closing)
+    if not found:
+        raise ValueError(f"{path} has no place for generated text: add {opening} and then {closing} to it")
+    path.write_text(f"{before}{opening}\n{text.strip()}\n{closing}{after}", encoding="utf-8")
