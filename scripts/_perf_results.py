@@ -1,0 +1,57 @@
+"""The medians of one machine: read from pytest-benchmark's JSON, kept in a small file of their own."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+Case = dict[str, float]  # each contender's median in seconds, and notes under "name (unit)"
+
+
+@dataclass
+class Results:
+    machine: dict[str, Any]
+    titles: dict[str, str] = field(default_factory=dict)
+    groups: dict[str, dict[str, Case]] = field(default_factory=dict)
+
+    @classmethod
+    def from_run(cls, path: Path) -> Self:
+        run = json.loads(path.read_text(encoding="utf-8"))
+        results = cls(run["machine_info"]["summary"])
+        for benchmark in run["benchmarks"]:
+            group, labels = benchmark["group"], benchmark["extra_info"]
+            figures = {labels["who"]: benchmark["stats"]["median"], **labels["notes"]}
+            results.titles[group] = labels["title"]
+            case = results.groups.setdefault(group, {}).setdefault(labels["case"], {})
+            case.update({name: float(f"{figure:.4g}") for name, figure in figures.items()})
+        return results
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(**json.loads(path.read_text(encoding="utf-8")))
+
+    def save(self, path: Path) -> None:
+        text = json.dumps(asdict(self), indent=1, ensure_ascii=False)
+        one_case_a_line = re.sub(r"\n {4}|\n {3}(?=})", "", text)
+        path.write_text(one_case_a_line + "\n", encoding="utf-8")
+
+    def update(self, later: Self) -> None:
+        """Take a later run's cases whole, so that a ratio never mixes two runs."""
+        self.machine = later.machine
+        self.titles |= later.titles
+        for group, cases in later.groups.items():
+            self.groups.setdefault(group, {}).update(cases)
+
+    @property
+    def cpu(self) -> str:
+        model = " ".join(re.sub(r"\((R|TM)\)|CPU|Processor|@.*", "", self.machine["cpu"]).split())
+        return f"{model}, {self.machine['isa']}, {self.machine['threads']} threads"
+
+    @property
+    def hardware(self) -> str:
+        return f"{self.cpu}, with {self.machine['gpu']}" if self.machine["gpu"] else self.cpu
+
+    @property
+    def file_name(self) -> str:
+        return f"perf-{'-'.join(re.findall('[a-z0-9]+', self.hardware.lower()))}.json"

@@ -1,0 +1,158 @@
+"""The speed, memory and start-up targets, and how each is worked out from the medians."""
+
+from dataclasses import dataclass
+from statistics import geometric_mean
+from typing import Literal
+
+from _perf_results import Case, Results
+
+
+@dataclass(frozen=True)
+class Target:
+    """In each chosen case of a group, the least of the figures named in `of`, divided by the one named `over`."""
+
+    title: str
+    group: str
+    goal: float | dict[str, float] | None = None  # by vector ISA where they differ; None only reports
+    where: str = ""  # words that a case must have: "sigmoid|tanh 2^16"
+    of: tuple[str, ...] = ("torch",)
+    over: str | None = "ours"
+    summary: Literal["mean", "worst", "spread"] = "mean"
+    at_most: bool = False
+    unit: str = "x"  # a ratio in "%" is shown times 100, and its goal given so
+    headline: bool = False  # also shown in the README
+
+    def figures(self, results: Results) -> dict[str, float]:
+        """The figure of each case that was measured."""
+        chosen = {name: case for name, case in results.groups.get(self.group, {}).items() if self._chooses(name)}
+        return {name: figure for name, case in chosen.items() if (figure := self._figure(case)) is not None}
+
+    def measured(self, results: Results) -> float:
+        figures = self.figures(results).values()
+        if self.summary == "spread":
+            return max(figures) / min(figures)
+        if self.summary == "worst":
+            return max(figures) if self.at_most else min(figures)
+        return geometric_mean(figures)
+
+    def goal_on(self, results: Results) -> float | None:
+        return self.goal.get(results.machine["isa"]) if isinstance(self.goal, dict) else self.goal
+
+    def met(self, results: Results) -> bool | None:
+        if (goal := self.goal_on(results)) is None:
+            return None
+        return self.measured(results) <= goal if self.at_most else self.measured(results) >= goal
+
+    def _chooses(self, name: str) -> bool:
+        return all(set(term.split("|")) & set(name.split()) for term in self.where.split())
+
+    def _figure(self, case: Case) -> float | None:
+        present = [case[name] for name in self.of if name in case]
+        if present and self.over is None:
+            return min(present)
+        if present and self.over in case:
+            return min(present) / case[self.over] * (100 if self.unit == "%" else 1)
+        return None
+
+
+def by_isa(avx2: float, avx512: float) -> dict[str, float]:
+    return {"AVX2": avx2, "AVX-512": avx512}
+
+
+def slowdown(title: str, group: str, goal: float, of: str, over: str = "ours") -> Target:
+    return Target(title, group, goal, of=(of,), over=over, summary="worst", at_most=True)
+
+
+def of_limit(title: str, group: str, goal: float, where: str = "", headline: bool = False) -> Target:
+    """The worst case's speed, as a share of a copy's."""
+    return Target(title, group, goal, where, of=("copy",), summary="worst", unit="%", headline=headline)
+
+
+def ceiling(title: str, group: str, goal: float, where: str, of: str, unit: str) -> Target:
+    """A limit on a figure itself, where the others are on a ratio."""
+    return Target(title, group, goal, where, of=(of,), over=None, summary="worst", at_most=True, unit=unit)
+
+
+def linear_growth(title: str, group: str) -> Target:
+    return Target(title, group, 1.5, of=("time per element (ps)",), over=None, summary="spread", at_most=True)
+
+
+SMOOTH = "sigmoid|tanh|softplus|power|elu|selu|gelu|gelu_tanh|faster_gelu|silu|mish|celu|logsigmoid|tanhshrink|exp|log"
+PEERS = ("torch", "jax", "onnxruntime")
+SHORT = "bfloat16|float16"
+MEMORY = "extra memory (%)"
+
+# fmt: off
+TARGETS = [
+    Target("float32 forward against PyTorch eager", "cpu_peers", by_isa(3, 1.7), headline=True),
+    Target("float32 backward against PyTorch eager", "cpu_backward", by_isa(2, 1.4), headline=True),
+    Target("bfloat16 forward against PyTorch eager", "cpu_dtypes", by_isa(4, 2), "bfloat16", headline=True),
+    Target("float16 forward against PyTorch eager", "cpu_dtypes", by_isa(4, 2), "float16"),
+    Target("float64 forward against PyTorch eager", "cpu_dtypes", by_isa(2, 1.3), "float64"),
+    Target("float32 forward against the fastest of PyTorch, JAX and ONNX Runtime", "cpu_peers", by_isa(1.3, 1.1),
+           of=PEERS, headline=True),
+    Target('`"fast"` against that fastest peer', "cpu_peers", by_isa(2, 1.5), of=PEERS, over="ours fast"),
+    Target('`"fast"` against that fastest peer, worst op', "cpu_peers", 1, of=PEERS, over="ours fast", summary="worst"),
+    Target("float32 forward against `torch.compile`", "cpu_peers", of=("torch.compile",)),
+    Target("float32 forward against plain NumPy", "cpu_peers", of=("numpy",)),
+    Target("Smooth ops against PyTorch eager, 2^16 elements", "cpu_forward", by_isa(2, 1.4), f"{SMOOTH} 2^16"),
+    Target("Smooth ops against PyTorch eager, 2^20 elements", "cpu_forward", by_isa(2, 1.4), f"{SMOOTH} 2^20"),
+    Target("Worst op against PyTorch eager, at either size", "cpu_forward", 0.9, summary="worst"),
+    Target("A whole call on 256 elements against PyTorch eager", "cpu_small", 1.2),
+    slowdown("Time in place over time out of place, worst op", "cpu_in_place", 1.15, "ours in place"),
+    slowdown("Time on saturated inputs over ordinary ones, worst op", "cpu_saturated", 1.3, "ours saturated"),
+    Target("2^26 elements with `out=` against a parallel copy", "cpu_streaming", {"AVX-512": 90},
+           of=("copy",), unit="%"),
+    linear_growth("Time per element from 2^24 to 2^28 elements, most over least", "cpu_scaling"),
+    ceiling("Memory beyond the result", "cpu_scaling", 0.1, "", MEMORY, "%"),  # Python's own few objects count too
+
+    Target("`silu_and_mul` against PyTorch eager", "cpu_fused", 2, "silu_and_mul forward"),
+    Target("`silu_and_mul` backward against autograd", "cpu_fused", 2, "silu_and_mul backward"),
+    Target("Bias + `gelu_tanh` against PyTorch eager", "cpu_fused", 2, "bias_gelu_tanh forward"),
+    Target("Bias + `gelu_tanh` backward against autograd", "cpu_fused", 2, "bias_gelu_tanh backward"),
+    Target("`glu` against PyTorch eager", "cpu_fused", 0.9, "glu forward"),
+    Target("`softmax` against PyTorch eager", "cpu_fused", 1.1, "softmax forward"),
+    Target("`softmax` over channels against PyTorch eager", "cpu_fused", None, "channel_softmax forward"),
+    Target("Bias per channel + `silu` backward against autograd", "cpu_fused", None, "channel_bias_silu backward"),
+    ceiling("Memory beyond the results of gates, biases and softmax", "cpu_fused_memory", 5, "", MEMORY, "%"),
+
+    Target("A user's `@njit` loop against the same loop over `math`", "cpu_own_loop", 4, of=("math",), headline=True),
+    Target("A user's activation against its PyTorch expression", "cpu_own_activation", 3),
+
+    slowdown("Time of `import numba_act` over `import numba`", "startup_import", 1.3, "ours", over="numba"),
+    ceiling("First call, cold cache", "startup_first_call", 2, "gelu cold", "ours", " s"),
+    ceiling("First call, warm cache", "startup_first_call", 0.7, "gelu warm", "ours", " s"),
+    ceiling("First call of a user's activation, cold cache", "startup_first_call", 2, "serf cold", "ours", " s"),
+
+    of_limit("GPU float32 forward against the memory limit, worst op", "gpu_forward", 95, "float32", headline=True),
+    of_limit("GPU float32 backward against the memory limit, worst op", "gpu_backward", 95, "float32"),
+    of_limit("GPU float32 backward from y against the memory limit, worst op", "gpu_backward_from_y", 95, "float32"),
+    of_limit("GPU 16-bit forward against the memory limit, worst op", "gpu_forward", 92, SHORT, headline=True),
+    of_limit("GPU 16-bit backward against the memory limit, worst op", "gpu_backward", 92, SHORT),
+    of_limit("GPU 16-bit backward from y against the memory limit, worst op", "gpu_backward_from_y", 92, SHORT),
+    Target("GPU float32 forward against PyTorch eager", "gpu_forward", None, "float32", headline=True),
+    Target("GPU bfloat16 forward against PyTorch eager", "gpu_forward", None, "bfloat16", headline=True),
+    Target("GPU channels-last and sliced rows against contiguous data, worst case", "gpu_layouts", 90,
+           of=("ours contiguous",), summary="worst", unit="%"),
+    Target("GPU host time of a call over PyTorch's", "gpu_host_time", 1.3, of=("ours",), over="torch", at_most=True),
+    linear_growth("GPU time per element from 2^24 to 2^28 elements, most over least", "gpu_scaling"),
+    ceiling("GPU memory beyond the result", "gpu_scaling", 0, "", MEMORY, "%"),
+
+    Target("GPU `silu_and_mul` against PyTorch eager", "gpu_fused", 3, "silu_and_mul forward", headline=True),
+    Target("GPU `silu_and_mul` against `torch.compile`", "gpu_fused", 0.98, "silu_and_mul forward",
+           of=("torch.compile",)),
+    of_limit("GPU `silu_and_mul` backward against the memory limit", "gpu_fused", 80, "silu_and_mul backward"),
+    Target("GPU bias + `gelu_tanh` against PyTorch eager", "gpu_fused", 3, "bias_gelu_tanh forward"),
+    of_limit("GPU bias + `gelu_tanh` backward against the memory limit", "gpu_fused", 80, "bias_gelu_tanh backward"),
+    of_limit("GPU `glu` against the memory limit, worse direction", "gpu_fused", 80, "glu"),
+    Target("GPU `softmax` against PyTorch eager, worst row length", "gpu_softmax", 1, summary="worst"),
+    Target("GPU `softmax` against PyTorch eager, rows of 4,096", "gpu_softmax", 1.5, "4096"),
+    Target("GPU `softmax` over channels against PyTorch eager", "gpu_fused", None, "channel_softmax forward"),
+    Target("GPU bias per channel + `silu` backward against autograd", "gpu_fused", None, "channel_bias_silu backward"),
+    ceiling("GPU memory beyond the results of gates, biases and softmax", "gpu_fused", 5, "", MEMORY, "%"),
+
+    of_limit("GPU, a user's activation against the memory limit", "gpu_own_activation", 90),
+    ceiling("GPU first call, cold cache", "gpu_first_call", 2, "cold", "ours", " s"),
+    ceiling("GPU first call, warm cache", "gpu_first_call", 0.7, "warm", "ours", " s"),
+]
+# fmt: on

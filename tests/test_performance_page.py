@@ -1,0 +1,106 @@
+"""The arithmetic behind the performance page, on made-up timings."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "scripts"))
+
+from _perf_results import Results  # noqa: E402
+from _perf_tables import group_table, targets_table  # noqa: E402
+from _perf_targets import TARGETS, Target, by_isa, ceiling, linear_growth, of_limit, slowdown  # noqa: E402
+from performance_page import keep, publish  # noqa: E402
+
+PEERS = {"gelu": {"ours": 1, "torch": 8, "jax": 2}, "gelu_tanh": {"ours": 2, "torch": 1, "jax": 3}}
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Writes medians in pytest-benchmark's format and reads them back."""
+
+    def run(group, cases, isa="AVX2", notes=None):
+        machine = {"cpu": "Abacus(R) 9", "isa": isa, "threads": 2, "threading": "omp", "gpu": None, "versions": {}}
+        benchmarks = [
+            {
+                "group": group,
+                "extra_info": {"title": "Made up.", "case": name, "who": who, "notes": (notes or {}).get(name, {})},
+                "stats": {"median": median, "mean": 99},
+            }
+            for name, case in cases.items()
+            for who, median in case.items()
+        ]
+        path = tmp_path / "run.json"
+        path.write_text(json.dumps({"machine_info": {"summary": machine}, "benchmarks": benchmarks}))
+        return Results.from_run(path)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("target", "figure", "met"),
+    [
+        (Target("geometric mean", "g", 1.9), 2, True),
+        (Target("worst op", "g", 0.9, summary="worst"), 0.5, False),
+        (Target("fastest peer, op by op", "g", 1.3, of=("torch", "jax", "not installed")), 1, False),
+        (Target("whole words choose cases", "g", 8.1, where="gelu|silu"), 8, False),
+        (Target("only reported", "g"), 2, None),
+        (slowdown("worst is largest", "g", 2.5, "jax"), 2, True),
+        (slowdown("worst is largest", "g", 1.6, "jax"), 2, False),
+        (ceiling("not a ratio", "g", 1.5, "", "ours", " s"), 2, False),
+    ],
+)
+def test_a_target_sums_up_its_cases(run, target, figure, met):
+    results = run("g", PEERS)
+    assert target.measured(results) == pytest.approx(figure)
+    assert target.met(results) is met
+
+
+def test_the_memory_limit_is_a_share_of_the_copys_speed(run):
+    results = run("g", {"relu float32": {"ours": 5, "copy": 4}, "relu float16": {"ours": 9, "copy": 1}})
+    assert of_limit("", "g", 95, "float32").measured(results) == pytest.approx(80)
+
+
+def test_growth_is_judged_from_notes(run):
+    notes = {"2^24": {"time per element (ps)": 100}, "2^28": {"time per element (ps)": 125}}
+    results = run("g", {"2^24": {"ours": 1}, "2^28": {"ours": 20}}, notes=notes)
+    assert linear_growth("", "g").measured(results) == pytest.approx(1.25)
+
+
+@pytest.mark.parametrize(("isa", "met"), [("AVX2", False), ("AVX-512", True), ("aarch64", None)])
+def test_the_goal_follows_the_vector_isa(run, isa, met):
+    assert Target("", "g", by_isa(3, 1.7)).met(run("g", PEERS, isa)) is met
+
+
+def test_tables_show_losses_and_leave_out_what_was_not_measured(run):
+    results = run("cpu_peers", PEERS)
+    eager, fastest = (line.replace(" ", "") for line in targets_table(results).splitlines()[2:])
+    assert eager.endswith("|2.00x|≥3x|**missed**|gelu_tanh:0.50x(of2)|")
+    assert "|1.00x|≥1.3x|**missed**|" in fastest
+    assert "|gelu_tanh|2.00s|0.50x|1.50x|" in group_table(results.groups["cpu_peers"]).replace(" ", "")
+
+
+def test_a_partial_run_replaces_whole_cases_and_reaches_the_pages(run, tmp_path):
+    (tmp_path / "docs").mkdir()
+    shutil.copy(ROOT / "docs" / "performance.md", tmp_path / "docs")
+    (tmp_path / "README.md").write_text("before <!-- headline --> stale <!-- /headline --> after")
+
+    keep(run("cpu_peers", PEERS), tmp_path)
+    keep(run("cpu_peers", {"gelu": {"ours": 1, "torch": 18}}), tmp_path)
+    publish(tmp_path)
+
+    [saved] = tmp_path.glob("docs/data/*")
+    assert Results.load(saved).groups["cpu_peers"] == PEERS | {"gelu": {"ours": 1, "torch": 18}}
+    readme = (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert readme.startswith("before") and readme.endswith("after") and "stale" not in readme
+    assert "3.00x" in readme and "Abacus 9, AVX2, 2 threads" in readme
+    assert "18.0x" in (tmp_path / "docs" / "performance.md").read_text(encoding="utf-8")
+    assert (tmp_path / "docs" / "images" / "speed.png").exists()
+
+
+def test_every_target_has_a_benchmark():
+    suite = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("perf/test_*.py"))
+    assert [target.group for target in TARGETS if f"def test_{target.group}(" not in suite] == []
