@@ -1,0 +1,165 @@
+"""Regenerate the tables of docs/accuracy.md, and its picture.
+
+The float32 figures come from the results of scripts/sweep.py. The others are measured now, on this CPU.
+"""
+
+import argparse
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from itertools import product
+from pathlib import Path
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import torch
+from _pages import rewrite
+from _sweep_judges import run
+from _sweep_records import PATTERNS, RESULTS, Key, Record, load
+from sweep import hardware
+from tqdm import tqdm
+
+import numba_act as na
+from numba_act.testing._contract import DTYPES, FAST_TOLERANCE, PRECISIONS, Contract
+from numba_act.testing._inputs import sample
+from numba_act.testing._oracle import Oracle
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+DEVICES = {"cpu": "CPU", "cuda": "GPU"}
+DIRECTIONS = {False: "value", True: "slope"}
+FLOAT32 = np.dtype(np.float32)
+FLOAT64_SAMPLES = 2**13
+
+# op, backward, range of x, PyTorch's function, JAX's function
+PANELS = [
+    ("gelu", False, (-15, 6), torch.nn.functional.gelu, lambda x: jax.nn.gelu(x, approximate=False)),
+    ("sigmoid", True, (-30, 30), torch.sigmoid, jax.nn.sigmoid),
+    ("tanh", True, (-15, 15), torch.tanh, jax.numpy.tanh),
+]
+BINS, PER_BIN = 300, 1000
+
+
+def table(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def cell(error: float, x: np.floating, passed: bool) -> str:
+    """The error, rounded up so that it stays a bound, and the shortest decimal that names its input."""
+    shown = math.ceil(round(error * 1000, 3)) / 1000 if math.isfinite(error) else error
+    text = f"{shown:.4g} at `{x!s}`" if error else "0"
+    return text if passed else f"**{text}: fails**"
+
+
+def sweep_cell(record: Record | None) -> str:
+    if record is None or not record.inputs:
+        return "not swept"
+    text = cell(record.worst_error, np.float32(record.worst_input), record.passed)
+    return text if record.inputs == PATTERNS else f"{text} †"
+
+
+def coverage(records: dict[Key, Record]) -> str:
+    """Exactly which inputs each result has seen, and on what."""
+    groups = defaultdict(list)
+    for record in records.values():
+        if record.inputs == PATTERNS:
+            inputs = "all 2³² bit patterns"
+        else:
+            ranges = ", ".join(f"`{start:#010x}` to `{stop - 1:#010x}`" for start, stop in record.swept)
+            inputs = f"† only {record.inputs:,} bit patterns: one in {record.stride:,} of {ranges or 'none'}"
+        groups[DEVICES[record.device], record.hardware, inputs].append(record)
+    rows = []
+    for setting, members in sorted(groups.items()):
+        ops = {record.op for record in members}
+        which = f"{len(ops)} ops" if len(ops) > 5 else ", ".join(sorted(ops))
+        faults = sum(record.wrong_specials for record in members), sum(record.out_of_range for record in members)
+        rows.append([*setting, f"{len(members)} ({which})", *(f"{count:,}" for count in faults)])
+    return table(["Device", "Hardware", "Inputs", "Results", "Wrong special values", "Outside the simple bounds"], rows)
+
+
+def float32_section(records: dict[Key, Record]) -> str:
+    columns = list(product(DEVICES, PRECISIONS))
+    parts = [
+        coverage(records),
+        f'Each cell has the worst error and an input that causes it. Errors are in ULP, except that those of `"fast"` '
+        f"are a share of its tolerance, {FAST_TOLERANCE} · max(1, |exact|).",
+    ]
+    for backward, direction in DIRECTIONS.items():
+        rows = (
+            [f"`{op.name}`", *(sweep_cell(records.get((op.name, backward, *column))) for column in columns)]
+            for op in na.activations()
+        )
+        header = ["Op", *(f"{DEVICES[device]}, {precision}" for device, precision in columns)]
+        parts += [f"### float32 {direction}s", table(header, rows)]
+    return "\n\n".join(parts)
+
+
+def measure(contract: Contract) -> str:
+    x = sample(contract.dtype, FLOAT64_SAMPLES)
+    tally = Oracle(contract, x).tally(run(contract, "default", np.ones_like(x), x))
+    passed = tally.worst_error <= contract.bound("default") and not tally.wrong_specials and not tally.out_of_range
+    return cell(tally.worst_error, contract.dtype.type(tally.worst_input), passed)
+
+
+def other_dtypes_section() -> str:
+    columns = list(product((dtype for dtype in DTYPES if dtype != FLOAT32), DIRECTIONS))
+    rows = (
+        [f"`{op.name}`", *(measure(Contract(op.name, backward, dtype)) for dtype, backward in columns)]
+        for op in tqdm(na.activations(), "measuring", unit="op")
+    )
+    return (
+        f"Worst error in ULP at the default precision, on the CPU only: {hardware('cpu')}. float16 and bfloat16 were "
+        f"tried on all 65,536 inputs. float64 was only sampled, on "
+        f"{sample(np.dtype(np.float64), FLOAT64_SAMPLES).size:,} seeded inputs that reach the underflow points.\n\n"
+    ) + table(["Op", *(f"{dtype} {DIRECTIONS[backward]}" for dtype, backward in columns)], rows)
+
+
+def with_torch(function: Callable[..., torch.Tensor], backward: bool, x: np.ndarray) -> np.ndarray:
+    tensor = torch.tensor(x, requires_grad=True)
+    y = function(tensor)
+    return (torch.autograd.grad(y.sum(), tensor)[0] if backward else y.detach()).numpy()
+
+
+def with_jax(function: Callable[..., jax.Array], backward: bool, x: np.ndarray) -> np.ndarray:
+    return np.asarray(jax.jit(jax.vmap(jax.grad(function)) if backward else function, backend="cpu")(x))
+
+
+def draw(path: Path) -> None:
+    figure, panels = plt.subplots(1, len(PANELS), figsize=(12, 4), sharey=True, layout="constrained")
+    for axes, (name, backward, (low, high), in_torch, in_jax) in zip(panels, PANELS, strict=True):
+        x = np.linspace(low, high, BINS * PER_BIN, dtype=FLOAT32)
+        contract = Contract(name, backward, FLOAT32)
+        oracle = Oracle(contract, x)
+        curves = [
+            (f"PyTorch {torch.__version__}", with_torch(in_torch, backward, x), "#d55e00", 3.0),
+            (f"JAX {jax.__version__}", with_jax(in_jax, backward, x), "#009e73", 1.2),
+            ("numba_act", run(contract, "default", np.ones_like(x), x), "#0050a0", 1.6),
+        ]
+        for label, result, color, width in curves:
+            worst = oracle.judge(result).error.reshape(BINS, PER_BIN).max(axis=1)
+            axes.plot(x[PER_BIN // 2 :: PER_BIN], worst, label=label, color=color, linewidth=width)
+        axes.axhline(contract.bound("default"), color="black", linestyle=":", linewidth=1, label="numba_act's bound")
+        axes.set(title=f"{name}, {DIRECTIONS[backward]}", xlabel="x", yscale="log", xlim=(low, high), ylim=(0.1, 1e8))
+        axes.grid(alpha=0.25)
+    panels[0].set_ylabel("worst float32 error near x, in ULP")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    path.parent.mkdir(exist_ok=True)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parts = ["float32", "other-dtypes", "picture"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="default: all")
+    parser.add_argument("--results", type=Path, default=RESULTS, metavar="FILE", help="default: docs/data/sweep.json")
+    options = parser.parse_args()
+    if "float32" in options.only:
+        rewrite(DOCS / "accuracy.md", "float32", float32_section(load(options.results)))
+    if "other-dtypes" in options.only:
+        rewrite(DOCS / "accuracy.md", "other-dtypes", other_dtypes_section())
+    if "picture" in options.only:
+        draw(DOCS / "images" / "accuracy.png")
+
+
+if __name__ == "__main__":
+    main()

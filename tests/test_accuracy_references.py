@@ -1,0 +1,165 @@
+"""The references themselves are right. No kernel runs here."""
+
+from math import inf, nan
+
+import mpmath
+import numpy as np
+import pytest
+from test_accuracy import each_direction
+from test_accuracy_parameters import CASES, named
+
+from numba_act.testing._arithmetic import FLOAT64, MPMATH
+from numba_act.testing._contract import Contract
+from numba_act.testing._inputs import sample
+from numba_act.testing._references import REFERENCES
+
+mp = mpmath.mp.clone()
+mp.prec = 500  # enough for the textbook formulas below to survive their own cancellation
+
+
+def logistic(x):
+    return 1 / (1 + mp.exp(-x))
+
+
+def clip(x, low, high):
+    return mp.mpf(max(low, min(high, x)))
+
+
+TEXTBOOK = {
+    "identity": lambda x: x,
+    "sigmoid": logistic,
+    "tanh": lambda x, alpha, beta: beta * mp.tanh(alpha * x),
+    "relu": lambda x: max(x, 0),
+    "softplus": lambda x, beta: mp.log(1 + mp.exp(beta * x)) / beta,
+    "abs": abs,
+    "power": lambda x, alpha, beta, gamma, epsilon: v**gamma if (v := alpha + beta * x) > max(epsilon, 0) else 0,
+    "clipped_relu": lambda x, ceiling: min(ceiling, max(x, 0)),
+    "leaky_relu": lambda x, slope: x if x > 0 else slope * x,
+    "elu": lambda x, alpha: x if x > 0 else alpha * (mp.exp(x) - 1),
+    "clamp": clip,
+    "square": lambda x: x**2,
+    "sqrt": mp.sqrt,
+    "linear": lambda x, alpha, beta: alpha + beta * x,
+    "selu": lambda x, alpha, gamma: gamma * (x if x > 0 else alpha * (mp.exp(x) - 1)),
+    "gelu": lambda x: x * mp.ncdf(x),
+    "gelu_tanh": lambda x: x / 2 * (1 + mp.tanh(mp.sqrt(2 / mp.pi) * (x + mp.mpf("0.044715") * x**3))),
+    "faster_gelu": lambda x: x * logistic(mp.mpf("1.702") * x),
+    "silu": lambda x, beta: x * logistic(beta * x),
+    "mish": lambda x: x * mp.tanh(mp.log(1 + mp.exp(x))),
+    "hardsigmoid": lambda x: clip((x + 3) / 6, 0, 1),
+    "hardswish": lambda x: x * clip((x + 3) / 6, 0, 1),
+    "hardtanh": clip,
+    "relu6": lambda x: clip(x, 0, 6),
+    "celu": lambda x, alpha: x if x > 0 else alpha * (mp.exp(x / alpha) - 1),
+    "softsign": lambda x: x / (1 + abs(x)),
+    "logsigmoid": lambda x: mp.log(logistic(x)),
+    "tanhshrink": lambda x: x - mp.tanh(x),
+    "softshrink": lambda x, lambd: x - mp.sign(x) * lambd if abs(x) > lambd else 0,
+    "hardshrink": lambda x, lambd: 0 if -lambd <= x <= lambd else x,
+    "threshold": lambda x, threshold, value: x if x > threshold else value,
+    "relu2": lambda x: max(x, 0) ** 2,
+    "squareplus": lambda x, b: (x + mp.sqrt(x**2 + b)) / 2,
+    "exp": mp.exp,
+    "log": mp.log,
+}
+
+# The value at −inf and +inf, then the slope there.
+SELU_ALPHA, SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
+LIMITS = {
+    "identity linear tanhshrink softshrink hardshrink": (-inf, inf, 1, 1),
+    "relu softplus power gelu gelu_tanh faster_gelu silu mish hardswish threshold squareplus": (0, inf, 0, 1),
+    "sigmoid hardsigmoid": (0, 1, 0, 0),
+    "tanh clamp hardtanh softsign": (-1, 1, 0, 0),
+    "clipped_relu relu6": (0, 6, 0, 0),
+    "elu celu": (-1, inf, 0, 1),
+    "relu2 exp": (0, inf, 0, inf),
+    "sqrt log": (nan, inf, nan, 0),
+    "abs": (inf, inf, -1, 1),
+    "leaky_relu": (-inf, inf, 0.01, 1),
+    "square": (inf, inf, -inf, inf),
+    "selu": (-SELU_GAMMA * SELU_ALPHA, inf, 0, SELU_GAMMA),
+    "logsigmoid": (-inf, 0, 1, 0),
+}
+
+SLOPES_AT_KINKS = {
+    "relu": {0: 0},
+    "abs": {0: 0},
+    "power": {1e-6: 0},
+    "clipped_relu": {0: 0, 6: 1},
+    "leaky_relu": {0: 0.01},
+    "elu": {0: 1},
+    "clamp": {-1: 0, 1: 1},
+    "sqrt": {-0.0: inf},
+    "selu": {0: SELU_GAMMA * SELU_ALPHA},
+    "hardsigmoid": {-3: 0, 3: 0},
+    "hardswish": {-3: 0, 3: 1},
+    "hardtanh": {-1: 0, 1: 0},
+    "relu6": {0: 0, 6: 0},
+    "celu": {0: 1},
+    "softshrink": {-0.5: 0, 0.5: 0},
+    "hardshrink": {-0.5: 0, 0.5: 0},
+    "threshold": {0: 0},
+    "log": {-0.0: inf},
+}
+
+each_name = pytest.mark.parametrize("name", REFERENCES)
+each_arithmetic = pytest.mark.parametrize("m", [FLOAT64, MPMATH], ids=["float64", "mpmath"])
+
+
+def exact(m, name, backward, x, parameters=None):
+    with np.errstate(all="ignore"):
+        return Contract(name, backward, np.dtype(np.float64), parameters or {}).exact(m, m.number(x))
+
+
+@each_name
+def test_values_are_the_textbook_ones_and_slopes_their_derivatives(name):
+    sizes = [1e-20, 3e-5, 0.124, 0.126, 0.45, 0.77, 1.9, 3.3, 5.7, 9.3]  # none is a kink
+    for values in [tuple(REFERENCES[name].defaults.values()), *CASES.get(name, [])]:
+
+        def function(x, values=values):
+            return mp.mpmathify(TEXTBOOK[name](x, *map(mp.mpf, values)))
+
+        x = [sign * size for size in sizes for sign in (-1, 1)]
+        ours = [exact(MPMATH, name, backward, x, named(name, values)) for backward in (False, True)]
+        for point, value, slope in zip(map(mp.mpf, x), *ours, strict=True):
+            if mp.im(function(point)):
+                assert mp.isnan(value) and mp.isnan(slope)
+                continue
+            assert abs(mp.mpf(value) - function(point)) <= 1e-30 * abs(value), (point, values)
+            assert abs(mp.mpf(slope) - mp.diff(function, point)) <= 1e-30 * abs(slope) + 1e-140, (point, values)
+
+
+@each_direction
+@each_name
+def test_float64_is_enough_to_judge_float32(name, backward):
+    """Graded as if it were a float32 kernel, the float64 reference is within a ten-thousandth of a ULP of mpmath's."""
+    contract = Contract(name, backward, np.dtype(np.float32))
+    with np.errstate(all="ignore"):
+        x = sample(contract.dtype, 2**9).astype(np.float64)
+        quick, slow = exact(FLOAT64, name, backward, x), exact(MPMATH, name, backward, x)
+        error = contract.judge(MPMATH, MPMATH.number(x), slow, quick, "high").error
+        overflows = (abs(quick) > 2.0**129) & (abs(slow) > 2.0**129) & (quick * slow > 0)
+    assert error[~overflows].max() < 1e-4
+    np.testing.assert_array_equal(np.isnan(quick), MPMATH.isnan(slow))
+
+
+@each_arithmetic
+@each_name
+def test_limits(name, m):
+    (limits,) = (limits for names, limits in LIMITS.items() if name in names.split())
+    found = np.concatenate([exact(m, name, backward, [-inf, inf]) for backward in (False, True)])
+    np.testing.assert_array_equal(found.astype(np.float64), limits)
+
+
+@each_arithmetic
+@pytest.mark.parametrize("name", SLOPES_AT_KINKS)
+def test_slopes_at_kinks(name, m):
+    kinks = SLOPES_AT_KINKS[name]
+    assert exact(m, name, True, [float(x) for x in kinks]).astype(np.float64).tolist() == list(kinks.values())
+
+
+@each_arithmetic
+@each_name
+def test_nan_gives_nan_where_x_is_read(name, m):
+    assert m.isnan(exact(m, name, False, [nan])).all()
+    assert m.isnan(exact(m, name, True, [nan])).all() == (name not in ("identity", "linear"))
