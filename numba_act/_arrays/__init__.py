@@ -1,0 +1,1 @@
+"""One small adapter for each array library, and the geometry that is common to them all."""

@@ -1,0 +1,30 @@
+"""Which adapter serves a value. An adapter, and its library, is imported only when one of its arrays turns up."""
+
+from functools import cache
+from importlib import import_module
+
+from .library import Library
+from .numpy import NumPy
+
+NUMPY = NumPy()
+
+_ADAPTERS = {
+    ("torch", "Tensor"): "Torch",
+    ("cupy", "ndarray"): "CuPy",
+    ("numba", "DeviceNDArrayBase"): "Numba",
+    ("dask", "Array"): "Dask",
+}
+
+
+@cache
+def _adapter(package: str, name: str) -> Library:
+    return getattr(import_module(f".{package}", __package__), name)()
+
+
+@cache
+def library_of(kind: type) -> Library:
+    for base in kind.__mro__:
+        package = base.__module__.partition(".")[0]
+        if name := _ADAPTERS.get((package, base.__name__)):
+            return _adapter(package, name)
+    return NUMPY

@@ -1,0 +1,98 @@
+"""NumPy arrays, and all other host data that NumPy takes."""
+
+import ctypes
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from .._runtime import cuda
+from .layout import HOST, Layout, dense_strides, memory_order
+from .library import Library, check_dtype, real_dtype
+
+_DATA_FIELD = object.__basicsize__  # fixed by NumPy's ABI; reading it is ten times quicker than `.ctypes.data`
+_word_at = ctypes.c_size_t.from_address
+_DLPACK_HOSTS = (1, 3)  # pageable and pinned
+
+
+def result_dtype(like: Any, real: str) -> np.dtype:
+    """NumPy knows bfloat16 by name only once ml_dtypes is loaded, which is slow; an array of it has the dtype."""
+    return like.dtype if real == like.dtype.name else np.dtype(real)
+
+
+def host_scalar(value: float, like: Any) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.array(float(value), result_dtype(like, real_dtype(like.dtype.name)))
+
+
+def _as_array(name: str, value: Any) -> np.ndarray:
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(...)")
+    if hasattr(value, "todense"):
+        raise TypeError(f"{name} is a sparse array; make it dense first")
+    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOSTS:
+        raise TypeError(f"{name} is a {type(value).__name__} on a device; pass a PyTorch, CuPy or Numba array")
+    try:
+        return np.asarray(float(value) if type(value) is int else value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a regular array: {error}") from None
+
+
+class NumPy(Library):
+    def plain_signature(self, value: Any) -> Hashable:
+        return (value.dtype, value.shape, value.strides) if type(value) is np.ndarray and value.dtype.isnative else None
+
+    def is_scalar(self, given: Any, result: Any) -> bool:
+        return type(result) is np.ndarray and not result.ndim and not isinstance(given, np.ndarray)
+
+    def adopt(self, name: str, value: Any) -> np.ndarray:
+        array = _as_array(name, value)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+    def adopt_out(self, name: str, value: Any) -> np.ndarray:
+        if not isinstance(value, np.ndarray):
+            raise ValueError(f"{name} is a {type(value).__name__}; it must be an array")
+        array = _as_array(name, value)
+        if not array.flags.writeable:
+            raise ValueError(f"{name} is read-only; pass a writable array, or leave it out")
+        return array
+
+    def wrote(self, array: np.ndarray) -> None:
+        if not array.dtype.isnative:
+            array.byteswap(inplace=True)
+
+    def signature(self, array: np.ndarray) -> Hashable:
+        return array.dtype, array.shape, array.strides
+
+    def layout(self, array: np.ndarray) -> Layout:
+        dtype = array.dtype.name
+        return Layout(dtype, real_dtype(dtype), array.shape, array.strides, HOST)
+
+    def address(self, array: np.ndarray) -> int:
+        return _word_at(id(array) + _DATA_FIELD).value
+
+    def allocator(self, like: np.ndarray, layout: Layout) -> Callable[[Any], Any]:
+        shape, dtype = layout.shape, result_dtype(like, layout.dtype)
+        if 0 in shape or layout.strides == dense_strides(shape, range(len(shape)), dtype.itemsize):
+            return lambda _: np.empty(shape, dtype)
+        return lambda _: np.ndarray(shape, dtype, strides=layout.strides)
+
+    def scalar(self, value: float, like: np.ndarray) -> np.ndarray:
+        return host_scalar(value, like)
+
+    def to_host(self, array: Any) -> np.ndarray:
+        array = _as_array("x", array)
+        check_dtype("x", array.dtype.name)
+        return array
+
+    def to_device(self, array: Any) -> Any:
+        """A Numba device array, in the same memory order."""
+        host = self.adopt("x", self.to_host(array))
+        order = memory_order(host.shape, host.strides)
+        flat = np.ascontiguousarray(host.transpose(order)).reshape(-1)
+        numba_cuda = cuda.require()
+        memory = numba_cuda.to_device(flat.view(np.uint8)).gpu_data
+        strides = dense_strides(host.shape, order, host.itemsize)
+        return numba_cuda.devicearray.DeviceNDArray(host.shape, strides, host.dtype, gpu_data=memory)

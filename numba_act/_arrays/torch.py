@@ -1,0 +1,90 @@
+"""PyTorch's tensors. They are asked directly: `__cuda_array_interface__` hides the stream and bfloat16."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._scalar.formula import ITEMSIZE
+from . import autograd
+from .layout import HOST, Layout
+from .library import Library, real_dtype
+
+
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+class Torch(Library):
+    address = staticmethod(torch.Tensor.data_ptr)
+
+    def plain_signature(self, value: Any) -> Hashable:
+        if value.layout is not torch.strided or value.is_nested or value.is_neg() or autograd.is_recorded(value):
+            return None
+        dtype = value.dtype
+        return (type(value), dtype, value.shape, value.stride(), value.device) if dtype.is_floating_point else None
+
+    def deferral(self, array: Any) -> Callable[..., Any] | None:
+        return autograd.record if autograd.is_recorded(array) else None
+
+    def adopt(self, name: str, value: Any) -> Any:
+        if value.layout is not torch.strided or value.is_nested or isinstance(value, torch.masked.MaskedTensor):
+            raise TypeError(f"{name} is a sparse, nested or masked tensor; pass a dense one")
+        if not (value.is_cpu or value.is_cuda):
+            hint = ", or import numba_act.torch" if value.is_meta else ""
+            raise TypeError(f"{name} is on the device {value.device}; use the CPU or CUDA{hint}")
+        if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError(f"{name} is a {type(value).__name__}, with no memory of its own; pass a plain tensor")
+        return value.resolve_neg() if value.is_neg() else value
+
+    def adopt_out(self, name: str, value: Any) -> Any:
+        if self.adopt(name, value) is not value:
+            raise ValueError(f"{name} is a lazily negated view; pass a plain tensor")
+        if value.is_inference() and not torch.is_inference_mode_enabled():
+            raise ValueError(f"{name} is an inference tensor, which is read-only outside inference mode")
+        return value
+
+    def wrote(self, array: Any) -> None:
+        torch.autograd.graph.increment_version(array)
+
+    def signature(self, array: Any) -> Hashable:
+        dtype = array.dtype
+        real = dtype if dtype.is_floating_point else (dtype, torch.get_default_dtype())
+        return real, array.shape, array.stride(), array.get_device()
+
+    def layout(self, array: Any) -> Layout:
+        dtype, itemsize = _name(array.dtype), array.element_size()
+        strides = tuple(stride * itemsize for stride in array.stride())
+        real = real_dtype(dtype, _name(torch.get_default_dtype()))
+        return Layout(dtype, real, tuple(array.shape), strides, array.get_device() if array.is_cuda else HOST)
+
+    def stream(self, array: Any) -> int:
+        return torch._C._cuda_getCurrentRawStream(array.get_device())  # the public way builds an object: 4 µs
+
+    def allocator(self, like: Any, layout: Layout) -> Callable[[Any], Any]:
+        if layout == self.layout(like):
+            return torch.empty_like
+        strides = [stride // ITEMSIZE[layout.dtype] for stride in layout.strides]
+        dtype = getattr(torch, layout.dtype)
+        return lambda like: like.new_empty_strided(layout.shape, strides, dtype=dtype)
+
+    def scalar(self, value: float, like: Any) -> Any:
+        dtype = getattr(torch, self.layout(like).real)
+        return like.new_full((), torch.tensor(float(value), dtype=dtype, device="cpu").item(), dtype=dtype)
+
+    def to_host(self, array: Any) -> np.ndarray:
+        tensor = self.adopt("x", array.detach()).cpu()
+        if tensor.dtype is not torch.bfloat16:
+            return tensor.numpy()
+        import ml_dtypes
+
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+
+    def can_reach_gpu(self) -> bool:
+        return torch.cuda.is_available()
+
+    def to_device(self, array: Any) -> Any:
+        if not self.can_reach_gpu():
+            raise RuntimeError("x is a tensor, but this PyTorch has no CUDA; install a CUDA build, or pass x.numpy()")
+        return array if array.is_cuda else array.cuda()

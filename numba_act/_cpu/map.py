@@ -1,0 +1,62 @@
+"""The map kernel: a formula over contiguous operands.
+
+It is written in vectors, not left to the vectoriser, which gives up when an output is also an input. All of an
+element's inputs are read before any of its outputs is written.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from llvmlite import ir
+
+from .._runtime.native import Task, task
+from .._runtime.processor import processor
+from .._scalar.emitter import bind
+from .._scalar.formula import Formula
+from .._scalar.integers import INT32, Int, loop
+from .frame import Frame, kernel, native_lanes
+
+_CACHE_LINE = 64
+_WORTH_ALIGNING = 1024
+_REGISTERS_IN_FLIGHT = 4  # independent chains, to hide the latency of a polynomial
+
+
+def _apply(frame: Frame, index: Int, mask: ir.Value | None = None) -> list[ir.Instruction]:
+    formula = frame.formula
+    places = [address + index * size for address, size in zip(frame.addresses, formula.itemsizes, strict=True)]
+    inputs = [frame.load(k, places[k], mask) for k in range(len(formula.inputs))]
+    outputs = frame.emitter.evaluate(formula.outputs, frame.parameters | bind(formula.inputs, inputs))
+    return [frame.store(k, places[k], value, mask) for k, value in enumerate(outputs, len(inputs))]
+
+
+def _emit(formula: Formula, streaming: bool, job: Int, start: Int, stop: Int) -> None:
+    edge = Frame(job, formula, native_lanes(formula))
+    bulk = Frame(job, formula, edge.lanes * _REGISTERS_IN_FLIGHT)
+    builder, written = job.builder, len(formula.inputs)
+
+    # The bulk starts where the first output meets a cache line, so that no store straddles two.
+    address, itemsize = edge.addresses[written], formula.itemsizes[written]
+    head = ((start.like(0) - address - start * itemsize) & (_CACHE_LINE - 1)) // itemsize
+    first = (start + (head if streaming else head.only_if(stop - start > _WORTH_ALIGNING, 0))).at_most(stop)
+    last = first + ((stop - first) & -bulk.lanes)
+
+    with loop(first, last, bulk.lanes) as index:
+        store, *_ = _apply(bulk, index)
+        if streaming:
+            store.align = min(_CACHE_LINE, bulk.lanes * itemsize)
+            store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+    with loop(0, start.like(2)) as side:
+        low, high = start.only_if(side.equals(0), last), first.only_if(side.equals(0), stop)
+        with loop(low, high, edge.lanes) as index:
+            _apply(edge, index, edge.first(high - index))
+    if streaming and processor().x86:
+        builder.fence("seq_cst")
+
+
+def define(formula: Formula, streaming: bool = False) -> Callable[[int, int, int], int]:
+    return kernel(partial(_emit, formula, streaming))
+
+
+def map_task(formula: Formula, *, streaming: bool = False) -> Task:
+    """`streaming` writes past the caches, and needs the first output aligned to its itemsize."""
+    return task(formula.name, partial(define, formula, streaming), "map", formula.digest, streaming)

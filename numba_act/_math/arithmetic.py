@@ -1,0 +1,62 @@
+"""Polynomials, division and square roots, at the cost that the wanted accuracy justifies."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+from .._scalar.accuracy import SINGLE, wanted
+from .._scalar.real import Number, Real, fma, lift, minimum, operation, rounded, where
+from .coefficients import Fit
+
+
+def cheapest(ladder: Sequence[Fit], extra_bits: float = 0) -> Fit:
+    """The first fit with the bits wanted, plus those that the caller's error budget adds or spares."""
+    return next(fit for fit in ladder if fit.bits >= wanted().bits + extra_bits)
+
+
+def horner(coefficients: Sequence[float | Fraction], x: Real) -> Real:
+    """The polynomial with these coefficients, lowest power first."""
+    result, _ = lift(coefficients[-1], x)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+def split(constant: Fraction) -> tuple[float, float]:
+    """The nearest number of the working width, and what is left."""
+    high = rounded(constant, wanted().width)
+    return high, float(constant - Fraction(high))
+
+
+def times(parameter: Number, x: Real) -> Real:
+    """parameter · x, where a parameter of 0 gives 0 even at an infinite x, as the limit does."""
+    return where(parameter == 0, 0, x) * parameter
+
+
+def quotient(a: Number, b: Real) -> Real:
+    """a / b, for a normal b whose reciprocal is normal too.
+
+    A GPU's IEEE division branches to cope with all the rest, which keeps a thread's elements from overlapping.
+    """
+    accuracy = wanted()
+    if not (accuracy.cuda and accuracy.width is SINGLE):
+        return a / b
+    reciprocal = operation("rough_reciprocal", b)
+    estimate = reciprocal * a
+    if not accuracy.tight:
+        return estimate
+    remainder = minimum(fma(-estimate, b, a), 2.0**127)  # an infinite a leaves NaN here, which this drops
+    return fma(remainder, reciprocal, estimate)
+
+
+def divide(a: Number, b: Number) -> Real:
+    """a / b, for any a and b."""
+    return operation("rough_div" if wanted().approximate_hardware else "div", a, b)
+
+
+def sqrt(x: Number) -> Real:
+    return operation("rough_sqrt" if wanted().approximate_hardware else "sqrt", x)
+
+
+def huge() -> float:
+    """A number that swallows 1 and can still be squared."""
+    return 2.0 ** (wanted().width.bias // 2 - 1)

@@ -1,0 +1,136 @@
+"""e^x and its relatives.
+
+All rest on e^(kx) = 2^n e^(kr), with n the integer nearest kx / ln 2, so |kr| ≤ ln 2 / 2. The rate k is an exact
+constant that is folded into the reduction and the coefficients, so it costs neither an operation nor a rounding.
+"""
+
+import math
+from fractions import Fraction
+
+from .._scalar.accuracy import SINGLE, wanted
+from .._scalar.real import Number, Real, clip, fma, lift, maximum, minimum, operation, where
+from .arithmetic import cheapest, horner, split
+from .coefficients import EXP, EXPM1, LN2
+
+Rate = int | Fraction
+
+
+def headroom() -> int:
+    """The power of two that tails are carried at."""
+    return wanted().width.headroom if wanted().scales_tails else 0
+
+
+def unscaled(x: Real) -> Real:
+    """x / 2**headroom: the one step that may give a subnormal."""
+    return operation("unscale", x) if headroom() else x
+
+
+def negligible() -> float:
+    """A t for which 1 + e^-t rounds to 1."""
+    return 20 if wanted().width is SINGLE else 40
+
+
+def vanishing() -> float:
+    """A t for which e^-t gives 0, even times a sizeable parameter."""
+    if headroom():
+        return 124 if wanted().width is SINGLE else 1040
+    return wanted().width.bias * math.log(2)  # 2^n then has an exponent field of zero
+
+
+def overflowing() -> float:
+    """A t for which 1 / e^t gives 0."""
+    return vanishing() if headroom() else vanishing() + 0.8  # 2^n then has an exponent field of ones
+
+
+def _reduce(x: Real, rate: Rate, shift: Number, low: Real | None, *, damped: bool = False) -> tuple[Real, Real]:
+    """r and 2^(n + shift). Adding the magic number rounds to an integer, and leaves it in the low bits."""
+    width = wanted().width
+    magic = _offset(1.5 * 2**width.fraction_bits + width.bias, shift)
+    z = fma(x, rate / LN2, magic)
+    n = z - magic
+    step, step_low = split(LN2 / rate)
+    r = fma(n, -step, x)
+    if wanted().tight and not damped:
+        r = fma(n, -step_low, r) if low is None else r + fma(n, -step_low, low)
+    return r, operation("low_bits_as_exponent", z)
+
+
+def _offset(constant: float, shift: Number) -> Number:
+    """constant + shift, folded into the arms of a choice between two shifts."""
+    if not isinstance(shift, Real):
+        return constant + shift
+    condition, a, b = shift.operands
+    return where(condition, constant + a.detail, constant + b.detail)
+
+
+def exp_factors(
+    x: Real, rate: Rate = 1, *, shift: Number = 0, low: Real | None = None, extra_bits: float = -1
+) -> tuple[Real, Real]:
+    """Two factors of 2^shift e^(rate · (x + low)). The caller keeps that in range."""
+    if wanted().approximate_hardware:
+        return operation("rough_exp2", fma(x, rate / LN2, shift)), lift(1, x)[0]
+    r, scale = _reduce(x, rate, shift, low)
+    series = [1, *(Fraction(c) * rate ** (power + 1) for power, c in enumerate(cheapest(EXP, extra_bits).p))]
+    return horner(series, r), scale
+
+
+def decay(a: Real, rate: Rate = 1, *, low: Real | None = None, extra_bits: float = -1) -> Real:
+    """2^headroom e^(-rate · (a + low)), for 0 ≤ rate · a ≤ vanishing()."""
+    series, scale = exp_factors(a, -rate, shift=headroom(), low=low, extra_bits=extra_bits)
+    return series * scale
+
+
+def clipped_decay(a: Real, rate: Rate = 1, *, extra_bits: float = -1) -> Real:
+    """`decay`, for any a ≥ 0."""
+    return decay(minimum(a, vanishing() / rate), rate, extra_bits=extra_bits)
+
+
+def plus_scaled(constant: float, scaled: Real) -> Real:
+    """constant + scaled / 2**headroom."""
+    return fma(scaled, 2.0 ** -headroom(), constant)
+
+
+def exp_negative(x: Real, gain: Number = 1) -> Real:
+    """gain · e^x, for x ≤ 0."""
+    return unscaled(clipped_decay(-x) * gain)
+
+
+def exp(x: Real, rate: Rate = 1, *, gain: Number = 1, low: Real | None = None) -> Real:
+    """gain · e^(rate · (x + low)) for any x. It overflows and underflows only where that product does."""
+    room, ceiling = wanted().width.headroom, (124 if wanted().width is SINGLE else 1040) / rate
+    if low is not None:
+        low = where(abs(x) < ceiling, low, 0)
+    x = clip(x, -vanishing() / rate, ceiling)
+    negative = x < 0
+    series, scale = exp_factors(x, rate, shift=where(negative, headroom(), -room), low=low, extra_bits=0)
+    scaled = series * gain * scale
+    return where(negative, unscaled(scaled), scaled * 2.0**room)
+
+
+def _expm1_factors(x: Real, rate: Rate, extra_bits: float, shift: Number = 0) -> tuple[Real, Real]:
+    """(e^(rate · r) - 1) / rate, and 2^(n + shift). Only a shifted exponent is large enough to need ln 2's low part."""
+    r, scale = _reduce(x, rate, shift, None, damped=not isinstance(shift, Real))
+    series = [Fraction(c) * rate ** (power + 1) for power, c in enumerate(cheapest(EXPM1, extra_bits).p)]
+    return fma(r * r, horner(series, r), r), scale
+
+
+def expm1_near(x: Real, rate: Rate = 1) -> Real:
+    """(e^(rate · x) - 1) / rate, for a rate of 1 or 2 and |rate · x| ≤ negligible()."""
+    rest, scale = _expm1_factors(x, rate, 0)
+    return fma(scale, rest, scale - 1 if rate == 1 else fma(scale, 1 / rate, -1 / rate))
+
+
+def expm1_negative(x: Real) -> Real:
+    """e^x - 1, for x ≤ 0."""
+    x = maximum(x, -negligible())
+    return fma(*exp_factors(x, extra_bits=1), -1) if wanted().absolute else expm1_near(x)
+
+
+def expm1(x: Real, gain: Number = 1) -> Real:
+    """gain · (e^x - 1), for any x."""
+    width = wanted().width
+    far = x > (80 if width is SINGLE else 700)
+    x = clip(x, -negligible(), 124 if width is SINGLE else 1040)
+    rest, scale = _expm1_factors(x, 1, 0, where(far, -width.headroom, 0))
+    near = fma(scale, rest, scale - 1) * gain
+    return where(far, near * 2.0**width.headroom, near)

@@ -1,0 +1,61 @@
+"""log and pow. Both rest on log(1 + f) = 2 atanh(s), with s = f / (2 + f)."""
+
+import math
+from collections.abc import Sequence
+
+from .._scalar.accuracy import wanted
+from .._scalar.real import Number, Real, fma, operation, where
+from .arithmetic import cheapest, horner, quotient
+from .coefficients import LN2, LOG, LOG_TO_TWO, Fit
+from .exponential import clipped_decay, exp, headroom, plus_scaled, unscaled
+
+
+def _log1p_near(f: Real, ladder: Sequence[Fit], extra_bits: float) -> Real:
+    """Written as f - s (f - s² P), which damps the roundings in s."""
+    s = quotient(f, 2 + f)
+    square = s * s
+    return fma(s, fma(square, horner(cheapest(ladder, extra_bits).p, square), -f), f)
+
+
+def _log_parts(x: Real, extra_bits: float) -> tuple[Real, Real]:
+    """e and log m, where x = 2^e m with m in [√½, √2). For a positive and finite x."""
+    width = wanted().width
+    subnormal, lift_by = x < 2.0 ** (1 - width.bias), width.fraction_bits + 1
+    normal = where(subnormal, x * 2.0**lift_by, x)
+    e = operation("exponent", normal)
+    return where(subnormal, e - lift_by, e), _log1p_near(operation("significand", normal) - 1, LOG, extra_bits)
+
+
+def log(x: Real) -> Real:
+    e, rest = _log_parts(x, 0)
+    special = where(x == 0, -math.inf, where(x > 0, math.inf, math.nan))
+    return where((x > 0) & (x < math.inf), fma(e, LN2, rest), special)
+
+
+def log_of_sum(high: Real, low: Number) -> Real:
+    """log(high + low), keeping the part of `low` that the sum rounds away."""
+    total = high + low
+    lost = ((high - total) + low) / total
+    return log(total) + where(abs(lost) < 1, lost, 0)
+
+
+def log1p_exp_negative(a: Real, gain: Number = 1) -> Real:
+    """gain · log(1 + e^-a), for a ≥ 0."""
+    e = clipped_decay(a, extra_bits=0 if wanted().tight else -1)
+    s = quotient(e, plus_scaled(2, e))
+    # A floor that is far too small to matter keeps the square clear of the subnormals.
+    small = operation("max", s, 2.0 ** (headroom() - 40)) * 2.0 ** -headroom() if headroom() else s
+    square = small * small
+    return unscaled(s * horner((2, *cheapest(LOG_TO_TWO).p), square) * gain)
+
+
+def power(base: Real, exponent: Real, *, gain: Number = 1, exponent_low: Number = 0) -> Real:
+    """gain · base^(exponent + exponent_low), for base > 0, as 2^(exponent · e + exponent · log₂ m).
+
+    The first product is the large one, and is carried exactly.
+    """
+    e, rest = _log_parts(base, 3)
+    e = where(base == math.inf, 2.0**64, e)
+    small = fma(exponent * (1 / LN2), rest, e * exponent_low)
+    total = fma(exponent, e, small)
+    return exp(total, LN2, gain=gain, low=fma(exponent, e, -total) + small)

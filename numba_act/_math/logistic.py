@@ -1,0 +1,130 @@
+"""σ, tanh, and the products of x with them."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+from .._scalar.accuracy import SINGLE, wanted
+from .._scalar.real import Number, Real, clip, copysign, fma, maximum, minimum, where
+from .arithmetic import cheapest, horner, quotient
+from .coefficients import TANH_GAP
+from .exponential import (
+    Rate,
+    clipped_decay,
+    decay,
+    exp_factors,
+    expm1_near,
+    headroom,
+    negligible,
+    overflowing,
+    plus_scaled,
+    unscaled,
+    vanishing,
+)
+
+
+class Curve(NamedTuple):
+    """The argument of a σ: rate · (u + cubic · u³), with exact constants."""
+
+    rate: Rate = 1
+    cubic: Rate = 0
+
+    def reaching(self, target: float) -> float:
+        """The u at which the curve is `target`."""
+        if not self.cubic:
+            return target / self.rate
+        spread = 2 / math.sqrt(3 * self.cubic)
+        return spread * math.sinh(math.asinh(3 * target / self.rate / spread) / 3)
+
+    def exponent(self, u: Real) -> tuple[Real, Rate, Real | None]:
+        """The curve as rate · (high + low). A tail's relative error is the absolute error of this."""
+        if not self.cubic:
+            return u, self.rate, None
+        offset = 1 / Fraction(self.cubic)
+        short = Fraction(round(offset * 1024), 1024) if wanted().tight else offset  # so that `short - inner` is exact
+        inner = fma(u, u, short)
+        inner_low = fma(u, u, short - inner) + (offset - short)
+        high = u * inner
+        return high, self.rate * self.cubic, fma(u, inner_low, fma(u, inner, -high))
+
+    def log_slope(self, u: Real) -> Real:
+        """u times the curve's slope."""
+        return u * (fma(u * u, 3 * self.rate * self.cubic, self.rate) if self.cubic else self.rate)
+
+
+STRAIGHT = Curve()
+
+
+def sigmoid(x: Real) -> Real:
+    """1 / (1 + e^-x), with the denominator scaled down so that it cannot overflow before the result vanishes."""
+    factors = exp_factors(clip(x, -overflowing(), negligible()), -1, shift=-headroom())
+    return unscaled(quotient(1, fma(*factors, 2.0 ** -headroom())))
+
+
+def sigmoid_slope(x: Real, rate: Rate = 1, gain: Number = 1) -> Real:
+    """gain · σ'(rate · x), as e / (1 + e)² with e = e^-|rate · x|. σ (1 - σ) would cancel."""
+    e = clipped_decay(abs(x), rate)
+    denominator = plus_scaled(1, e)
+    return unscaled(minimum(quotient(e, denominator * denominator), 2.0 ** (headroom() - 2)) * gain)
+
+
+def times_sigmoid(x: Real, u: Real, curve: Curve = STRAIGHT) -> Real:
+    """x σ(curve(u)). x may be as large as any number, so only the far tail is scaled."""
+    end = -curve.reaching(overflowing())
+    high, rate, low = curve.exponent(maximum(minimum(u, curve.reaching(negligible())), end))
+    far = u < -curve.reaching(80 if wanted().width is SINGLE else 700)
+    shift = where(far, -headroom(), 0) if headroom() else 0
+    denominator = fma(*exp_factors(high, -rate, shift=shift, low=low), 1)
+    result = quotient(where(u < end, 0, x), denominator)
+    return where(far, unscaled(result), result)
+
+
+def times_sigmoid_slope(u: Real, curve: Curve = STRAIGHT) -> Real:
+    """The slope of x σ(curve(u)), for u proportional to x. It is w below zero and 1 - w above."""
+    a = minimum(abs(u), curve.reaching(vanishing()))
+    high, rate, low = curve.exponent(a)
+    e = decay(high, rate, low=low, extra_bits=1)
+    denominator = plus_scaled(1, e)
+    w = unscaled(quotient(e * (denominator - curve.log_slope(a)), denominator * denominator))
+    return where(u < 0, w, 1 - w)
+
+
+def tanh(x: Real) -> Real:
+    """m / (m + 1), with m = (e^2|x| - 1) / 2."""
+    if wanted().absolute:
+        return 1 - quotient(2, fma(*exp_factors(clip(x, -negligible() / 2, negligible() / 2), 2), 1))
+    m = expm1_near(minimum(abs(x), negligible() / 2), 2)
+    return copysign(quotient(m, m + 1), x)
+
+
+def tanh_gap(x: Real) -> Real:
+    """x - tanh x: a series below 1, and (|x| - 1) + 2σ(-2|x|) above, so that nothing cancels."""
+    if wanted().absolute:
+        return x - tanh(x)
+    a, square = abs(x), x * x
+    near = x * horner(cheapest(TANH_GAP, 0).p, square) * square
+    far = (a - 1) + quotient(2, fma(*exp_factors(minimum(a, negligible() / 2), 2, extra_bits=0), 1))
+    return where(a < 1, near, copysign(far, x))
+
+
+def _tanh_softplus(x: Real) -> tuple[Real, Real, Real]:
+    """x within range, then e = e^x and n = e (e + 2), both scaled: tanh(softplus(x)) is n / (n + 2)."""
+    x = clip(x, -vanishing(), negligible())
+    series, scale = exp_factors(x, shift=headroom(), extra_bits=0 if wanted().tight else -1)
+    e = series * scale
+    if not wanted().tight:
+        return x, e, e * plus_scaled(2, e)
+    small = maximum(e, 2.0 ** (headroom() - 60)) * 2.0 ** -headroom()  # the floor is clear of the subnormals
+    return x, e, fma(e, small, e + e)
+
+
+def mish(x: Real) -> Real:
+    near, _, n = _tanh_softplus(x)
+    return where(x > negligible() / 2, x, unscaled(near * quotient(n, plus_scaled(2, n))))
+
+
+def mish_slope(x: Real) -> Real:
+    near, e, n = _tanh_softplus(x)
+    denominator = plus_scaled(2, n)
+    bend = quotient(4 * near * plus_scaled(1, e), denominator)
+    return where(x > 0.6 * negligible(), 1, unscaled(quotient(fma(e, bend, n), denominator)))

@@ -1,0 +1,148 @@
+"""The functions that a user's formula may call, under the names that Python, `math` and NumPy give them."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from .._scalar.accuracy import wanted
+from .._scalar.real import FUNCTIONS, Number, Real, copysign, keep_nan, lift, where
+from .._scalar.slopes import differentiable
+from . import arithmetic, exponential, logarithm, logistic, normal, trigonometry
+from .coefficients import LN2, SQRT2, SQRT_2PI
+
+_LARGEST_UNROLLED_POWER = 16
+
+
+def _function(name: str, value: Callable[[Real], Real], slope: Callable[[Real], Number]) -> Callable[..., Real]:
+    return differentiable(lambda x: keep_nan(value(x), x), slope, name=name)
+
+
+def _bell(x: Real) -> Real:
+    return exp(-x * x) * (2 * SQRT2 / SQRT_2PI)
+
+
+def _log1p(x: Real) -> Real:
+    return logarithm.log_of_sum(where(x > 1, x, 1), where(x > 1, 1, x))
+
+
+exp: Callable[..., Real] = _function("exp", exponential.exp, lambda x: exp(x))
+expm1 = _function("expm1", exponential.expm1, exp)
+natural_log = _function("log", logarithm.log, lambda x: 1 / x)
+log1p = _function("log1p", _log1p, lambda x: 1 / (1 + x))
+sqrt = differentiable(arithmetic.sqrt, lambda x: 0.5 / arithmetic.sqrt(x), name="sqrt")
+tanh = _function("tanh", logistic.tanh, lambda x: logistic.sigmoid_slope(x, 2, 4))
+erf = _function("erf", normal.erf, _bell)
+erfc = _function("erfc", normal.erfc, lambda x: -_bell(x))
+sin: Callable[..., Real] = _function("sin", trigonometry.sin, lambda x: cos(x))
+cos: Callable[..., Real] = _function("cos", trigonometry.cos, lambda x: -sin(x))
+atan = _function("atan", trigonometry.atan, lambda x: 1 / (1 + x * x))
+
+
+def _is_integer(x: Real) -> Real:
+    magic = 2.0 ** wanted().width.fraction_bits
+    return (abs(x) >= magic) | (abs(x) + magic - magic == abs(x))
+
+
+def _any_power(base: Real, exponent: Real) -> Real:
+    size = where(base == 0, where(exponent < 0, math.inf, 0), logarithm.power(abs(base), exponent))
+    of_negative = where(_is_integer(exponent), where(_is_integer(exponent / 2), size, -size), math.nan)
+    return where(exponent == 0, 1, keep_nan(where(base < 0, of_negative, size), base, exponent))
+
+
+any_power: Callable[..., Real] = differentiable(
+    _any_power,
+    lambda base, exponent: where(exponent == 0, 0, exponent * _any_power(base, exponent - 1)),
+    lambda base, exponent: where(base == 0, 0, _any_power(base, exponent) * natural_log(base)),
+    name="pow",
+)
+
+
+def power(base: Number, exponent: Number) -> Real:
+    if isinstance(exponent, Real):
+        return any_power(base, exponent)
+    (base,) = lift(base)
+    if exponent == 0.5:
+        return sqrt(base)
+    if abs(exponent) > _LARGEST_UNROLLED_POWER or exponent % 1:
+        return any_power(base, exponent)
+    product = reduce(operator.mul, [base] * int(abs(exponent)), lift(1, base)[0])
+    return 1 / product if exponent < 0 else product
+
+
+def _picking(better: Callable[[Any, Any], Any]) -> Callable[..., Number]:
+    """As Python's min and max: the first of equals wins, and gets the slope."""
+
+    def pick(*numbers: Any) -> Number:
+        candidates = lift(*(numbers[0] if len(numbers) == 1 else numbers))
+        return reduce(lambda best, other: where(better(other, best), other, best), candidates)
+
+    return pick
+
+
+smallest, largest = _picking(operator.lt), _picking(operator.gt)
+
+
+def _clip(x: Number, low: Any = None, high: Any = None) -> Number:
+    x = x if low is None else largest(x, low)
+    return x if high is None else smallest(x, high)
+
+
+def _on_reals(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy hands an operator over when its own scalar is on the left."""
+    return lambda *numbers: function(*lift(*numbers))
+
+
+FUNCTIONS.update(
+    exp=exp,
+    exp2=lambda x: any_power(2, x),
+    expm1=expm1,
+    log=lambda x, base=None: natural_log(x) if base is None else natural_log(x) / natural_log(base),
+    log2=lambda x: natural_log(x) * (1 / LN2),
+    log10=lambda x: natural_log(x) / math.log(10),
+    log1p=log1p,
+    sqrt=sqrt,
+    tanh=tanh,
+    sinh=lambda x: (expm1(x) - expm1(-x)) / 2,
+    cosh=lambda x: (exp(x) + exp(-x)) / 2,
+    erf=erf,
+    erfc=erfc,
+    sin=sin,
+    cos=cos,
+    tan=lambda x: sin(x) / cos(x),
+    atan=atan,
+    arctan=atan,
+    pow=power,
+    power=power,
+    square=lambda x: x * x,
+    hypot=lambda a, b: sqrt(a * a + b * b),
+    fabs=abs,
+    absolute=abs,
+    copysign=copysign,
+    sign=lambda x: (x > 0) - (x < 0),
+    isnan=lambda x: x != x,
+    isinf=lambda x: abs(x) == math.inf,
+    isfinite=lambda x: abs(x) < math.inf,
+    min=smallest,
+    max=largest,
+    minimum=smallest,
+    maximum=largest,
+    clip=_clip,
+    where=where,
+    float=lambda x: lift(x)[0],
+    negative=operator.neg,
+    logical_and=operator.and_,
+    logical_or=operator.or_,
+    logical_not=operator.invert,
+    add=_on_reals(operator.add),
+    subtract=_on_reals(operator.sub),
+    multiply=_on_reals(operator.mul),
+    divide=_on_reals(operator.truediv),
+    less=_on_reals(operator.lt),
+    less_equal=_on_reals(operator.le),
+    greater=_on_reals(operator.gt),
+    greater_equal=_on_reals(operator.ge),
+    equal=_on_reals(operator.eq),
+    not_equal=_on_reals(operator.ne),
+)

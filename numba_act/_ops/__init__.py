@@ -1,0 +1,1 @@
+"""The built-in ops' definitions, one file for each family. Formulas are plain Python, run on `Real` while compiling."""

@@ -1,0 +1,82 @@
+"""Powers, roots and ratios."""
+
+import math
+
+from .._math import arithmetic, logarithm
+from .._math.arithmetic import divide, huge, quotient
+from .._registry import builtin
+from .._scalar.real import Number, Real, clip, fma, maximum, minimum, where
+
+
+def _base(x: Real, alpha: Number, beta: Number) -> Real:
+    return fma(beta, where(beta == 0, 0, x), alpha)
+
+
+def _power_slope(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
+    v, gain, lowered = _base(x, alpha, beta), beta * gamma, gamma - 1
+    general = logarithm.power(v, lowered, gain=gain, exponent_low=gamma - (lowered + 1))
+    return where(v > maximum(epsilon, 0), where(gamma == 2, gain * v, general), 0)
+
+
+@builtin(6, _power_slope)
+def power(x: Real, alpha: Number = 0.0, beta: Number = 1.0, gamma: Real = 1.0, epsilon: Number = 1e-6) -> Number:  # type: ignore[assignment]
+    """v^γ with v = α + βx, and 0, with slope 0, where v ≤ ε.
+
+    This is MIOpen's power, so a negative base gives 0 whatever γ is. For x², use square.
+    """
+    v = _base(x, alpha, beta)
+    return where(v > maximum(epsilon, 0), where(gamma == 1, v, where(gamma == 2, v * v, logarithm.power(v, gamma))), 0)
+
+
+@builtin(32, lambda x: 2 * x)
+def square(x: Real) -> Number:
+    """x²."""
+    return x * x
+
+
+def _sqrt_slope(y: Real) -> Number:
+    return divide(0.5, abs(y))
+
+
+@builtin(33, lambda x: _sqrt_slope(arithmetic.sqrt(x)), slope_from_output=_sqrt_slope)
+def sqrt(x: Real) -> Number:
+    """√x, and NaN below 0. The slope at ±0 is +inf."""
+    return math.nan if x < 0 else arithmetic.sqrt(x)
+
+
+def _softsign_slope(x: Real) -> Number:
+    reciprocal = quotient(1, 1 + minimum(abs(x), huge() ** 1.5))
+    return reciprocal * reciprocal
+
+
+@builtin(46, _softsign_slope, aliases=["soft_sign"])
+def softsign(x: Real) -> Number:
+    """x / (1 + |x|)."""
+    x = clip(x, -huge(), huge())
+    return clip(quotient(x, 1 + abs(x)), -1, 1)
+
+
+@builtin(52, lambda x: 2 * maximum(x, 0), aliases=["relu_squared", "squared_relu"])
+def relu2(x: Real) -> Number:
+    """max(x, 0)²."""
+    return maximum(x, 0) * maximum(x, 0)
+
+
+def _squareplus_parts(x: Real, b: Number) -> tuple[Real, Real]:
+    """√(x² + b), and the value at |x|. The value at -|x| is b / 4 over that, with no cancellation."""
+    a = abs(x)
+    root = where((a > huge()) | (b == 0), a, arithmetic.sqrt(fma(a, a, b)))
+    return root, fma(root, 0.5, 0.5 * a)
+
+
+def _squareplus_slope(x: Real, b: Real) -> Number:
+    root, mirrored = _squareplus_parts(x, b)
+    below = where(root == 0, 0.5, divide(divide(b * 0.25, mirrored), root))
+    return below if x < 0 else 1 - below
+
+
+@builtin(53, _squareplus_slope)
+def squareplus(x: Real, b: Number = 4.0) -> Number:
+    """(x + √(x² + b)) / 2, a softplus that needs no exponential."""
+    _, mirrored = _squareplus_parts(x, b)
+    return where(x < 0, where(b == 0, 0, divide(b * 0.25, mirrored)), mirrored)

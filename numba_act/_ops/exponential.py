@@ -1,0 +1,60 @@
+"""exp, log, and the exponential linear units."""
+
+import math
+
+from .._math import exponential, logarithm
+from .._math.arithmetic import divide, times
+from .._math.exponential import exp_negative, expm1, expm1_negative
+from .._registry import builtin
+from .._scalar.real import Number, Real, minimum
+
+
+@builtin(
+    9,
+    lambda x, alpha: 1 if x > 0 else exp_negative(minimum(x, 0), alpha),
+    slope_from_output=lambda y, alpha: 1 if y > 0 else y + alpha,
+    output_needs_positive_parameters=True,
+)
+def elu(x: Real, alpha: Number = 1.0) -> Number:
+    """x if x > 0, else α (e^x - 1). The slope at 0 is α; see also selu and celu."""
+    return x if x > 0 else expm1_negative(minimum(x, 0)) * alpha
+
+
+@builtin(
+    35,
+    lambda x, alpha, gamma: gamma if x > 0 else exp_negative(minimum(x, 0), gamma * alpha),
+    slope_from_output=lambda y, alpha, gamma: gamma if y > 0 else y + gamma * alpha,
+    output_needs_positive_parameters=True,
+)
+def selu(x: Real, alpha: Number = 1.6732632423543772, gamma: Number = 1.0507009873554805) -> Number:
+    """γ · elu(x, α), with the defaults that make a network self-normalising. The slope at 0 is γα."""
+    return times(gamma, x) if x > 0 else expm1_negative(minimum(x, 0)) * (gamma * alpha)
+
+
+def _check_celu(alpha: float) -> None:
+    if alpha == 0:
+        raise ValueError("alpha is 0, but celu divides by it; use any other value, or relu")
+
+
+@builtin(
+    45,
+    lambda x, alpha: 1 if x > 0 else exponential.exp(divide(x, alpha)),
+    slope_from_output=lambda y, alpha: 1 if y > 0 else divide(y + alpha, alpha),
+    output_needs_positive_parameters=True,
+    check=_check_celu,
+)
+def celu(x: Real, alpha: Number = 1.0) -> Number:
+    """x if x > 0, else α (e^(x/α) - 1). The slope at 0 is 1."""
+    return x if x > 0 else expm1(divide(x, alpha), alpha)
+
+
+@builtin(54, exponential.exp, slope_from_output=lambda y: y)
+def exp(x: Real) -> Number:
+    """e^x."""
+    return exponential.exp(x)
+
+
+@builtin(55, lambda x: math.nan if x < 0 else divide(1, abs(x)))
+def log(x: Real) -> Number:
+    """The natural logarithm, and NaN below 0. The slope at ±0 is +inf."""
+    return logarithm.log(x)

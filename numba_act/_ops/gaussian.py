@@ -1,0 +1,55 @@
+"""GELU and its two approximations."""
+
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+from .._math.coefficients import SQRT_2PI
+from .._math.logistic import Curve, times_sigmoid, times_sigmoid_slope
+from .._math.normal import weighted_tail, weighted_tail_slope
+from .._op import Activation
+from .._parameters import matched
+from .._registry import builtin
+from .._scalar.real import Number, Real, maximum
+
+_TANH_CURVE = Curve(4 / SQRT_2PI, Fraction("0.044715"))
+_QUICK_CURVE = Curve(Fraction("1.702"))
+
+
+class _Gelu(Activation):
+    """`approximate` is no parameter of a formula: it chooses between two ops."""
+
+    def _parameters_shown(self, defaults: Mapping[str, float]) -> Mapping[str, Any]:
+        return {"approximate": "none"}
+
+    def _match(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Activation, list[Any]]:
+        (approximate,) = matched(self.name, self._shown, args, named)
+        if not isinstance(approximate, str):
+            raise TypeError(f"approximate is {approximate!r}; use the string 'none' or 'tanh'")
+        if approximate.lower() not in ("none", "tanh"):
+            raise ValueError(f"approximate is {approximate!r}; use 'none' or 'tanh'")
+        return gelu_tanh if approximate.lower() == "tanh" else self, []
+
+
+@builtin(
+    36, lambda x: weighted_tail_slope(x) if x < 0 else 1 - weighted_tail_slope(x), aliases=["gelu_python"], kind=_Gelu
+)
+def gelu(x: Real) -> Number:
+    """x Φ(x), with Φ the normal distribution function. approximate="tanh" gives gelu_tanh."""
+    return maximum(x, 0) - weighted_tail(x)
+
+
+@builtin(
+    37,
+    lambda x: times_sigmoid_slope(x, _TANH_CURVE),
+    aliases=["gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_accurate"],
+)
+def gelu_tanh(x: Real) -> Number:
+    """x σ(2√(2/π) (x + 0.044715 x³)), the tanh form of gelu."""
+    return times_sigmoid(x, x, _TANH_CURVE)
+
+
+@builtin(38, lambda x: times_sigmoid_slope(x, _QUICK_CURVE), aliases=["quick_gelu"])
+def faster_gelu(x: Real) -> Number:
+    """x σ(1.702 x), also called quick_gelu."""
+    return times_sigmoid(x, x, _QUICK_CURVE)

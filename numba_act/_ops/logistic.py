@@ -1,0 +1,65 @@
+"""Ops built on the logistic function σ."""
+
+from .._math import logistic
+from .._math.arithmetic import divide, times
+from .._math.exponential import expm1_negative
+from .._math.logarithm import log1p_exp_negative
+from .._registry import builtin
+from .._scalar.real import Number, Real, minimum, where
+
+
+@builtin(1, logistic.sigmoid_slope, slope_from_output=lambda y: y * (1 - y))
+def sigmoid(x: Real) -> Number:
+    """σ(x) = 1 / (1 + e^-x)."""
+    return logistic.sigmoid(x)
+
+
+@builtin(
+    2,
+    lambda x, alpha, beta: logistic.sigmoid_slope(times(alpha, x), 2, 4 * alpha * beta),
+    slope_from_output=lambda y, alpha, beta: (beta - y) * where(beta == 0, 0, divide(alpha, beta)) * (beta + y),
+)
+def tanh(x: Real, alpha: Number = 1.0, beta: Number = 1.0) -> Number:
+    """β tanh(αx)."""
+    return logistic.tanh(times(alpha, x)) * beta
+
+
+def _check_softplus(beta: float) -> None:
+    if beta == 0:
+        raise ValueError("beta is 0, but softplus divides by it; use any other value")
+
+
+@builtin(
+    4,
+    lambda x, beta: logistic.sigmoid(beta * x),
+    slope_from_output=lambda y, beta: 0 - expm1_negative(minimum(-beta * y, 0)),
+    check=_check_softplus,
+)
+def softplus(x: Real, beta: Number = 1.0) -> Number:
+    """log(1 + e^(βx)) / β, a smooth relu."""
+    u = x * beta
+    return where(u > 0, x, 0) + log1p_exp_negative(abs(u), divide(1, beta))
+
+
+@builtin(39, lambda x, beta: logistic.times_sigmoid_slope(times(beta, x)), aliases=["swish"])
+def silu(x: Real, beta: Number = 1.0) -> Number:
+    """x σ(βx), also called swish. See also swiglu and silu_and_mul."""
+    return logistic.times_sigmoid(x, x * beta)
+
+
+@builtin(40, logistic.mish_slope)
+def mish(x: Real) -> Number:
+    """x tanh(softplus(x))."""
+    return logistic.mish(x)
+
+
+@builtin(47, lambda x: logistic.sigmoid(-x), aliases=["log_sigmoid"])
+def logsigmoid(x: Real) -> Number:
+    """log σ(x), which is -softplus(-x)."""
+    return minimum(x, 0) - log1p_exp_negative(abs(x))
+
+
+@builtin(48, lambda x: logistic.tanh(x) * logistic.tanh(x))
+def tanhshrink(x: Real) -> Number:
+    """x - tanh(x)."""
+    return logistic.tanh_gap(x)

@@ -1,0 +1,41 @@
+"""An op's scalar parameters: matching a call's arguments to them, and checking their values."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real as RealNumber
+from typing import Any
+
+
+def matched(op: str, defaults: Mapping[str, float], args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    """One value for each parameter, in order."""
+    if len(args) > len(defaults):
+        raise TypeError(f"{op} got {len(args)} parameters by position, but {_listing(defaults)}")
+    given = dict(zip(defaults, args, strict=False))
+    for name in named:
+        if name not in defaults:
+            raise TypeError(f"{op} got the unknown parameter {name!r}; {_listing(defaults)}")
+        if name in given:
+            raise TypeError(f"{op} got {name} both by position and by name; give it once")
+    return [given[name] if name in given else named.get(name, default) for name, default in defaults.items()]
+
+
+def _listing(defaults: Mapping[str, float]) -> str:
+    return f"it takes {', '.join(defaults)}" if defaults else "it takes none"
+
+
+def real_scalar(name: str, value: Any) -> float:
+    if type(value) not in (float, int) and not _is_real(value):
+        raise TypeError(f"{name} is {value!r}; it must be a real scalar, such as 0.5")
+    try:
+        number = float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large; it must fit in a float64") from None
+    if number != number:
+        raise ValueError(f"{name} is NaN; it must be a number")
+    return number
+
+
+def _is_real(value: Any) -> bool:
+    """A bool is refused: it is someone's `inplace=True`, passed by position."""
+    if type(value).__name__ == "bfloat16":
+        return True
+    return isinstance(value, RealNumber) and not isinstance(value, bool)

@@ -1,0 +1,1 @@
+"""The process around the kernels: its processor, threads, CUDA driver and disk cache."""

@@ -1,0 +1,59 @@
+"""The disk cache of machine code.
+
+A file is named by a digest of all that went into it, and starts with a digest of that name and its contents. So a
+file that is stale, torn, or another kernel's is never run: it is a miss, as is any failure to read.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from uuid import uuid4
+
+import llvmlite
+import numba
+
+from .numba_internals import cache_folder
+
+_GENERATORS = ("_scalar", "_runtime", "_cpu", "_cuda")  # a formula is covered by its own digest
+
+
+@cache
+def _toolchain_digest() -> bytes:
+    package = Path(__file__).parents[1]
+    sources = [path.read_bytes() for folder in _GENERATORS for path in sorted((package / folder).glob("*.py"))]
+    return sha256(
+        repr((numba.__version__, llvmlite.__version__, numba.config.OPT)).encode() + b"".join(sources)
+    ).digest()
+
+
+def unique_name(label: str, *ingredients: object) -> str:
+    """A name for both the file and the symbol, so that no two kernels can share either."""
+    digest = sha256(_toolchain_digest() + repr(ingredients).encode()).hexdigest()[:32]
+    return "".join(c if c.isascii() and c.isalnum() else "_" for c in label[:60]) + "_" + digest
+
+
+def cached(name: str, build: Callable[[], bytes]) -> bytes:
+    path = Path(cache_folder(), "numba_act", name)
+
+    def checksum(code: bytes) -> bytes:
+        return sha256(name.encode() + code).digest()
+
+    if path.parts[0] == "~":  # there is no home folder
+        return build()
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:32] == checksum(stored[32:]):
+            return stored[32:]
+    code = build()
+    draft = path.with_suffix(f".{uuid4().hex}")
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(checksum(code) + code)
+            os.replace(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+    return code

@@ -1,0 +1,139 @@
+"""Loading numba-cuda and the CUDA driver, and the few driver calls that launching needs."""
+
+import ctypes
+import importlib
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from .numba_internals import COMPILER_LOCK
+
+_INSTALL = "install an NVIDIA driver and numba_act's extra 'cu12' or 'cu13', whichever matches it"
+_NAME_BYTES = 256
+_CAPABILITY_ATTRIBUTES = (75, 76)
+_EVENT_WITHOUT_TIMING = 2
+
+
+@cache
+def compiler() -> Any:
+    """`numba.cuda`, as numba-cuda provides it. It needs no GPU to load."""
+    if find_spec("numba_cuda") is None:
+        raise ImportError("numba-cuda is not installed")
+    with COMPILER_LOCK, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # numba-cuda 0.30 names np.row_stack while it loads, and NumPy 2.5 has dropped that.
+        bridged = vars(np).setdefault("row_stack", np.vstack) is np.vstack
+        try:
+            cuda = importlib.import_module("numba.cuda")
+            if cuda.config.ENABLE_CUDASIM:
+                raise ImportError("NUMBA_ENABLE_CUDASIM is set, and the simulator cannot run these kernels")
+            importlib.import_module("numba.cuda.np.arrayobj")
+        finally:
+            if bridged:
+                del vars(np)["row_stack"]
+    return cuda
+
+
+@cache
+def driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+
+
+def check(status: int, doing: str) -> None:
+    if status:
+        text = ctypes.c_char_p(b"unknown error")
+        driver().cuGetErrorString(status, ctypes.byref(text))
+        raise RuntimeError(f"CUDA error {status} in {doing}: {(text.value or b'unknown error').decode()}")
+
+
+def _call(function: str, *args: Any) -> None:
+    check(getattr(driver(), function)(*args), function)
+
+
+def _fetch(function: str, kind: Any, *args: Any) -> Any:
+    result = kind()
+    _call(function, ctypes.byref(result), *args)
+    return result
+
+
+@cache
+def problem() -> str | None:
+    """Why the GPU cannot be used, if it cannot."""
+    try:
+        _call("cuInit", 0)
+        if not compiler().is_available():
+            return "numba-cuda finds no usable GPU or no NVVM compiler"
+    except Exception as error:  # a broken stack fails in too many ways to list
+        return str(error)
+    return None
+
+
+def require() -> Any:
+    """`numba.cuda`, known to work."""
+    if reason := problem():
+        raise RuntimeError(f"CUDA is needed here but does not work ({reason}); {_INSTALL}")
+    return compiler()
+
+
+def describe() -> str:
+    if reason := problem():
+        return f"none ({reason})"
+    name = ctypes.create_string_buffer(_NAME_BYTES)
+    _call("cuDeviceGetName", name, _NAME_BYTES, _handle(0))
+    return name.value.decode()
+
+
+def _handle(device: int) -> ctypes.c_int:
+    return _fetch("cuDeviceGet", ctypes.c_int, device)
+
+
+@cache
+def capability(device: int) -> tuple[int, ...]:
+    return tuple(_fetch("cuDeviceGetAttribute", ctypes.c_int, k, _handle(device)).value for k in _CAPABILITY_ATTRIBUTES)
+
+
+@cache
+def context(device: int) -> int:
+    """The device's primary context, which PyTorch, CuPy and Numba all share."""
+    return _fetch("cuDevicePrimaryCtxRetain", ctypes.c_void_p, _handle(device)).value
+
+
+@contextmanager
+def on(device: int) -> Iterator[None]:
+    _call("cuCtxPushCurrent_v2", ctypes.c_void_p(context(device)))
+    try:
+        yield
+    finally:
+        _fetch("cuCtxPopCurrent_v2", ctypes.c_void_p)
+
+
+def load_kernel(device: int, entry: str, cubin: bytes) -> int:
+    with on(device):
+        module = _fetch("cuModuleLoadData", ctypes.c_void_p, cubin)
+        return _fetch("cuModuleGetFunction", ctypes.c_void_p, module, entry.encode()).value
+
+
+def order(device: int, earlier: int, later: int) -> None:
+    """Make one stream wait for what is queued on another. The host does not wait."""
+    with on(device):
+        event = _fetch("cuEventCreate", ctypes.c_void_p, _EVENT_WITHOUT_TIMING)
+        try:
+            _call("cuEventRecord", event, ctypes.c_void_p(earlier))
+            _call("cuStreamWaitEvent", ctypes.c_void_p(later), event, 0)
+        finally:
+            _call("cuEventDestroy_v2", event)
+
+
+def download(device: int, stream: int, address: int, into: np.ndarray) -> None:
+    """Copy to the host, after the work that is queued on the stream."""
+    with on(device):
+        _call("cuStreamSynchronize", ctypes.c_void_p(stream))
+        _call(
+            "cuMemcpyDtoH_v2", ctypes.c_void_p(into.ctypes.data), ctypes.c_uint64(address), ctypes.c_size_t(into.nbytes)
+        )

@@ -1,0 +1,71 @@
+"""Every use of Numba that its documentation does not cover. A new Numba release can break only this file."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba.core import compiler_lock, serialize
+from numba.core.registry import cpu_target
+from numba.core.typing import templates
+from numba.misc.appdirs import AppDirs
+
+COMPILER_LOCK = compiler_lock.global_compiler_lock
+AttributeTemplate = templates.AttributeTemplate
+
+_loaded: list[Any] = []  # machine code lives as long as its library
+
+
+def host_description() -> tuple[str, str, str]:
+    """The triple, processor name and features that Numba compiles for, which the user may have overridden."""
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
+def cache_folder() -> str:
+    return numba.config.CACHE_DIR or AppDirs("numba", appauthor=False).user_cache_dir
+
+
+def object_code(jitted: Any) -> bytes:
+    """The machine code and C entry point of an `@njit` function that has one signature."""
+    (compiled,) = jitted.overloads.values()
+    assert not compiled.library.has_dynamic_globals, "an address from this process would be saved for the next"
+    return pickle.dumps((compiled.library.serialize_using_object_code(), compiled.fndesc.llvm_cfunc_wrapper_name))
+
+
+def load_object_code(code: bytes) -> int:
+    """The address of that entry point. Unlike Numba's own cache, this skips setting up the compiler."""
+    state, symbol = pickle.loads(code)
+    _loaded.append(cpu_target.target_context.codegen().unserialize_library(state))
+    return _loaded[-1].get_pointer_to_function(symbol)
+
+
+def assembly(jitted: Any) -> str:
+    (compiled,) = jitted.overloads.values()
+    return compiled.library.get_asm_str()
+
+
+def thread_count_function() -> int | None:
+    """The address of C's `int get_num_threads(void)`, once Numba's threads have started."""
+    return binding.address_of_symbol("get_num_threads")
+
+
+def link_function(context: Any, name: str, kind: ir.FunctionType, emit: Callable[[ir.Function], None]) -> None:
+    """Define a function for the one being compiled to inline, in a module beyond the reach of its `fastmath`."""
+    library, module = context.codegen().create_library(name), context.create_module(name)
+    function = ir.Function(module, kind, name)
+    function.linkage = "linkonce_odr"  # several callers may each bring a copy
+    function.attributes.add("alwaysinline")
+    emit(function)
+    library.add_ir_module(module)
+    context.active_code_library.add_linking_library(library)
+
+
+def pickle_by_value(function: Callable[..., Any]) -> bytes:
+    return serialize.dumps(function)
+
+
+def cubin(kernel: Any) -> tuple[str, bytes]:
+    """The entry point's name and the machine code of a `@cuda.jit` kernel that has one signature."""
+    (compiled,) = kernel.overloads.values()
+    return compiled.entry_name, bytes(compiled.library.get_cubin().code)

@@ -1,0 +1,71 @@
+"""Whether Numba's threads may be used just now, and starting them without disturbing the host program."""
+
+import multiprocessing
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+
+import numba
+
+from .numba_internals import COMPILER_LOCK, thread_count_function
+
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+def _born_by_fork() -> bool:
+    """Linux's own record, for a child that imports us only after the fork."""
+    with suppress(OSError):
+        fields_after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+        return bool(int(fields_after_name[6]) & _FORKED_WITHOUT_EXEC)
+    return False
+
+
+_forked = _born_by_fork()  # GNU OpenMP kills or hangs a forked child that uses it
+_serial = ContextVar("serial", default=False)
+
+
+def _enter_child() -> None:
+    global _forked
+    _forked = True
+    COMPILER_LOCK.release()
+
+
+if os.name == "posix":
+    # A child forked while another thread compiles would wait for this lock for ever.
+    os.register_at_fork(
+        before=COMPILER_LOCK.acquire, after_in_parent=COMPILER_LOCK.release, after_in_child=_enter_child
+    )
+
+
+@cache
+def _threading_layer() -> str:
+    """Starting the threads sets OpenMP's count for the calling thread, PyTorch's included, and the start method."""
+    with COMPILER_LOCK:
+        if thread_count_function() is None:
+            start_method = multiprocessing.get_start_method(allow_none=True)
+            throwaway = threading.Thread(target=numba.get_num_threads)
+            throwaway.start()
+            throwaway.join()
+            multiprocessing.set_start_method(start_method, force=True)
+    return numba.threading_layer()
+
+
+def usable() -> bool:
+    if _forked or _serial.get():
+        return False
+    # workqueue aborts the process when two threads enter it, and any other thread might.
+    return _threading_layer() != "workqueue" or threading.active_count() == 1
+
+
+@contextmanager
+def serially() -> Iterator[None]:
+    """For callers that already keep every core busy."""
+    token = _serial.set(True)
+    try:
+        yield
+    finally:
+        _serial.reset(token)

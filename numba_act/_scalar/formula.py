@@ -1,0 +1,50 @@
+"""A traced function with the dtypes of its operands: all that a back end knows about an op."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from hashlib import blake2b
+
+from .accuracy import DOUBLE, carrier
+from .real import Real, argument, convert, lift, walk
+
+ITEMSIZE = {"bool": 1, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8} | {
+    f"{kind}{8 * size}": size for kind in ("int", "uint") for size in (1, 2, 4, 8)
+}
+FLOATS = ("bfloat16", "float16", "float32", "float64")
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    name: str
+    inputs: tuple[Real, ...]
+    parameters: tuple[Real, ...]
+    outputs: tuple[Real, ...]
+    dtypes: tuple[str, ...]  # of the inputs, then of the outputs
+
+    @cached_property
+    def digest(self) -> str:
+        nodes = (*self.inputs, *self.parameters, *self.outputs)
+        return blake2b(b"".join(node.key for node in nodes) + repr(self.dtypes).encode(), digest_size=16).hexdigest()
+
+    @cached_property
+    def itemsizes(self) -> tuple[int, ...]:
+        return tuple(ITEMSIZE[dtype] for dtype in self.dtypes)
+
+    @cached_property
+    def cost(self) -> int:
+        """About how many instructions an element takes, counting float64 ones twice."""
+        free = ("argument", "constant", "function")
+        return sum(2 if node.width is DOUBLE else 1 for node in walk(self.outputs) if node.kind not in free)
+
+    def storing_last_as(self, dtype: str) -> Formula:
+        return replace(self, dtypes=(*self.dtypes[:-1], dtype))
+
+    def giving_zero(self) -> Formula:
+        return replace(self, outputs=lift(0, *self.outputs)[:1])
+
+
+def copying(source: str, target: str) -> Formula:
+    x = argument("x", carrier(source))
+    return Formula("copy", (x,), (), (convert(x, carrier(target)),), (source, target))
