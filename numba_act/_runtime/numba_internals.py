@@ -54,7 +54,7 @@ def link_function(context: Any, name: str, kind: ir.FunctionType, emit: Callable
     """Define a function for the one being compiled to inline, in a module beyond the reach of its `fastmath`."""
     library, module = context.codegen().create_library(name), context.create_module(name)
     function = ir.Function(module, kind, name)
-    function.linkage = "linkonce_odr"  # several callers may each bring a copy
+    function.linkage = "weak_odr"  # several callers may each bring a copy
     function.attributes.add("alwaysinline")
     emit(function)
     library.add_ir_module(module)
