@@ -12,6 +12,7 @@ import pytest
 from measuring import THREADS, Measure
 
 import numba_act as na
+from numba_act._runtime import cuda
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # on a GPU, JAX would take most of its memory
 os.environ["PJRT_NPROC"] = str(THREADS)  # the size of JAX's thread pool
@@ -48,17 +49,9 @@ def pytest_benchmark_update_machine_info(machine_info):
         "isa": "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else machine_info["machine"],
         "threads": numba.get_num_threads(),
         "threading": numba.threading_layer(),
-        "gpu": gpu_name(),
+        "gpu": cuda.describe() if na.cuda_available() else None,
         "versions": {"python": machine_info["python_version"], **versions},
     }
-
-
-def gpu_name():
-    if not na.cuda_available():
-        return None
-    from numba import cuda
-
-    return cuda.get_current_device().name
 
 
 @pytest.fixture

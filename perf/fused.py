@@ -23,7 +23,7 @@ def fused(who, work, direction, normal, shape, dtype):
     """The call to time, and its input x."""
     op, keywords, bias_axes = WORK[work]
     x = normal(shape, dtype)
-    bias = {"bias": normal((shape[-bias_axes], *[1] * (bias_axes - 1)), dtype, seed=1)} if bias_axes else {}
+    bias = {"bias": normal(shape[-bias_axes], dtype, seed=1).reshape(-1, *[1] * (bias_axes - 1))} if bias_axes else {}
     dy = normal((*shape[:-1], shape[-1] // 2 if work in GATES else shape[-1]), dtype, seed=1)
 
     if who != "ours":

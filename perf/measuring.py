@@ -101,6 +101,7 @@ class Measure:
         call()  # compiling allocates too
         peak, results = _gpu_peak(call) if getattr(x, "is_cuda", False) else _host_peak(call)
         needed = sum(result.nbytes for result in (results if isinstance(results, tuple) else [results]))
+        assert peak >= needed, "the meter did not even see the results, so it proves nothing"
         self.note("extra memory", "%", 100 * (peak - needed) / x.nbytes)
 
     def _benchmark(self, **options):
