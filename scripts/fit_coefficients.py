@@ -117,7 +117,14 @@ PROBLEMS = [
         "sin r = r + r³ P(r²); relative error",
         of_root(lambda r: (mp.sin(r) - r) / r**3),
         of_root(lambda r: r**3 / mp.sin(r)),
-        polynomials((0, 2.6), 2, 3, 4, 7),
+        polynomials((0, 0.7), 1, 2, 3, 5, 6),
+    ),
+    Problem(
+        "COS",
+        "cos r = 1 + r² P(r²); relative error",
+        of_root(lambda r: (mp.cos(r) - 1) / r**2),
+        of_root(lambda r: r**2 / mp.cos(r)),
+        polynomials((0, 0.7), 1, 2, 3, 6),
     ),
     Problem(
         "ATAN",

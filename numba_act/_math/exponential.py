@@ -64,19 +64,19 @@ def _offset(constant: float, shift: Number) -> Number:
 
 
 def exp_factors(
-    x: Real, rate: Rate = 1, *, shift: Number = 0, low: Real | None = None, extra_bits: float = -1
+    x: Real, rate: Rate = 1, *, shift: Number = 0, low: Real | None = None, gain: Number = 1, extra_bits: float = -1
 ) -> tuple[Real, Real]:
-    """Two factors of 2^shift e^(rate · (x + low)). The caller keeps that in range."""
+    """Two factors of gain · 2^shift e^(rate · (x + low)). The caller keeps that in range."""
     if wanted().approximate_hardware:
-        return operation("rough_exp2", fma(x, rate / LN2, shift)), lift(1, x)[0]
+        return operation("rough_exp2", fma(x, rate / LN2, shift)), lift(gain, x)[0]
     r, scale = _reduce(x, rate, shift, low)
-    series = [1, *(Fraction(c) * rate ** (power + 1) for power, c in enumerate(cheapest(EXP, extra_bits).p))]
-    return horner(series, r), scale
+    series = [Fraction(c) * rate ** (power + 1) for power, c in enumerate(cheapest(EXP, extra_bits).p)]
+    return fma(r * gain, horner(series, r), gain), scale  # a gain taken in here costs no rounding of its own
 
 
-def decay(a: Real, rate: Rate = 1, *, low: Real | None = None, extra_bits: float = -1) -> Real:
-    """2^headroom e^(-rate · (a + low)), for 0 ≤ rate · a ≤ vanishing()."""
-    series, scale = exp_factors(a, -rate, shift=headroom(), low=low, extra_bits=extra_bits)
+def decay(a: Real, rate: Rate = 1, *, low: Real | None = None, gain: Number = 1, extra_bits: float = -1) -> Real:
+    """gain · 2^headroom e^(-rate · (a + low)), for 0 ≤ rate · a ≤ vanishing()."""
+    series, scale = exp_factors(a, -rate, shift=headroom(), low=low, gain=gain, extra_bits=extra_bits)
     return series * scale
 
 

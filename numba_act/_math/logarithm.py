@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from .._scalar.accuracy import wanted
-from .._scalar.real import Number, Real, fma, operation, where
+from .._scalar.real import Number, Real, fma, maximum, operation, where
 from .arithmetic import cheapest, horner, quotient
 from .coefficients import LN2, LOG, LOG_TO_TWO, Fit
 from .exponential import clipped_decay, exp, headroom, plus_scaled, unscaled
@@ -44,9 +44,10 @@ def log1p_exp_negative(a: Real, gain: Number = 1) -> Real:
     e = clipped_decay(a, extra_bits=0 if wanted().tight else -1)
     s = quotient(e, plus_scaled(2, e))
     # A floor that is far too small to matter keeps the square clear of the subnormals.
-    small = operation("max", s, 2.0 ** (headroom() - 40)) * 2.0 ** -headroom() if headroom() else s
+    small = maximum(s, 2.0 ** (headroom() - 40)) * 2.0 ** -headroom() if headroom() else s
     square = small * small
-    return unscaled(s * horner((2, *cheapest(LOG_TO_TWO).p), square) * gain)
+    series = horner([c / 2 for c in cheapest(LOG_TO_TWO).p], square)
+    return unscaled(fma(s * square, series, s) * (2 * gain))
 
 
 def power(base: Real, exponent: Real, *, gain: Number = 1, exponent_low: Number = 0) -> Real:

@@ -1,6 +1,7 @@
 """σ, tanh, and the products of x with them."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -68,15 +69,19 @@ def sigmoid_slope(x: Real, rate: Rate = 1, gain: Number = 1) -> Real:
     return unscaled(minimum(quotient(e, denominator * denominator), 2.0 ** (headroom() - 2)) * gain)
 
 
-def times_sigmoid(x: Real, u: Real, curve: Curve = STRAIGHT) -> Real:
-    """x σ(curve(u)). x may be as large as any number, so only the far tail is scaled."""
+def _over_exp_plus(x: Real, u: Real, curve: Curve, addend: Callable[[Real, Real], Number]) -> Real:
+    """x / (f + addend), with f = e^-curve(u) in two factors. x may be any size, so only the far tail is scaled."""
     end = -curve.reaching(overflowing())
     high, rate, low = curve.exponent(maximum(minimum(u, curve.reaching(negligible())), end))
     far = u < -curve.reaching(80 if wanted().width is SINGLE else 700)
-    shift = where(far, -headroom(), 0) if headroom() else 0
-    denominator = fma(*exp_factors(high, -rate, shift=shift, low=low), 1)
-    result = quotient(where(u < end, 0, x), denominator)
+    factors = exp_factors(high, -rate, shift=where(far, -headroom(), 0) if headroom() else 0, low=low)
+    result = quotient(where(u < end, 0, x), fma(*factors, addend(*factors)))
     return where(far, unscaled(result), result)
+
+
+def times_sigmoid(x: Real, u: Real, curve: Curve = STRAIGHT) -> Real:
+    """x σ(curve(u))."""
+    return _over_exp_plus(x, u, curve, lambda *_: 1)
 
 
 def times_sigmoid_slope(u: Real, curve: Curve = STRAIGHT) -> Real:
@@ -107,24 +112,16 @@ def tanh_gap(x: Real) -> Real:
     return where(a < 1, near, copysign(far, x))
 
 
-def _tanh_softplus(x: Real) -> tuple[Real, Real, Real]:
-    """x within range, then e = e^x and n = e (e + 2), both scaled: tanh(softplus(x)) is n / (n + 2)."""
-    x = clip(x, -vanishing(), negligible())
-    series, scale = exp_factors(x, shift=headroom(), extra_bits=0 if wanted().tight else -1)
-    e = series * scale
-    if not wanted().tight:
-        return x, e, e * plus_scaled(2, e)
-    small = maximum(e, 2.0 ** (headroom() - 60)) * 2.0 ** -headroom()  # the floor is clear of the subnormals
-    return x, e, fma(e, small, e + e)
-
-
 def mish(x: Real) -> Real:
-    near, _, n = _tanh_softplus(x)
-    return where(x > negligible() / 2, x, unscaled(near * quotient(n, plus_scaled(2, n))))
+    """1 / tanh(softplus(x)) is f + ½ + ¼ / (f + ½), with f = e^-x."""
+    return _over_exp_plus(x, x, STRAIGHT, lambda *f: 0.5 + quotient(0.25, fma(*f, 0.5)))
 
 
 def mish_slope(x: Real) -> Real:
-    near, e, n = _tanh_softplus(x)
+    """(n + 4x e (1 + e) / (n + 2)) / (n + 2), with e = e^x and n = e (e + 2)."""
+    near = clip(x, -vanishing(), negligible())
+    e = decay(-near, extra_bits=0)
+    n = fma(e, e * 2.0 ** -headroom(), e + e)
     denominator = plus_scaled(2, n)
     bend = quotient(4 * near * plus_scaled(1, e), denominator)
     return where(x > 0.6 * negligible(), 1, unscaled(quotient(fma(e, bend, n), denominator)))

@@ -6,32 +6,40 @@
 import math
 from fractions import Fraction
 
-from .._scalar.accuracy import wanted
-from .._scalar.real import Real, copysign, fma, minimum, where
-from .arithmetic import cheapest, horner, quotient
+from .._scalar.accuracy import DOUBLE, wanted
+from .._scalar.real import Number, Real, copysign, fma, minimum, where
+from .arithmetic import cheapest, horner, quotient, split
 from .coefficients import ERF, MILLS, ROUGH_TAIL, SQRT2, SQRT_2PI
 from .exponential import Rate, decay, unscaled, vanishing
 
 
-def _bell(a: Real, rate: Rate, extra_bits: float) -> Real:
-    """2^headroom e^(-rate · a²), with the square carried exactly."""
+_HALF = Fraction(1, 2)
+
+
+def _bell(a: Real, rate: Rate, extra_bits: float, gain: Number = 1) -> Real:
+    """gain · 2^headroom e^(-rate · a²), with the square carried exactly."""
     square = a * a
-    return decay(square, rate, low=fma(a, a, -square), extra_bits=extra_bits)
+    return decay(square, rate, low=fma(a, a, -square), gain=gain, extra_bits=extra_bits)
 
 
-def _mills(a: Real, extra_bits: float) -> tuple[Real, Real, Real]:
-    """Q, a Q and a denominator, where Φ(-a) e^(a²/2) is Q over the denominator."""
+def _mills(a: Real, extra_bits: float) -> tuple[Number, Real, Real]:
+    """q, a q and a denominator, where Φ(-a) e^(a²/2) is q over the denominator. Leading terms are rounded once."""
     fit = cheapest(MILLS, extra_bits)
-    q = horner(fit.q, a)
-    weighted = a * q
+    rest = horner(fit.q[1:], a)
+    q = fma(a, rest, 1)
+    if wanted().tight and wanted().width is DOUBLE:
+        # No sweep can vouch for float64, so a second division buys a margin: it confines the roundings to h - h(0).
+        drop = [Fraction(p) - Fraction(fit.p[0]) * Fraction(c) for p, c in zip((*fit.p[1:], 0), fit.q[1:], strict=True)]
+        high, low = split(SQRT_2PI)
+        return 1, a, fma(a, high, fma(a, horner(drop, a) / q + low, fit.p[0]))
+    weighted = fma(a * a, rest, a)
+    if wanted().tight:
+        return q, weighted, fma(weighted, SQRT_2PI, a * horner(fit.p[1:], a)) + fit.p[0]
     return q, weighted, fma(weighted, SQRT_2PI, horner(fit.p, a))
 
 
 def _within_reach(x: Real, rate: Rate) -> Real:
     return minimum(abs(x), math.sqrt(vanishing() / rate))
-
-
-_HALF = Fraction(1, 2)
 
 
 def weighted_tail(x: Real) -> Real:
@@ -44,7 +52,7 @@ def weighted_tail(x: Real) -> Real:
         return a * square * square
     a, extra_bits = _within_reach(x, _HALF), 2 if wanted().tight else -1
     _, weighted, denominator = _mills(a, extra_bits)
-    return unscaled(quotient(weighted * _bell(a, _HALF, extra_bits), denominator))
+    return unscaled(quotient(_bell(a, _HALF, extra_bits, weighted), denominator))
 
 
 def weighted_tail_slope(x: Real) -> Real:
@@ -57,7 +65,7 @@ def weighted_tail_slope(x: Real) -> Real:
 def erfc(x: Real) -> Real:
     a = _within_reach(x, 1)
     q, _, denominator = _mills(a * SQRT2, 1)
-    tail = unscaled(quotient(2 * q * _bell(a, 1, 0), denominator))
+    tail = unscaled(quotient(_bell(a, 1, 0, 2 * q), denominator))
     return where(x < 0, 2 - tail, tail)
 
 

@@ -1,0 +1,109 @@
+"""What the compilers make of the kernels. This needs no GPU: CUDA kernels are compiled as far as PTX."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+import numba_act as na
+from numba_act._arrays.layout import Axis
+from numba_act._cpu import map as cpu_map
+from numba_act._cuda import launches
+from numba_act._routine import FORMS, formula, routine
+from numba_act._runtime import cuda, native
+from numba_act._runtime.numba_internals import assembly
+from numba_act._runtime.processor import processor
+from numba_act._scalar.accuracy import accuracy_for
+
+HOPPER, TURING = (9, 0), (7, 5)
+each_op = pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name)
+
+
+def traced(form, op, dtype, precision="default", on_gpu=True):
+    reads, writes = len(FORMS[form].inputs), len(FORMS[form].results_like)
+    accuracy = accuracy_for(dtype, precision, cuda=on_gpu)
+    return formula(routine(form, op.id), accuracy, dtype, (dtype,) * (reads + writes), reads, len(op._defaults))
+
+
+@pytest.fixture
+def compile_ptx(monkeypatch):
+    pytest.importorskip("numba_cuda")
+    numba_cuda = cuda.compiler()
+
+    def compile_for(function, signature, capability=HOPPER, **options):
+        device = SimpleNamespace(compute_capability=capability)
+        monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
+        return numba_cuda.compile_ptx(function, signature, cc=capability, **options)[0]
+
+    return compile_for
+
+
+@pytest.fixture
+def ptx_of(compile_ptx):
+    return lambda kernel, capability=HOPPER: compile_ptx(*kernel.define(capability), capability)
+
+
+def moves_vectors(ptx):
+    wide = r"\.global\.(v4\.[fbu]32|v2\.[fbu]64)"
+    return bool(re.search("ld" + wide, ptx) and re.search("st" + wide, ptx))
+
+
+def assert_lean(ptx):
+    assert ".f64" not in ptx
+    assert ".local" not in ptx
+    assert not re.search(r"\bcall\b", ptx)
+
+
+@each_op
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("form", ["forward", "backward"])
+def test_gpu_maps_move_vectors_and_stay_in_float32(ptx_of, form, op, dtype):
+    kernel = traced(form, op, dtype)
+    ptx = ptx_of(launches.map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True))
+    assert moves_vectors(ptx)
+    assert_lean(ptx)
+
+
+@pytest.mark.parametrize("capability", [HOPPER, TURING])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("aligned", [True, False])
+def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
+    gate, biased = traced("gate_backward", na.silu, dtype), traced("biased_backward", na.silu, dtype)
+    softmax, size = traced("softmax", na.identity, dtype), gate.itemsizes[0]
+    row = 4096 * size
+    kernels = [
+        launches.map_kernel(gate, [Axis(1 << 21, (2 * row,) * 5), Axis(4096, gate.itemsizes)], aligned),
+        launches.sum_kernel(biased, [Axis(9, (row, row, 0, row, 0)), Axis(4096, biased.itemsizes)], 1, 0, aligned),
+        launches.sum_kernel(
+            biased, [Axis(9, (row, row, size, row, size)), Axis(4096, (size, size, 0, size, 0))], 1, 0, aligned
+        ),
+        launches.rows_kernel(softmax, [Axis(9, (row, row))], Axis(4096, (size, size)), aligned),
+    ]
+    assert kernels[0].access.index_bits == 64
+    for kernel in kernels:
+        ptx = ptx_of(kernel, capability)
+        assert moves_vectors(ptx) == aligned
+        assert (".f64" in ptx) == (dtype == "float64")
+        assert ("x2.f32" in ptx) == (aligned and size == 2 and capability == HOPPER)
+
+
+def test_an_op_in_a_users_kernel_stays_in_float32(compile_ptx):
+    numba_cuda = cuda.compiler()
+    own = na.activation(lambda x: 0.1 * x + 2 * na.mish(x) ** 2)
+
+    def kernel(x):
+        i = numba_cuda.threadIdx.x
+        x[i] = own(na.gelu(x[i])) * own.backward(1.0, x[i])
+
+    assert_lean(compile_ptx(kernel, (numba_cuda.types.float32[::1],)))
+
+
+@each_op
+@pytest.mark.skipif(processor().vector_bytes < 32, reason="without AVX there may be no fused multiply-add")
+def test_cpu_loops_are_vectors_with_no_library_call(op):
+    code = assembly(
+        native.jit(cpu_map.define(traced("gate_backward", op, "float32", on_gpu=False)), f"probe_{op.name}")
+    )
+    (loops,) = re.findall(r"^loops:.*?^\.Lfunc_end", code, re.DOTALL | re.MULTILINE)
+    assert re.search(r"vmulps.*%[yz]mm", loops)
+    assert not re.search(r"\bcallq?\b|\bv(fn?madd\d+|div|sqrt)ss\b|\bv(mul|add|div)[sp]d\b", loops)

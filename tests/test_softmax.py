@@ -1,0 +1,100 @@
+"""softmax and log_softmax, against extended-precision arithmetic."""
+
+import numpy as np
+import pytest
+from exact import DTYPES, assert_within, normal, ulp
+
+import numba_act as na
+
+each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
+LENGTHS = [1, 2, 7, 8, 33, 128, 1000, 1024, 3072, 4104, 32768, 50257, 131072]
+
+
+def wide(array):
+    if array.dtype == np.float64 and np.finfo(np.longdouble).nmant <= 52:
+        pytest.skip("there is no wider type to judge float64 with")
+    return array.astype(np.float64).astype(np.longdouble)
+
+
+def allowed(size, exact, dtype, ulps):
+    """16-bit results get float32's allowance, and half a ULP of their own."""
+    if dtype.itemsize == 2:
+        return ulps * ulp(size, np.float32) + 0.5 * ulp(exact, dtype)
+    return ulps * ulp(size, dtype)
+
+
+def check_forward(device, x, axis=-1, precision="default"):
+    shifted = wide(x) - wide(x).max(axis, keepdims=True)
+    total = np.exp(shifted).sum(axis, keepdims=True)
+    y, log_y = np.exp(shifted) / total, shifted - np.log(total)
+    got, log_got = (device.call(op, x, axis=axis, precision=precision) for op in (na.softmax, na.log_softmax))
+    assert got.dtype == log_got.dtype == x.dtype
+    assert_within(got, y, allowed(y, y, x.dtype, 8 + np.log2(x.shape[axis]) - shifted))
+    assert_within(log_got, log_y, allowed(np.maximum(-log_y, 1), log_y, x.dtype, 8))
+    return got, log_got
+
+
+@each_dtype
+@pytest.mark.parametrize("length", LENGTHS)
+def test_rows_of_any_length(device, length, dtype):
+    check_forward(device, normal((1 + 20000 // length, length), dtype, scale=8))
+
+
+@each_dtype
+@pytest.mark.parametrize("axis", [0, 1, -2, 2])
+def test_any_axis(device, axis, dtype):
+    check_forward(device, normal((70, 3, 45), dtype), axis)
+
+
+@pytest.mark.parametrize("precision", ["high", "fast"])
+def test_other_precisions(device, precision):
+    check_forward(device, normal((9, 300), scale=30), precision=precision)
+
+
+def test_equal_terms_do_not_drift(device):
+    x = np.full((2, 1_000_000), -0.1, np.float32)
+    x[:, 0] = 0
+    check_forward(device, x)
+
+
+@each_dtype
+@pytest.mark.parametrize(("shape", "axis"), [((40, 1024), -1), ((3, 40001), -1), ((90, 50), 0), ((5, 1), 1)], ids=str)
+def test_backward(device, shape, axis, dtype):
+    y, log_y = check_forward(device, normal(shape, dtype), axis)
+    dy = normal(shape, dtype, 1)
+    g, p = wide(dy), wide(y)
+    dx, size = p * (g - (g * p).sum(axis, keepdims=True)), p * (abs(g) + abs(g * p).sum(axis, keepdims=True))
+    assert_within(device.call(na.softmax.backward, dy, y=y, axis=axis), dx, allowed(size, dx, dtype, 4))
+    pull = np.exp(wide(log_y)) * g.sum(axis, keepdims=True)
+    got = device.call(na.log_softmax.backward, dy, y=log_y, axis=axis)
+    assert_within(got, g - pull, allowed(abs(g) + abs(pull), g - pull, dtype, 8))
+
+
+@each_dtype
+@pytest.mark.parametrize("padding", [0, 5, 2045])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_masked_and_spoilt_rows(device, dtype, padding, axis):
+    inf, nan = np.inf, np.nan
+    rows = np.array([[1, -inf, 1], [-inf, -inf, -inf], [0, nan, 0], [0, 1, inf], [-inf, 3, -inf]] * 2)
+    x = np.pad(rows, ((0, 0), (0, padding)), constant_values=-inf).astype(dtype)
+    expected = np.pad([[0.5, 0, 0.5], [0, 0, 0], [0, 0, 0], [0, 0, 0], [0, 1, 0]] * 2, ((0, 0), (0, padding)))
+    expected[[1, 2, 3, 6, 7, 8]] = nan
+    if axis == 0:
+        x, expected = x.T.copy(), expected.T
+    np.testing.assert_array_equal(device.call(na.softmax, x, axis).astype(np.float64), expected)
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(device.call(na.log_softmax, x, axis).astype(np.float64), np.log(expected), 2**-8)
+
+
+@pytest.mark.parametrize(("gap", "expected"), [(18, -3.04599590e-8), (60, -1.75130215e-26)])
+def test_log_softmax_keeps_digits_near_zero(device, gap, expected):
+    np.testing.assert_allclose(device.call(na.log_softmax, np.float32([0, -gap, -gap]))[0], expected, rtol=1e-5)
+
+
+def test_in_place_scalar_and_empty(device):
+    x = normal((20, 100))
+    array = device.put(x.copy())
+    assert na.softmax(array, out=array) is array
+    np.testing.assert_array_equal(na.to_host(array), device.call(na.softmax, x))
+    assert device.call(na.softmax, np.array(3.0)) == 1
+    assert device.call(na.log_softmax, np.empty((4, 0))).shape == (4, 0)
