@@ -121,7 +121,8 @@ def with_torch(function: Callable[..., torch.Tensor], backward: bool, x: np.ndar
 
 
 def with_jax(function: Callable[..., jax.Array], backward: bool, x: np.ndarray) -> np.ndarray:
-    return np.asarray(jax.jit(jax.vmap(jax.grad(function)) if backward else function, backend="cpu")(x))
+    compiled = jax.jit(jax.vmap(jax.grad(function)) if backward else function)
+    return np.asarray(compiled(jax.device_put(x, jax.devices("cpu")[0])))
 
 
 def draw(path: Path) -> None:

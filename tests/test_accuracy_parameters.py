@@ -66,6 +66,8 @@ def inputs(dtype, values):
     sizes = [abs(value) for value in values[:2] if 0 < abs(value) < inf]
     edges = edge_cases(dtype, (0, *sizes, *([sizes[0] / sizes[-1]] if sizes else [])))
     x = sample(dtype, 2**6 if dtype == np.float64 else 2**14)[edge_cases(dtype).size :]
+    overflow = np.log(np.finfo(dtype).max) + 0.5  # e^x overflows here, but a small multiple of it does not
+    x = np.concatenate([x, [-overflow, overflow]], dtype=dtype)
     with np.errstate(all="ignore"):
         return np.concatenate([edges, x, *(np.concatenate([x * size, x / size]) for size in sizes[:1])])
 
