@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from ._arrays.layout import HOST, Layout
 from ._arrays.lookup import NUMPY, library_of
 from ._checks import check_inputs, check_out
+from ._definition import DEFINITIONS
 from ._plan import Plan
-from ._routine import Routine, routine
+from ._routine import FORMS, Routine, routine
 from ._runtime import cuda
 from ._scalar.accuracy import check_precision
 
@@ -16,10 +17,15 @@ _MOST_PLANS = 512  # for each routine
 _NUMBERS = (float, int, bool)
 _MODERATE = 2.0**20
 _COPY = routine("forward", 0)
+_RELU = 3
+_FROM_OUTPUT = {"forward": "from_output", "biased": "biased_from_output"}
 
 
 class Tracer(Protocol):
     """A front end that turns calls into nodes of a program, instead of running them."""
+
+    def is_compiling(self) -> bool:
+        """Whether a compiler is reading this Python code instead of running it. Every call asks, so it is quick."""
 
     def sees(self, value: Any) -> bool: ...
 
@@ -53,6 +59,29 @@ class Call(NamedTuple):
         """Run the kernels now, unseen by autograd and tracers."""
         return _compute(routine(self.form, self.op_id), self)
 
+    def input_names(self) -> tuple[str, ...]:
+        return FORMS[self.form].inputs
+
+    def lead(self) -> int:
+        return FORMS[self.form].lead
+
+    def backward_reads(self) -> Literal["inputs", "output", "nothing"] | None:
+        """What this call's backward pass needs, or None if it is one. Slopes told from y lose the tails, but relu's."""
+        form, definition = FORMS[self.form], DEFINITIONS[self.op_id]
+        if not form.gradient:
+            return None
+        if self.form in _FROM_OUTPUT and definition.constant_slope:
+            return "nothing"
+        return "output" if form.along_rows or (self.form in _FROM_OUTPUT and self.op_id == _RELU) else "inputs"
+
+    def backward(self, *operands: Any) -> "Call":
+        """The backward pass, on dy and this call's inputs. Unless it reads those, y stands in the place of x."""
+        form = FORMS[self.form].gradient
+        if self.form in _FROM_OUTPUT and self.backward_reads() != "inputs":
+            form = _FROM_OUTPUT[self.form]
+        assert form is not None
+        return Call(form, self.op_id, operands, self.parameters, self.precision, self.axis)
+
 
 class _Prepared(NamedTuple):
     plan: Plan
@@ -74,14 +103,19 @@ def _out_names(count: int) -> list[str]:
     return ["out"] if count == 1 else [f"out[{k}]" for k in range(count)]
 
 
-def _adopt_outs(out: Any, count: int) -> list[Any]:
-    if out is None:
-        return [None] * count
+def named_outs(out: Any, count: int) -> list[tuple[str, Any]]:
+    """For each of `count` results, what messages call its `out`, and that array or None."""
     if isinstance(out, tuple) != (count > 1) or (count > 1 and len(out) != count):
         needed = "one array" if count == 1 else f"a tuple of {count}, each an array or None"
         got = f"a tuple of {len(out)}" if isinstance(out, tuple) else f"a single {type(out).__name__}"
         raise ValueError(f"out is {got}; it must be {needed}")
-    named = zip(_out_names(count), out if count > 1 else [out], strict=True)
+    return list(zip(_out_names(count), out if count > 1 else [out], strict=True))
+
+
+def _adopt_outs(out: Any, count: int) -> list[Any]:
+    if out is None:
+        return [None] * count
+    named = named_outs(out, count)
     return [None if array is None else library_of(type(array)).adopt_out(name, array) for name, array in named]
 
 

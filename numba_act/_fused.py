@@ -1,6 +1,5 @@
 """Ops over more than one element at a time: gates, prelu and softmax."""
 
-from functools import cache
 from typing import Any
 
 from ._call import Call
@@ -73,7 +72,7 @@ class GluBackward(Backward):
 
 class Prelu(Operation):
     def __init__(self) -> None:
-        doc = "x if x > 0, else weight * x. The weight broadcasts from the last axis: channels-first, pass w[:, None, None]."
+        doc = "x if x > 0, else weight * x. Weights broadcast from the last axis: channels-first is w[:, None, None]."
         super().__init__("prelu", doc, {})
         self.backward = PreluBackward(self)
 
@@ -106,19 +105,18 @@ class SoftmaxBackward(Backward):
         return Call(f"{self._forward.name}_backward", NO_OP, (dy, y), (), precision, check_axis(axis), out).run()
 
 
-_NAMED_GATES = {silu: "swiglu", gelu: "geglu", relu: "reglu"}
-
-
-@cache
-def _gate_of(op: Activation) -> Gate:
-    return Gate(op, _NAMED_GATES.get(op))
+_NAMED_GATES = {silu.id: "swiglu", gelu.id: "geglu", relu.id: "reglu"}
 
 
 def gated(op: int | str | Activation) -> Gate:
     """The gate of any elementwise op: `gated(op)(gate, up)` is op(gate) * up, in one pass."""
-    return _gate_of(get(op))
+    found = get(op)
+    if found._gate is None:  # kept on the op, because torch.compile ignores `functools.cache`
+        found._gate = Gate(found, _NAMED_GATES.get(found.id))
+    return found._gate
 
 
+gated.__module__ = "numba_act"  # a pickle names it, and so must not name this private module
 swiglu, geglu, reglu = gated(silu), gated(gelu), gated(relu)
 silu_and_mul, gelu_and_mul, gelu_tanh_and_mul = Packed(silu), Packed(gelu), Packed(gelu_tanh)
 glu, prelu = Glu(), Prelu()

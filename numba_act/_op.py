@@ -17,6 +17,8 @@ from ._scalar.slopes import differentiable
 
 _MOST_SHORTCUTS = 512
 
+OPS: dict[int, Activation] = {}  # by ID, users' own included
+
 
 class Operation:
     """What every public callable shares: a name that it pickles by, and a signature of its own."""
@@ -25,7 +27,7 @@ class Operation:
 
     def __init__(self, name: str, doc: str | None, parameters: Mapping[str, Any]) -> None:
         self.name = self.__name__ = self.__qualname__ = name
-        self.__module__, self.__doc__ = "numba_act", doc and inspect.cleandoc(doc)
+        self.__module__, self.__doc__ = "numba_act", doc
         self._shown = parameters
 
     @cached_property
@@ -71,11 +73,13 @@ class Activation(Operation):
     """An elementwise op."""
 
     def __init__(self, definition: Definition, defaults: Mapping[str, float], doc: str | None) -> None:
-        super().__init__(definition.name, doc, self._parameters_shown(defaults))
+        super().__init__(definition.name, doc and inspect.cleandoc(doc), self._parameters_shown(defaults))
         DEFINITIONS[definition.id] = self._definition = definition
         self.id, self._defaults, self._default_values = definition.id, defaults, tuple(map(float, defaults.values()))
         self._shortcuts: dict[Hashable, Callable[[Any], Any]] = {}
+        self._gate: Any = None  # made by `gated`, when first asked for
         self.backward = ActivationBackward(self)
+        OPS[self.id] = self
 
     def _parameters_shown(self, defaults: Mapping[str, float]) -> Mapping[str, Any]:
         return defaults
@@ -83,26 +87,30 @@ class Activation(Operation):
     def __call__(
         self, x: Any, *args: Any, bias: Any = None, out: Any = None, precision: str = "default", **named: Any
     ) -> Any:
-        key = None
-        if (
-            out is None
-            and bias is None
-            and not (args or named or (tracers and tracers[0].sees(x)))
-            and type(precision) is str
-        ):
-            key = library_of(type(x)).plain_signature(x), precision
-            if repeat := self._shortcuts.get(key):
-                return repeat(x)
+        if args or named or bias is not None or out is not None or (tracers and tracers[0].is_compiling()):
+            return self._run(x, args, named, bias, out, precision)
+        kind = type(x)
+        signature = library_of(kind).plain_signature(x)
+        if signature is None or type(precision) is not str:
+            return self._run(x, args, named, bias, out, precision)
+        if repeat := self._shortcuts.get(key := (kind, signature, precision)):
+            return repeat(x)
+        return self._run_and_remember(key, x, precision)
+
+    def _run(self, x: Any, args: Sequence[Any], named: Mapping[str, Any], bias: Any, out: Any, precision: str) -> Any:
         if any(isinstance(number, Real) for number in (x, *args, *named.values())):
             return self._inside_formula("value", x, args, named)
         op, parameters = self._bind(args, named)
         form, inputs = ("forward", (x,)) if bias is None else ("biased", (x, bias))
-        call = Call(form, op.id, inputs, parameters, precision, -1, out)
+        return Call(form, op.id, inputs, parameters, precision, -1, out).run()
+
+    def _run_and_remember(self, key: Hashable, x: Any, precision: str) -> Any:
+        """The commonest call, on one plain array, is checked and planned once for all the arrays that are like it."""
+        call = Call("forward", self.id, (x,), self._default_values, precision)
         result = call.run()
-        if key is not None and key[0] is not None:
-            if len(self._shortcuts) >= _MOST_SHORTCUTS:
-                self._shortcuts.clear()
-            self._shortcuts[key] = shortcut(call)
+        if len(self._shortcuts) >= _MOST_SHORTCUTS:
+            self._shortcuts.clear()
+        self._shortcuts[key] = shortcut(call)
         return result
 
     def _match(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Activation, list[Any]]:

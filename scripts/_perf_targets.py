@@ -119,6 +119,15 @@ TARGETS = [
     Target("A user's `@njit` loop against the same loop over `math`", "cpu_own_loop", 4, of=("math",), headline=True),
     Target("A user's activation against its PyTorch expression", "cpu_own_activation", 3),
 
+    Target("A model's prefill after `swap`, worse model", "cpu_models", 0.98, "prefill", summary="worst"),
+    Target("A model's decoding after `swap`", "cpu_models", 0.98, "decoding", summary="worst"),
+    Target("A model's training step after `swap`, worse model", "cpu_models", 0.98, "training", summary="worst"),
+
+    Target("`gelu` on a Dask cluster against its SciPy expression", "cpu_dask", None, of=("scipy",)),
+    ceiling("Peak memory of a Dask worker, of its limit, on an array ten times that", "cpu_dask", 80, "",
+            "peak worker memory (%)", "%"),
+    ceiling("Threads at work in a Dask worker beyond Python's own", "cpu_dask", 0, "", "extra threads (count)", ""),
+
     slowdown("Time of `import numba_act` over `import numba`", "startup_import", 1.3, "ours", over="numba"),
     ceiling("First call, cold cache", "startup_first_call", 2, "gelu cold", "ours", " s"),
     ceiling("First call, warm cache", "startup_first_call", 0.7, "gelu warm", "ours", " s"),

@@ -11,36 +11,59 @@ from . import autograd
 from .layout import HOST, Layout
 from .library import Library, real_dtype
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
-def _name(dtype: Any) -> str:
+
+def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def check_dense(name: str, tensor: Any) -> None:
+    if tensor.is_nested:
+        raise TypeError(f"{name} is a nested tensor; pass a dense one, such as its values() or its padded form")
+    if tensor.layout is not torch.strided:
+        raise TypeError(f"{name} is a sparse or opaque tensor, of layout {tensor.layout}; pass {name}.to_dense()")
+    if tensor.is_quantized:
+        raise TypeError(f"{name} is a quantized tensor, of dtype {tensor.dtype}; pass {name}.dequantize()")
+    if type(tensor) not in _PLAIN and isinstance(tensor, torch.masked.MaskedTensor):
+        raise TypeError(f"{name} is a masked tensor, whose mask would be lost; pass {name}.to_tensor(...)")
+
+
+def _is_lazy(tensor: Any) -> bool:
+    """Its memory does not hold its values. The gradient that `sgn` hands back is zeros at a null address."""
+    return tensor.is_neg() or tensor._is_zerotensor()
 
 
 class Torch(Library):
     address = staticmethod(torch.Tensor.data_ptr)
 
     def plain_signature(self, value: Any) -> Hashable:
-        if value.layout is not torch.strided or value.is_nested or value.is_neg() or autograd.is_recorded(value):
+        if type(value) not in _PLAIN or autograd.is_recorded(value) or autograd.is_watched():
+            return None
+        if value.layout is not torch.strided or value.is_nested or value.is_meta or _is_lazy(value):
             return None
         dtype = value.dtype
-        return (type(value), dtype, value.shape, value.stride(), value.device) if dtype.is_floating_point else None
+        return (dtype, value.shape, value.stride(), value.device) if dtype.is_floating_point else None
 
     def deferral(self, array: Any) -> Callable[..., Any] | None:
+        if autograd.is_watched():
+            autograd.refuse_transforms()
+            autograd.refuse_tracing()
         return autograd.record if autograd.is_recorded(array) else None
 
     def adopt(self, name: str, value: Any) -> Any:
-        if value.layout is not torch.strided or value.is_nested or isinstance(value, torch.masked.MaskedTensor):
-            raise TypeError(f"{name} is a sparse, nested or masked tensor; pass a dense one")
+        check_dense(name, value)
         if not (value.is_cpu or value.is_cuda):
             hint = ", or import numba_act.torch" if value.is_meta else ""
             raise TypeError(f"{name} is on the device {value.device}; use the CPU or CUDA{hint}")
         if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-            raise TypeError(f"{name} is a {type(value).__name__}, with no memory of its own; pass a plain tensor")
-        return value.resolve_neg() if value.is_neg() else value
+            way_out = "pass a plain tensor, or for torch.compile and torch.export, import numba_act.torch"
+            raise TypeError(f"{name} is a {type(value).__name__}, with no memory of its own; {way_out}")
+        return value.clone() if _is_lazy(value) else value
 
     def adopt_out(self, name: str, value: Any) -> Any:
         if self.adopt(name, value) is not value:
-            raise ValueError(f"{name} is a lazily negated view; pass a plain tensor")
+            raise ValueError(f"{name} is lazily negated or lazily zero; pass a plain tensor")
         if value.is_inference() and not torch.is_inference_mode_enabled():
             raise ValueError(f"{name} is an inference tensor, which is read-only outside inference mode")
         return value
@@ -54,9 +77,9 @@ class Torch(Library):
         return real, array.shape, array.stride(), array.get_device()
 
     def layout(self, array: Any) -> Layout:
-        dtype, itemsize = _name(array.dtype), array.element_size()
+        dtype, itemsize = dtype_name(array.dtype), array.element_size()
         strides = tuple(stride * itemsize for stride in array.stride())
-        real = real_dtype(dtype, _name(torch.get_default_dtype()))
+        real = real_dtype(dtype, dtype_name(torch.get_default_dtype()))
         return Layout(dtype, real, tuple(array.shape), strides, array.get_device() if array.is_cuda else HOST)
 
     def stream(self, array: Any) -> int:

@@ -1,0 +1,74 @@
+"""Whole models on the CPU, before and after `swap`. Their weights are random, so nothing is downloaded."""
+
+import functools
+
+import pytest
+from measuring import THREADS, cases
+
+TOKENS = 512
+
+
+@pytest.fixture(scope="module")
+def build():
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    from numba_act.torch import swap
+
+    torch.set_num_threads(THREADS)
+
+    @functools.lru_cache(maxsize=2)
+    def build(name, who):
+        torch.manual_seed(0)
+        if name == "distilgpt2":
+            model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6))
+        else:
+            model = transformers.DistilBertForMaskedLM(transformers.DistilBertConfig())
+        if who == "ours":
+            assert swap(model)
+        return model, torch.randint(model.config.vocab_size, (1, TOKENS))
+
+    return build
+
+
+def prefill(model, tokens):
+    return lambda: model.base_model(tokens)
+
+
+def decoding(model, tokens):
+    cache = model(tokens[:, :64], use_cache=True).past_key_values
+
+    def next_token():
+        model(tokens[:, 64:65], past_key_values=cache, use_cache=True)
+        cache.crop(-1)
+
+    return next_token
+
+
+def training(model, tokens):
+    import torch
+
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+
+    def step():
+        optimizer.zero_grad()
+        model(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+
+    return step
+
+
+STEPS = {"prefill": (prefill, 15), "decoding": (decoding, 101), "training": (training, 5)}  # with their rounds
+
+
+@cases(
+    lambda case: (case.model, case.step) != ("distilbert", "decoding"),
+    model=["distilgpt2", "distilbert"],
+    step=STEPS,
+    who=["ours", "torch"],
+)
+def test_cpu_models(measure, build, model, step, who):
+    """Models after `swap`, float32: prefill and a training step on 512 tokens, and decoding one token after 64."""
+    import torch
+
+    (network, tokens), (prepare, rounds) = build(model, who), STEPS[step]
+    with torch.set_grad_enabled(step == "training"):
+        measure(prepare(network.train(step == "training"), tokens), rounds=rounds)

@@ -1,0 +1,277 @@
+"""Tensors in eager PyTorch: gradients, what is saved for them, and what is refused."""
+
+import gc
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import forward_ad, gradcheck
+from torch.utils.checkpoint import checkpoint
+from torch_cases import CALLS, assert_same, for_each_call, normal, on_each_device, operands, with_gradients
+
+import numba_act as na
+
+
+@on_each_device
+@pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name)
+def test_every_op_passes_gradcheck(op, place):
+    x = torch.tensor([-4.1, -1.7, -0.6, -0.2, 0.3, 0.8, 2.2, 6.5], dtype=torch.float64, device=place)
+    assert gradcheck(op, (x.abs() if op in (na.sqrt, na.log) else x).requires_grad_())
+
+
+@on_each_device
+@for_each_call
+def test_every_form_passes_gradcheck(function, shapes, place):
+    assert gradcheck(function, operands(shapes, place=place, dtype=torch.float64, grad=True))
+
+
+@pytest.mark.parametrize("gate", [na.geglu, na.reglu], ids=repr)
+@pytest.mark.parametrize("learning", [0, 1])
+def test_a_gate_with_one_input_frozen(gate, learning):
+    inputs = operands([(5,), (5,)], dtype=torch.float64)
+    inputs[learning].requires_grad_()
+    assert gradcheck(gate, inputs)
+
+
+@pytest.mark.parametrize("packed", [na.gelu_and_mul, na.gelu_tanh_and_mul], ids=repr)
+def test_packed_gates_on_a_transposed_input(packed):
+    assert gradcheck(lambda x: packed(x.T), normal(4, 3, dtype=torch.float64, grad=True))
+
+
+@on_each_device
+def test_gradients_keep_the_tails(place):
+    x = torch.tensor([17.0], device=place, requires_grad=True)
+    na.sigmoid(x).backward()
+    assert x.grad.item() == pytest.approx(4.1399375e-8, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    {
+        "gelu": [0],
+        "elu with alpha": [0],
+        "relu": ["y"],
+        "bias relu": ["y"],
+        "softmax": ["y"],
+        "log_softmax": ["y"],
+        "linear": [],
+        "bias linear": [],
+        "bias": [0, 1],
+        "swiglu": [0, 1],
+        "silu_and_mul": [0],
+        "prelu": [0, 1],
+    }.items(),
+)
+def test_only_what_backward_reads_is_kept(name, expected):
+    function, shapes = CALLS[name]
+    inputs = [x + 0 for x in operands(shapes, grad=True)]
+    y = function(*inputs)
+    node, tensors = y.grad_fn, {"y": y} | dict(enumerate(inputs))
+    assert [saved.data_ptr() for saved in node.saved_tensors] == [tensors[key].data_ptr() for key in expected]
+    storages = {key: weakref.ref(tensor.untyped_storage()) for key, tensor in tensors.items()}
+    del inputs, y, tensors
+    assert [key for key, storage in storages.items() if storage() is not None] == expected
+
+
+def test_a_result_is_freed_without_the_garbage_collector():
+    gc.disable()
+    try:
+        result = weakref.ref(na.relu(normal(3, grad=True)))
+        assert result() is None
+    finally:
+        gc.enable()
+
+
+def test_numpy_operands_are_copied_for_the_backward_pass():
+    up = np.array([1, 2, 3], np.float32)
+    gate = torch.ones(3, requires_grad=True)
+    y = na.reglu(gate, up[::-1])
+    up[:] = 0
+    y.sum().backward()
+    assert gate.grad.tolist() == [3, 2, 1]
+
+
+def test_a_numpy_x_beside_a_learning_weight_gives_a_tensor():
+    weight = torch.tensor(0.5, requires_grad=True)
+    na.prelu(np.array([-1, -2, 4], np.float32), weight).sum().backward()
+    assert weight.grad.item() == -3
+
+
+def test_an_integer_x_beside_a_learning_bias():
+    bias = torch.tensor(0.5, requires_grad=True)
+    na.square(torch.arange(3), bias=bias).sum().backward()
+    assert bias.grad.item() == 1 + 3 + 5
+
+
+@pytest.mark.parametrize(
+    ("bias", "error", "message"),
+    [
+        (np.ones(3), TypeError, "bias has dtype float64"),
+        (np.ones(3, complex), TypeError, "bias has dtype complex"),
+        (np.ones(2, np.float32), ValueError, "bias has shape"),
+    ],
+)
+def test_recorded_calls_are_checked_like_others(bias, error, message):
+    with pytest.raises(error, match=message):
+        na.gelu(normal(3, grad=True), bias=bias)
+
+
+def test_subclasses():
+    class Tagged(torch.Tensor):
+        pass
+
+    x = normal(5)
+    expected = with_gradients(na.gelu, x.clone().requires_grad_())
+    parameter = torch.nn.Parameter(x)
+    assert_same(with_gradients(na.gelu, parameter), expected)
+    with torch.no_grad():
+        assert [type(na.gelu(parameter)) for _ in range(2)] == [torch.Tensor] * 2
+    assert [type(na.gelu(x.as_subclass(Tagged))) for _ in range(2)] == [Tagged] * 2
+
+
+def test_a_call_repeated_without_grad_is_still_recorded_with_it():
+    x = normal(7, grad=True)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert not na.gelu(x).requires_grad and not na.gelu(x).requires_grad
+    assert na.gelu(x).requires_grad
+
+
+@pytest.mark.parametrize("learning", ["x", "out"])
+def test_out_is_refused_while_recording(learning):
+    x, out = normal(3, grad=learning == "x"), torch.zeros(3, requires_grad=learning == "out")
+    with pytest.raises(ValueError, match="out is given while autograd records"):
+        na.gelu(x, out=out)
+    assert not out.any()
+    with torch.no_grad():
+        assert na.gelu(x, out=out) is out and out.all()
+
+
+@on_each_device
+def test_a_write_bumps_the_version_counter(place):
+    y = normal(3, place=place, grad=True).exp()
+    na.relu(y.detach(), out=y.detach())
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+@for_each_call
+def test_a_second_derivative_is_refused(function, shapes):
+    x, *others = operands(shapes, dtype=torch.float64, grad=True)
+    (dx,) = torch.autograd.grad(function(x, *others).square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad((dx + x).sum(), x)  # with a second path to x, a dropped term would go unnoticed
+
+
+def test_a_second_derivative_is_refused_when_dy_is_constant():
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.functional.hessian(lambda x: na.gelu(x).sum(), normal(3))
+
+
+def test_backward_itself_runs_on_recorded_tensors_but_is_not_differentiable():
+    gate, up = operands([(3,), (3,)], grad=True)
+    gradients = na.swiglu.backward(1.0, gate, up)
+    assert_same(gradients, na.swiglu.backward(1.0, gate.detach(), up.detach()))
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        gradients[1].sum().backward()
+
+
+def _forward_mode(x):
+    with forward_ad.dual_level():
+        return na.gelu(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.parametrize(
+    "transformed",
+    [
+        _forward_mode,
+        lambda x: torch.func.jvp(na.gelu, (x,), (x,)),
+        lambda x: torch.func.jacrev(lambda x: na.gelu(x))(x),
+        lambda x: torch.func.vmap(lambda x: na.swiglu(x, x))(x),
+    ],
+    ids=["dual", "jvp", "jacrev", "vmap"],
+)
+def test_transforms_are_refused(transformed):
+    x = normal(3)
+    na.gelu(x)  # a repeated call takes a shorter way
+    with pytest.raises(RuntimeError, match=r"forward-mode AD or torch\.func"):
+        transformed(x)
+
+
+def test_lazy_tensors_are_read_by_their_values():
+    x = normal(3, grad=True)
+    na.gelu(x).sgn().sum().backward()  # sgn's gradient has no memory
+    assert x.grad.tolist() == [0, 0, 0]
+    assert na.relu(torch.tensor([1j, -2j]).conj().imag).tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing(reentrant):
+    x = torch.tensor([-1.0, 3.0], requires_grad=True)
+    checkpoint(lambda x: na.square(na.relu(x)), x, use_reentrant=reentrant).sum().backward()
+    assert x.grad.tolist() == [0, 6]
+
+
+@on_each_device
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_under_autocast_a_float32_bias_goes_with_16_bit_data(place, dtype):
+    weight = torch.eye(2, device=place, requires_grad=True)
+    bias = torch.tensor([0.5, -0.5], device=place, requires_grad=True)
+    with torch.autocast(place, dtype):
+        y = na.square(torch.tensor([[1.0, 2.0]], device=place) @ weight, bias=bias)
+    y.sum().backward()
+    assert (y.dtype, bias.grad.dtype) == (dtype, torch.float32)
+    assert (y.tolist(), bias.grad.tolist(), weight.grad.tolist()) == ([[2.25, 2.25]], [3, 3], [[3, 3], [6, 6]])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # PyTorch calls most of these prototypes
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda x: x.to_sparse(), "sparse"),
+        (lambda x: x.to_sparse().requires_grad_(), "sparse"),
+        (lambda x: x.to_sparse_csr(), "sparse"),
+        (lambda x: torch.nested.nested_tensor(list(x)), "nested"),
+        (lambda x: torch.nested.nested_tensor(list(x), layout=torch.jagged), "nested"),
+        (lambda x: torch.masked.masked_tensor(x, x > 0), "masked"),
+        (lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8), "quantized"),
+        (lambda x: x.to(torch.complex64), "complex64"),
+        (lambda x: x.to(torch.float8_e5m2), "float8"),
+    ],
+)
+def test_tensors_that_no_kernel_can_read_are_refused(make, message):
+    with pytest.raises(TypeError, match=f"^x .*{message}"):
+        na.gelu(make(normal(2, 3)))
+
+
+WITHOUT_THE_FRONT_END = """
+import sys, pytest, torch, numba_act as na
+from torch.fx.experimental.proxy_tensor import make_fx
+
+x = torch.tensor([-1.0, 3.0], requires_grad=True)
+na.square(x).sum().backward()
+assert x.grad.tolist() == [-2, 6]
+x = x.detach()
+na.square(x)
+with pytest.raises(TypeError, match="import numba_act.torch"):
+    na.square(x.to("meta"))
+for trace in (lambda f: torch.jit.trace(f, x), lambda f: make_fx(f)(x)):
+    with pytest.raises(RuntimeError, match="import numba_act.torch"):
+        trace(lambda x: na.square(x))
+assert torch.compile(lambda x: na.square(x + 1) + 1, backend="aot_eager")(x).tolist() == [1, 17]
+assert "numba_act.torch" not in sys.modules
+"""
+WITHOUT_PYTORCH = """
+import sys, pytest
+sys.modules["torch"] = None
+with pytest.raises(ImportError, match=r"numba_act\\[torch\\]"):
+    import numba_act.torch
+"""
+
+
+@pytest.mark.parametrize("program", [WITHOUT_THE_FRONT_END, WITHOUT_PYTORCH], ids=["front end", "PyTorch"])
+def test_in_a_process_without(program, pytestconfig):
+    subprocess.run([sys.executable, "-c", program], cwd=pytestconfig.rootpath, check=True)

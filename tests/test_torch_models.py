@@ -1,0 +1,50 @@
+"""`swap` on pretrained models, which are downloaded from Hugging Face."""
+
+import pytest
+import torch
+
+from numba_act.torch import swap
+
+pytestmark = pytest.mark.models
+transformers = pytest.importorskip("transformers")
+
+TEXT = "The tide went out at dawn, and the boats in the harbour"
+
+
+def load(kind, name):
+    return kind.from_pretrained(name).eval(), transformers.AutoTokenizer.from_pretrained(name)(
+        TEXT, return_tensors="pt"
+    )
+
+
+def logits_and_gradients(model, tokens):
+    output = model(tokens.input_ids, labels=tokens.input_ids)
+    return output.logits.detach(), torch.autograd.grad(output.loss, list(model.parameters()))
+
+
+def assert_equal_to_rounding(after, before):
+    assert (after[0] - before[0]).norm() < 1e-5 * before[0].norm()
+    error = torch.stack([(new - old).norm() for new, old in zip(after[1], before[1], strict=True)]).norm()
+    assert 0 < error < 1e-4 * torch.stack([old.norm() for old in before[1]]).norm()  # 0 if our kernels had not run
+
+
+def test_distilgpt2():
+    model, tokens = load(transformers.AutoModelForCausalLM, "distilbert/distilgpt2")
+
+    def greedy():
+        return model.generate(**tokens, max_new_tokens=16, do_sample=False).tolist()
+
+    text, before = greedy(), logits_and_gradients(model, tokens)
+    assert swap(model) == 6
+    assert greedy() == text
+    assert_equal_to_rounding(logits_and_gradients(model, tokens), before)
+
+
+def test_distilbert():
+    model, tokens = load(transformers.AutoModelForMaskedLM, "distilbert/distilbert-base-uncased")
+    keys, before = list(model.state_dict()), logits_and_gradients(model, tokens)
+    assert swap(model) == 7
+    after = logits_and_gradients(model, tokens)
+    assert list(model.state_dict()) == keys
+    assert torch.equal(after[0].argmax(-1), before[0].argmax(-1))
+    assert_equal_to_rounding(after, before)
