@@ -14,11 +14,12 @@ _ADAPTERS = {
     ("numba", "DeviceNDArrayBase"): "Numba",
     ("dask", "Array"): "Dask",
 }
+_MODULES = {"dask": ".._lazy"}  # Dask's adapter is completed there, since its tasks make calls of their own
 
 
 @cache
 def _adapter(package: str, name: str) -> Library:
-    return getattr(import_module(f".{package}", __package__), name)()
+    return getattr(import_module(_MODULES.get(package, f".{package}"), __package__), name)()
 
 
 @cache
