@@ -106,8 +106,8 @@ class Plan:
 
     def _launch_stages(self, addresses: Sequence[int], parameters: bytes, stream: int) -> None:
         for launch, views in self._stages:
-            launch([addresses[view.array] + view.offset for view in views], parameters, stream)
-            parameters = b""  # only the first stage runs the op
+            runs_the_op = views[0].array == 0  # the others only add up, and take no parameters
+            launch([addresses[view.array] + view.offset for view in views], parameters if runs_the_op else b"", stream)
 
 
 def _halved(view: View, order: tuple[int, int], axis: int, shape: Sequence[int]) -> list[View]:

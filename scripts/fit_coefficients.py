@@ -99,6 +99,13 @@ PROBLEMS = [
         polynomials((0, TAIL_END), 3, 4),
     ),
     Problem(
+        "ROUGH_TANH",
+        "tanh x = x P(x²) / Q(x²); relative error",
+        of_root(lambda x: mp.tanh(x) / x),
+        of_root(lambda x: x / mp.tanh(x)),
+        [((0, 25), 2, 2)],
+    ),
+    Problem(
         "TANH_GAP",
         "x - tanh x = x³ P(x²); relative error",
         of_root(lambda x: (x - mp.tanh(x)) / x**3),

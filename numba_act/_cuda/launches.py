@@ -38,11 +38,17 @@ def _in_vectors(inner: Axis, outer: Sequence[Axis], lanes: int, *more: int) -> t
     return vectors, Access(lanes, repeated, 32 if largest < _LARGEST_NARROW else 64)
 
 
+def _unroll(formula: Formula, lanes: int) -> int:
+    """Vectors for each thread. The longer it computes, the more it must have asked for to keep memory busy."""
+    instructions_per_byte = formula.cost / sum(formula.itemsizes)
+    return 4 if lanes == 1 or instructions_per_byte > (3.6 if len(formula.inputs) == 1 else 2) else 2
+
+
 def map_kernel(formula: Formula, axes: Sequence[Axis], aligned: bool) -> Kernel:
     *outer, inner = axes
     lanes = _lanes(formula, inner, outer, ragged=not outer) if aligned else 1
     vectors, access = _in_vectors(inner, outer, lanes)
-    count, unroll = size_of([*outer, vectors]), 2 if lanes > 1 else 4
+    count, unroll = size_of([*outer, vectors]), _unroll(formula, lanes)
     geometry = [count, inner.size % lanes, *axis_words([*outer, vectors], access.index_bits)]
     return Kernel(formula, Map(len(axes), unroll), access, _ceiling(count, THREADS * unroll), (THREADS, 1), geometry)
 

@@ -32,17 +32,18 @@ def times(parameter: Number, x: Real) -> Real:
     return where(parameter == 0, 0, x) * parameter
 
 
-def quotient(a: Number, b: Real) -> Real:
+def quotient(a: Number, b: Real, *, damped: bool = False) -> Real:
     """a / b, for a normal b whose reciprocal is normal too.
 
     A GPU's IEEE division branches to cope with all the rest, which keeps a thread's elements from overlapping.
+    A quotient whose error is `damped` by what follows is not refined there.
     """
     accuracy = wanted()
     if not (accuracy.cuda and accuracy.width is SINGLE):
         return a / b
     reciprocal = operation("rough_reciprocal", b)
     estimate = reciprocal * a
-    if not accuracy.tight:
+    if damped or not accuracy.tight:
         return estimate
     remainder = minimum(fma(-estimate, b, a), 2.0**127)  # an infinite a leaves NaN here, which this drops
     return fma(remainder, reciprocal, estimate)

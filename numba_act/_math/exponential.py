@@ -30,10 +30,20 @@ def negligible() -> float:
     return 20 if wanted().width is SINGLE else 40
 
 
+def about_to_overflow() -> float:
+    """A t for which e^t is still finite, and swallows 1 even when scaled down by the headroom."""
+    return 80 if wanted().width is SINGLE else 700
+
+
+def _reach() -> float:
+    """A t for which e^±t is far out of range, but comes back in when scaled by the headroom."""
+    return 124 if wanted().width is SINGLE else 1040
+
+
 def vanishing() -> float:
     """A t for which e^-t gives 0, even times a sizeable parameter."""
     if headroom():
-        return 124 if wanted().width is SINGLE else 1040
+        return _reach()
     return wanted().width.bias * math.log(2)  # 2^n then has an exponent field of zero
 
 
@@ -97,10 +107,11 @@ def exp_negative(x: Real, gain: Number = 1) -> Real:
 
 def exp(x: Real, rate: Rate = 1, *, gain: Number = 1, low: Real | None = None) -> Real:
     """gain · e^(rate · (x + low)) for any x. It overflows and underflows only where that product does."""
-    room, ceiling = wanted().width.headroom, (124 if wanted().width is SINGLE else 1040) / rate
+    room, ceiling = wanted().width.headroom, _reach() / rate
     if low is not None:
         low = where(abs(x) < ceiling, low, 0)
-    x = clip(x, -vanishing() / rate, ceiling)
+    if not wanted().approximate_hardware:  # which saturates by itself
+        x = clip(x, -vanishing() / rate, ceiling)
     negative = x < 0
     series, scale = exp_factors(x, rate, shift=where(negative, headroom(), -room), low=low, extra_bits=0)
     scaled = series * gain * scale
@@ -123,14 +134,13 @@ def expm1_near(x: Real, rate: Rate = 1) -> Real:
 def expm1_negative(x: Real) -> Real:
     """e^x - 1, for x ≤ 0."""
     x = maximum(x, -negligible())
-    return fma(*exp_factors(x, extra_bits=1), -1) if wanted().absolute else expm1_near(x)
+    return fma(*exp_factors(x), -1) if wanted().absolute else expm1_near(x)
 
 
 def expm1(x: Real, gain: Number = 1) -> Real:
     """gain · (e^x - 1), for any x."""
     width = wanted().width
-    far = x > (80 if width is SINGLE else 700)
-    x = clip(x, -negligible(), 124 if width is SINGLE else 1040)
+    far, x = x > about_to_overflow(), clip(x, -negligible(), _reach())
     rest, scale = _expm1_factors(x, 1, 0, where(far, -width.headroom, 0))
     near = fma(scale, rest, scale - 1) * gain
     return where(far, near * 2.0**width.headroom, near)

@@ -1,20 +1,19 @@
 """log and pow. Both rest on log(1 + f) = 2 atanh(s), with s = f / (2 + f)."""
 
 import math
-from collections.abc import Sequence
 
 from .._scalar.accuracy import wanted
-from .._scalar.real import Number, Real, fma, maximum, operation, where
+from .._scalar.real import Number, Real, fma, maximum, minimum, operation, where
 from .arithmetic import cheapest, horner, quotient
-from .coefficients import LN2, LOG, LOG_TO_TWO, Fit
+from .coefficients import LN2, LOG, LOG_TO_TWO
 from .exponential import clipped_decay, exp, headroom, plus_scaled, unscaled
 
 
-def _log1p_near(f: Real, ladder: Sequence[Fit], extra_bits: float) -> Real:
+def _log1p_near(f: Real, extra_bits: float) -> Real:
     """Written as f - s (f - s² P), which damps the roundings in s."""
-    s = quotient(f, 2 + f)
+    s = quotient(f, 2 + f, damped=True)
     square = s * s
-    return fma(s, fma(square, horner(cheapest(ladder, extra_bits).p, square), -f), f)
+    return fma(s, fma(square, horner(cheapest(LOG, extra_bits).p, square), -f), f)
 
 
 def _log_parts(x: Real, extra_bits: float) -> tuple[Real, Real]:
@@ -23,11 +22,13 @@ def _log_parts(x: Real, extra_bits: float) -> tuple[Real, Real]:
     subnormal, lift_by = x < 2.0 ** (1 - width.bias), width.fraction_bits + 1
     normal = where(subnormal, x * 2.0**lift_by, x)
     e = operation("exponent", normal)
-    return where(subnormal, e - lift_by, e), _log1p_near(operation("significand", normal) - 1, LOG, extra_bits)
+    return where(subnormal, e - lift_by, e), _log1p_near(operation("significand", normal) - 1, extra_bits)
 
 
 def log(x: Real) -> Real:
-    e, rest = _log_parts(x, 0)
+    if wanted().approximate_hardware:  # whose error is absolute, and so too large near 1
+        return where(abs(x - 1) < 0.25, _log1p_near(x - 1, -1), operation("rough_log2", x) * LN2)
+    e, rest = _log_parts(x, -1)
     special = where(x == 0, -math.inf, where(x > 0, math.inf, math.nan))
     return where((x > 0) & (x < math.inf), fma(e, LN2, rest), special)
 
@@ -50,13 +51,17 @@ def log1p_exp_negative(a: Real, gain: Number = 1) -> Real:
     return unscaled(fma(s * square, series, s) * (2 * gain))
 
 
-def power(base: Real, exponent: Real, *, gain: Number = 1, exponent_low: Number = 0) -> Real:
+def power(base: Real, exponent: Real, *, gain: Number = 1, exponent_low: Real | None = None) -> Real:
     """gain · base^(exponent + exponent_low), for base > 0, as 2^(exponent · e + exponent · log₂ m).
 
     The first product is the large one, and is carried exactly.
     """
+    if wanted().approximate_hardware:
+        return exp(minimum(operation("rough_log2", base), 2.0**64) * exponent, LN2, gain=gain)
     e, rest = _log_parts(base, 3)
     e = where(base == math.inf, 2.0**64, e)
-    small = fma(exponent * (1 / LN2), rest, e * exponent_low)
+    small = exponent * (1 / LN2) * rest
+    if exponent_low is not None:
+        small = fma(e, exponent_low, small)
     total = fma(exponent, e, small)
     return exp(total, LN2, gain=gain, low=fma(exponent, e, -total) + small)

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
-from .._scalar.accuracy import SINGLE, wanted
+from .._scalar.accuracy import wanted
 from .._scalar.real import Number, Real, clip, copysign, fma, maximum, minimum, where
 from .arithmetic import cheapest, horner, quotient
-from .coefficients import TANH_GAP
+from .coefficients import ROUGH_TANH, TANH_GAP
 from .exponential import (
     Rate,
+    about_to_overflow,
     clipped_decay,
     decay,
     exp_factors,
@@ -56,9 +57,14 @@ class Curve(NamedTuple):
 STRAIGHT = Curve()
 
 
+def _spare_bits() -> int:
+    """An absolute bound spares another bit where no parameter can magnify the error."""
+    return -2 if wanted().absolute else -1
+
+
 def sigmoid(x: Real) -> Real:
     """1 / (1 + e^-x), with the denominator scaled down so that it cannot overflow before the result vanishes."""
-    factors = exp_factors(clip(x, -overflowing(), negligible()), -1, shift=-headroom())
+    factors = exp_factors(clip(x, -overflowing(), negligible()), -1, shift=-headroom(), extra_bits=_spare_bits())
     return unscaled(quotient(1, fma(*factors, 2.0 ** -headroom())))
 
 
@@ -73,8 +79,9 @@ def _over_exp_plus(x: Real, u: Real, curve: Curve, addend: Callable[[Real, Real]
     """x / (f + addend), with f = e^-curve(u) in two factors. x may be any size, so only the far tail is scaled."""
     end = -curve.reaching(overflowing())
     high, rate, low = curve.exponent(maximum(minimum(u, curve.reaching(negligible())), end))
-    far = u < -curve.reaching(80 if wanted().width is SINGLE else 700)
-    factors = exp_factors(high, -rate, shift=where(far, -headroom(), 0) if headroom() else 0, low=low)
+    far = u < -curve.reaching(about_to_overflow())
+    shift = where(far, -headroom(), 0) if headroom() else 0
+    factors = exp_factors(high, -rate, shift=shift, low=low, extra_bits=_spare_bits() if u is x else -1)
     result = quotient(where(u < end, 0, x), fma(*factors, addend(*factors)))
     return where(far, unscaled(result), result)
 
@@ -97,9 +104,16 @@ def times_sigmoid_slope(u: Real, curve: Curve = STRAIGHT) -> Real:
 def tanh(x: Real) -> Real:
     """m / (m + 1), with m = (e^2|x| - 1) / 2."""
     if wanted().absolute:
-        return 1 - quotient(2, fma(*exp_factors(clip(x, -negligible() / 2, negligible() / 2), 2), 1))
+        fit, x = cheapest(ROUGH_TANH, -1), clip(x, -negligible(), negligible())  # the fit rises past 1 beyond its end
+        return clip(quotient(x * horner(fit.p, x * x), horner(fit.q, x * x)), -1, 1)
     m = expm1_near(minimum(abs(x), negligible() / 2), 2)
     return copysign(quotient(m, m + 1), x)
+
+
+def tanh_squared(x: Real) -> Real:
+    if wanted().absolute:  # squaring would double the rough fit's error
+        return 1 - sigmoid_slope(x, 2, 4)
+    return tanh(x) * tanh(x)
 
 
 def tanh_gap(x: Real) -> Real:

@@ -45,7 +45,7 @@ def _within_reach(x: Real, rate: Rate) -> Real:
 def weighted_tail(x: Real) -> Real:
     """|x| Φ(-|x|)."""
     if wanted().absolute:
-        fit = cheapest(ROUGH_TAIL)
+        fit = cheapest(ROUGH_TAIL, -1)
         a = minimum(abs(x), fit.interval[1])
         root = (fit.interval[1] - a) * horner(fit.p, a)
         square = root * root
@@ -58,7 +58,7 @@ def weighted_tail(x: Real) -> Real:
 def weighted_tail_slope(x: Real) -> Real:
     """Φ(-|x|) - |x| φ(x)."""
     a = _within_reach(x, _HALF)
-    q, _, denominator = _mills(a, -1.5 if wanted().absolute else 1)
+    q, _, denominator = _mills(a, -2.5 if wanted().absolute else 1)
     return unscaled(_bell(a, _HALF, -1 if wanted().absolute else 0) * fma(a, -1 / SQRT_2PI, quotient(q, denominator)))
 
 

@@ -16,7 +16,7 @@ def _odd_series(ladder: Sequence[Fit], x: Real) -> Real:
 
 
 def _nearest_integer(x: Real, factor: float | Fraction) -> Real:
-    magic = 1.5 * 2**wanted().width.fraction_bits
+    magic = 1.5 * 2 ** wanted().width.fraction_bits
     return fma(x, factor, magic) - magic
 
 

@@ -71,7 +71,7 @@ def _squareplus_parts(x: Real, b: Number) -> tuple[Real, Real]:
 
 def _squareplus_slope(x: Real, b: Real) -> Number:
     root, mirrored = _squareplus_parts(x, b)
-    below = where(root == 0, 0.5, divide(divide(b * 0.25, mirrored), root))
+    below = where(b == 0, 0.5 * (x == 0), divide(divide(b * 0.25, mirrored), root))
     return below if x < 0 else 1 - below
 
 

@@ -3,7 +3,7 @@
 import math
 
 from .._math import exponential, logarithm
-from .._math.arithmetic import divide, times
+from .._math.arithmetic import divide, quotient, times
 from .._math.exponential import exp_negative, expm1, expm1_negative
 from .._registry import builtin
 from .._scalar.real import Number, Real, minimum
@@ -38,14 +38,14 @@ def _check_celu(alpha: float) -> None:
 
 @builtin(
     45,
-    lambda x, alpha: 1 if x > 0 else exponential.exp(divide(x, alpha)),
-    slope_from_output=lambda y, alpha: 1 if y > 0 else divide(y + alpha, alpha),
+    lambda x, alpha: 1 if x > 0 else exponential.exp(quotient(x, alpha)),
+    slope_from_output=lambda y, alpha: 1 if y > 0 else quotient(y + alpha, alpha),
     output_needs_positive_parameters=True,
     check=_check_celu,
 )
 def celu(x: Real, alpha: Number = 1.0) -> Number:
     """x if x > 0, else α (e^(x/α) - 1). The slope at 0 is 1."""
-    return x if x > 0 else expm1(divide(x, alpha), alpha)
+    return x if x > 0 else expm1(quotient(x, alpha), alpha)
 
 
 @builtin(54, exponential.exp, slope_from_output=lambda y: y)

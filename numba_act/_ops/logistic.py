@@ -16,12 +16,12 @@ def sigmoid(x: Real) -> Number:
 
 @builtin(
     2,
-    lambda x, alpha, beta: logistic.sigmoid_slope(times(alpha, x), 2, 4 * alpha * beta),
+    lambda x, alpha, beta: logistic.sigmoid_slope(alpha * x, 2, 4 * alpha * beta),
     slope_from_output=lambda y, alpha, beta: (beta - y) * where(beta == 0, 0, divide(alpha, beta)) * (beta + y),
 )
 def tanh(x: Real, alpha: Number = 1.0, beta: Number = 1.0) -> Number:
     """β tanh(αx)."""
-    return logistic.tanh(times(alpha, x)) * beta
+    return logistic.tanh(x * alpha) * where(alpha == 0, 0, beta)
 
 
 def _check_softplus(beta: float) -> None:
@@ -59,7 +59,7 @@ def logsigmoid(x: Real) -> Number:
     return minimum(x, 0) - log1p_exp_negative(abs(x))
 
 
-@builtin(48, lambda x: logistic.tanh(x) * logistic.tanh(x))
+@builtin(48, logistic.tanh_squared)
 def tanhshrink(x: Real) -> Number:
     """x - tanh(x)."""
     return logistic.tanh_gap(x)

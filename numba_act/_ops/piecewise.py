@@ -1,6 +1,7 @@
 """Ops made of straight pieces."""
 
 import builtins
+import math
 from fractions import Fraction
 
 from .._math.arithmetic import times
@@ -11,6 +12,11 @@ from .._scalar.real import Number, Real, clip, copysign, fma, maximum, where
 def _ordered(low_name: str, high_name: str, low: float, high: float) -> None:
     if low > high:
         raise ValueError(f"{low_name} is {low} and {high_name} is {high}; {low_name} must not be the larger")
+
+
+def _above(x: Real, bound: Real) -> Real:
+    """An infinite bound is no bound, even to an infinite x."""
+    return (x > bound) | (bound == -math.inf)
 
 
 @builtin(0, lambda x: 1, slope_from_output=lambda y: 1, constant_slope=True)
@@ -47,7 +53,7 @@ def leaky_relu(x: Real, negative_slope: Number = 0.01) -> Number:
     return x if x > 0 else times(negative_slope, x)
 
 
-@builtin(10, lambda x, low, high: (x > low) & (x <= high), check=lambda *bounds: _ordered("low", "high", *bounds))
+@builtin(10, lambda x, low, high: _above(x, low) & (x <= high), check=lambda *bounds: _ordered("low", "high", *bounds))
 def clamp(x: Real, low: Number = -1.0, high: Number = 1.0) -> Number:
     """max(low, min(high, x)). The bounds may be infinite. The slope is 1 on (low, high]; see also hardtanh."""
     return clip(x, low, high)
@@ -75,7 +81,11 @@ def hardswish(x: Real) -> Number:
     return maximum(x, -3) * _hardsigmoid(x)
 
 
-@builtin(43, lambda x, low, high: (x > low) & (x < high), check=lambda *bounds: _ordered("min_val", "max_val", *bounds))
+@builtin(
+    43,
+    lambda x, low, high: _above(x, low) & _above(-x, -high),
+    check=lambda *bounds: _ordered("min_val", "max_val", *bounds),
+)
 def hardtanh(x: Real, min_val: Number = -1.0, max_val: Number = 1.0) -> Number:
     """max(min_val, min(max_val, x)). Unlike clamp's, the slope is 0 at both bounds."""
     return clip(x, min_val, max_val)

@@ -59,8 +59,8 @@ def accuracy_for(dtype: str, precision: str, *, cuda: bool) -> Accuracy:
     if precision == "wide" or (precision, dtype) == ("high", "float32"):
         return Accuracy(DOUBLE, 32, cuda=cuda)
     if precision == "fast":
-        return Accuracy(SINGLE, 14, absolute=True, cuda=cuda)
-    bits = {"float32": 24, "float16": 19, "bfloat16": 16}[dtype]
+        return Accuracy(SINGLE, 15, absolute=True, cuda=cuda)
+    bits = {"float32": 24, "float16": 18, "bfloat16": 16}[dtype]
     return Accuracy(SINGLE, bits, scales_tails=dtype != "float16", cuda=cuda)
 
 

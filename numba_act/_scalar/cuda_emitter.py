@@ -34,7 +34,7 @@ class CudaEmitter(Emitter):
     add, sub, mul, div = map(_instruction, ("add.rn", "sub.rn", "mul.rn", "div.rn"))
     fma, sqrt, neg, abs, min, max = map(_instruction, ("fma.rn", "sqrt.rn", "neg", "abs", "min", "max"))
     rough_exp2, rough_reciprocal = map(_instruction, ("ex2.approx.ftz", "rcp.approx.ftz"))
-    rough_div, rough_sqrt = map(_instruction, ("div.full", "sqrt.approx"))
+    rough_div, rough_sqrt, rough_log2 = map(_instruction, ("div.full", "sqrt.approx", "lg2.approx"))
     _sign_onto = _instruction("copysign")
 
     def copysign(self, magnitude: ir.Value, sign: ir.Value) -> ir.Value:
