@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from ._arrays.lookup import library_of
 from ._call import Call, shortcut, tracers
@@ -20,7 +20,16 @@ _MOST_SHORTCUTS = 512
 OPS: dict[int, Activation] = {}  # by ID, users' own included
 
 
-class Operation:
+class _ShownAsFunction(type):
+    """help() shows a signature only if the class has `__get__`, but a real one breaks PyTorch 2.11's Dynamo."""
+
+    def __getattr__(cls, name: str) -> Any:
+        if name == "__get__":
+            return lambda self, instance, owner=None: self
+        raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
+
+
+class Operation(metaclass=_ShownAsFunction):
     """What every public callable shares: a name that it pickles by, and a signature of its own."""
 
     __name__: str
@@ -36,9 +45,6 @@ class Operation:
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         raise NotImplementedError
-
-    def __get__(self, instance: Any, owner: Any = None) -> Self:  # makes help() show a function, not an instance
-        return self
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         return self.name

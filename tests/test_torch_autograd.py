@@ -69,11 +69,12 @@ def test_only_what_backward_reads_is_kept(name, expected):
     function, shapes = CALLS[name]
     inputs = [x + 0 for x in operands(shapes, grad=True)]
     y = function(*inputs)
-    node, tensors = y.grad_fn, {"y": y} | dict(enumerate(inputs))
+    loss, node, tensors = y.sum(), y.grad_fn, {"y": y} | dict(enumerate(inputs))
     assert [saved.data_ptr() for saved in node.saved_tensors] == [tensors[key].data_ptr() for key in expected]
     storages = {key: weakref.ref(tensor.untyped_storage()) for key, tensor in tensors.items()}
     del inputs, y, tensors
     assert [key for key, storage in storages.items() if storage() is not None] == expected
+    loss.backward()
 
 
 def test_a_result_is_freed_without_the_garbage_collector():

@@ -88,6 +88,13 @@ def test_users_ops_that_share_a_name_stay_apart():
     assert [y.item() for y in compiled(lambda x: (double(x), triple(x)))(torch.ones(1))] == [2, 3]
 
 
+def test_a_gate_that_is_first_asked_for_in_compiled_code():
+    cube = na.activation(lambda x: x * x * x)
+    function = compiled(lambda x: na.gated(cube)(x, x))
+    assert [function(torch.tensor(x)).item() for x in (2.0, 3.0)] == [16, 81]
+    assert na.gated(cube) is na.gated(cube) and na.gated(cube).name == "gated(<lambda>)"
+
+
 def test_compile_numpy_operands():
     bias = np.array([1, 2], np.float32)
     assert compiled(lambda x: na.square(x, bias=bias))(torch.ones(2)).tolist() == [4, 9]
@@ -110,10 +117,12 @@ def test_compile_out_and_backward_calls(backend):
 def test_compile_in_place_modules(backend):
     model = torch.nn.Sequential(Activation("silu", inplace=True), Activation("relu", inplace=True))
 
-    def run(model):
-        return with_gradients(lambda x: [model(hidden := x * 2), hidden][1], normal(6, grad=True))
+    def overwritten(x):
+        model(hidden := x * 2)
+        return hidden
 
-    assert_same(run(compiled(model, backend)), run(model))
+    x = normal(6, grad=True)
+    assert_same(with_gradients(compiled(overwritten, backend), x), with_gradients(overwritten, x))
 
 
 def test_a_compiled_backward_call_fails_only_when_differentiated():
