@@ -12,6 +12,7 @@ from ._plan import Plan
 from ._routine import FORMS, Routine, routine
 from ._runtime import cuda
 from ._scalar.accuracy import check_precision
+from ._shortcuts import Prepared, for_any_inputs, for_one_input, plain_signatures
 
 _MOST_PLANS = 512  # for each routine
 _NUMBERS = (float, int, bool)
@@ -47,16 +48,21 @@ class Call(NamedTuple):
     out: Any = None
 
     def run(self) -> Any:
+        compiling = tracers and tracers[0].is_compiling()
+        if not compiling and self.out is None and (signatures := plain_signatures(self.inputs)):
+            return _compute_plain(self, signatures)
         if tracers and any(map(tracers[0].sees, self.inputs)):
             return tracers[0].trace(self)
         outs = self.out if isinstance(self.out, tuple) else () if self.out is None else (self.out,)
         for array in (*self.inputs, *outs):
             if take_over := library_of(type(array)).deferral(array):
                 return take_over(self)
-        return self.compute()
+        return _compute(routine(self.form, self.op_id), self)
 
     def compute(self) -> Any:
         """Run the kernels now, unseen by autograd and tracers."""
+        if self.out is None and (signatures := plain_signatures(self.inputs)):
+            return _compute_plain(self, signatures)
         return _compute(routine(self.form, self.op_id), self)
 
     def input_names(self) -> tuple[str, ...]:
@@ -81,13 +87,6 @@ class Call(NamedTuple):
             form = _FROM_OUTPUT[self.form]
         assert form is not None
         return Call(form, self.op_id, operands, self.parameters, self.precision, self.axis)
-
-
-class _Prepared(NamedTuple):
-    plan: Plan
-    allocators: list[Callable[[Any], Any]]
-    likes: list[int]
-    allocate_scratch: Callable[[Any], Any] | None
 
 
 def _working_precision(call: Call) -> str:
@@ -139,7 +138,7 @@ def _remember(of: Routine, key: Hashable, found: Any) -> None:
     of.plans[key] = found
 
 
-def _prepare(of: Routine, call: Call, precision: str, arrays: Sequence[Any], outs: Sequence[Any]) -> _Prepared:
+def _prepare(of: Routine, call: Call, precision: str, arrays: Sequence[Any], outs: Sequence[Any]) -> Prepared:
     libraries = [library_of(type(array)) for array in arrays]
     layouts = [library.layout(array) for library, array in zip(libraries, arrays, strict=True)]
     results = check_inputs(of.form, layouts, call.axis)
@@ -154,10 +153,10 @@ def _prepare(of: Routine, call: Call, precision: str, arrays: Sequence[Any], out
     plan = Plan(of, layouts, precision, call.axis, len(call.parameters))
     scratch = Layout("uint8", "uint8", (plan.scratch_bytes,), (1,), plan.device)
     allocate_scratch = libraries[likes[0]].allocator(arrays[likes[0]], scratch) if plan.scratch_bytes else None
-    return _Prepared(plan, allocators, likes, allocate_scratch)
+    return Prepared(plan, allocators, likes, allocate_scratch)
 
 
-def _prepared(of: Routine, call: Call, arrays: Sequence[Any], outs: Sequence[Any]) -> _Prepared:
+def _prepared(of: Routine, call: Call, arrays: Sequence[Any], outs: Sequence[Any]) -> Prepared:
     precision = _working_precision(call)
     kinds = [
         None if array is None else (type(array), library_of(type(array)).signature(array)) for array in (*arrays, *outs)
@@ -220,21 +219,17 @@ def _by_way_of_copies(of: Routine, call: Call, outs: Sequence[Any]) -> Any:
     return tuple(new if out is None else _compute(_COPY, Call("forward", 0, (new,), out=out)) for new, out in pairs)
 
 
+def _compute_plain(call: Call, signatures: Hashable) -> Any:
+    of = routine(call.form, call.op_id)
+    if repeat := of.plans.get(key := (signatures, _working_precision(call), call.axis)):
+        return repeat(call.inputs, call.parameters)
+    result = _compute(of, call)
+    prepared = _prepared(of, call, call.inputs, [None] * len(of.form.results_like))
+    _remember(of, key, for_any_inputs(prepared, library_of(type(call.inputs[0]))))
+    return result
+
+
 def shortcut(call: Call) -> Callable[[Any], Any]:
-    """For a call on one array that has just succeeded: the same call, with only the work that each array needs."""
-    (x,) = call.inputs
-    library = library_of(type(x))
-    plan, (allocate,), *_ = _prepared(routine(call.form, call.op_id), call, [x], [None])
-    launch, parameters, address, stream = plan.launch, plan.pack(*call.parameters), library.address, library.stream
-
-    def on_host(x: Any) -> Any:
-        y = allocate(x)
-        launch((address(x), address(y)), parameters, 0)
-        return y
-
-    def on_device(x: Any) -> Any:
-        y = allocate(x)
-        launch((address(x), address(y)), parameters, stream(x))
-        return y
-
-    return on_host if plan.device == HOST else on_device
+    """For a call on one plain array that has just succeeded: the same call, as a function of the array alone."""
+    prepared = _prepared(routine(call.form, call.op_id), call, call.inputs, [None])
+    return for_one_input(prepared, library_of(type(call.inputs[0])), call.parameters)

@@ -95,7 +95,7 @@ class Activation(Operation):
     ) -> Any:
         if args or named or bias is not None or out is not None or (tracers and tracers[0].is_compiling()):
             return self._run(x, args, named, bias, out, precision)
-        kind = type(x)
+        kind: type = type(x)
         signature = library_of(kind).plain_signature(x)
         if signature is None or type(precision) is not str:
             return self._run(x, args, named, bias, out, precision)
@@ -179,9 +179,9 @@ class ActivationBackward(Backward):
         if x is None:
             op._check_from_output(parameters)
         form, inputs = ("from_output", (dy, y)) if x is None else ("backward", (dy, x))
-        if bias is not None:
-            form, inputs = f"biased_{form}", (*inputs, bias)
-        return Call(form, op.id, inputs, parameters, precision, -1, out).run()
+        if bias is None:
+            return Call(form, op.id, inputs, parameters, precision, -1, out).run()
+        return Call(f"biased_{form}", op.id, (*inputs, bias), parameters, precision, -1, out).run()
 
     @cached_property
     def _numba_type_(self) -> Any:

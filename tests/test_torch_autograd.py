@@ -133,6 +133,25 @@ def test_subclasses():
     assert [type(na.gelu(x.as_subclass(Tagged))) for _ in range(2)] == [Tagged] * 2
 
 
+@on_each_device
+@for_each_call
+def test_a_repeated_call_gives_the_bits_of_a_first_one(function, shapes, place):
+    class NeverPlain(torch.Tensor):
+        """Takes the long way every time."""
+
+    with_gradients(function, *operands(shapes, place=place, grad=True))
+    inputs = [-2 * x for x in operands(shapes, place=place, grad=True)]
+    expected = with_gradients(function, *(x.as_subclass(NeverPlain) for x in inputs))
+    assert_same(with_gradients(function, *inputs), [x.as_subclass(torch.Tensor) for x in expected])
+
+
+@on_each_device
+def test_a_repeated_call_follows_its_parameters_and_sums_through_scratch(place):
+    x, bias = torch.ones(5000, 16, device=place), torch.zeros(16, device=place, requires_grad=True)
+    for beta in (2, 3, 2.0**-30):
+        assert torch.autograd.grad(na.linear(x, beta=beta, bias=bias).sum(), bias)[0].tolist() == [5000 * beta] * 16
+
+
 def test_a_call_repeated_without_grad_is_still_recorded_with_it():
     x = normal(7, grad=True)
     for mode in (torch.no_grad, torch.inference_mode):

@@ -230,6 +230,7 @@ def test_meta_results_have_the_layout_of_real_ones(function, view):
         (lambda x: na.glu(x, axis=0), ValueError, "odd length"),
         (lambda x: na.softmax(x, axis=2), ValueError, "axis is 2"),
         (lambda x: na.swiglu(x, x[0]), ValueError, "up has shape"),
+        (lambda x: na.swiglu(normal(*X), x), ValueError, "up is on meta"),
         (lambda x: na.swiglu(x, x.double()), TypeError, "up has dtype"),
         (lambda x: na.gelu(x.to(torch.complex64)), TypeError, "complex64"),
         (lambda x: na.gelu(x, precision="best"), ValueError, "precision"),

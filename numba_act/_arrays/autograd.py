@@ -49,7 +49,8 @@ def check_no_out(call: Any) -> None:
 
 def save(context: Any, call: Any, output: Any) -> None:
     """Keep what the backward pass will read, and no other tensor."""
-    context.call, context.reads = call._replace(inputs=(), out=None), call.backward_reads()
+    context.call = type(call)(call.form, call.op_id, (), call.parameters, call.precision, call.axis)
+    context.reads = call.backward_reads()
     if context.reads == "inputs":
         context.save_for_backward(*call.inputs)
         return

@@ -38,8 +38,7 @@ def _example_layout(name: str, tensor: Any) -> Layout:
     check_dense(name, tensor)
     dtype = dtype_name(tensor.dtype)
     real = real_dtype(dtype, dtype_name(torch.get_default_dtype()))
-    device = tensor.device.index if tensor.device.type == "cuda" else HOST
-    return Layout(dtype, real, _examples(tensor.shape), _examples(tensor.stride()), device)
+    return Layout(dtype, real, _examples(tensor.shape), _examples(tensor.stride()), HOST)
 
 
 def _empty_results(name: str, *arguments: Any) -> Any:
@@ -47,6 +46,9 @@ def _empty_results(name: str, *arguments: Any) -> Any:
     autograd.refuse_transforms()
     form, axis = FORMS[name], arguments[-1]
     tensors = dict(zip(form.inputs, arguments, strict=False))
+    if len({tensor.device for tensor in tensors.values()}) > 1:  # a layout has no name for the meta device
+        places = ", ".join(f"{key} is on {tensor.device}" for key, tensor in tensors.items())
+        raise ValueError(f"{places}; put them on one device")
     layouts = {key: _example_layout(key, tensor) for key, tensor in tensors.items()}
     if not any(_UNKNOWN in layout.shape for layout in layouts.values()):  # every run checks again
         check_inputs(form, list(layouts.values()), axis)

@@ -1,0 +1,58 @@
+"""A call that has once succeeded, cut down to the work that other arrays with the same signatures still need."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from ._arrays.layout import HOST
+from ._arrays.library import Library
+from ._arrays.lookup import library_of
+from ._plan import Plan
+
+
+class Prepared(NamedTuple):
+    plan: Plan
+    allocators: list[Callable[[Any], Any]]
+    likes: list[int]
+    allocate_scratch: Callable[[Any], Any] | None
+
+
+def plain_signatures(inputs: Sequence[Any]) -> tuple[Hashable, ...] | None:
+    """None unless the inputs are of one library, share its stream, and need neither adopting nor deferring."""
+    library = library_of(type(inputs[0]))
+    signatures: list[Hashable] = [library]
+    for value in inputs:
+        if library_of(type(value)) is not library or (signature := library.plain_signature(value)) is None:
+            return None
+        signatures.append(signature)
+    return None if library.streams_by_array else tuple(signatures)
+
+
+def for_any_inputs(prepared: Prepared, library: Library) -> Callable[[Sequence[Any], Sequence[float]], Any]:
+    plan, allocators, likes, allocate_scratch = prepared
+    count, lead, address = len(likes), likes[0], library.address
+    allocations = list(zip(allocators, likes, strict=True)) + ([(allocate_scratch, lead)] if allocate_scratch else [])
+
+    def repeat(inputs: Sequence[Any], parameters: Sequence[float]) -> Any:
+        made = [allocate(inputs[like]) for allocate, like in allocations]
+        stream = 0 if plan.device == HOST else library.stream(inputs[lead])
+        plan.launch([*map(address, inputs), *map(address, made)], plan.pack(*parameters), stream)
+        return made[0] if count == 1 else tuple(made[:count])
+
+    return repeat
+
+
+def for_one_input(prepared: Prepared, library: Library, parameters: Sequence[float]) -> Callable[[Any], Any]:
+    plan, (allocate,), *_ = prepared
+    launch, packed, address, stream = plan.launch, plan.pack(*parameters), library.address, library.stream
+
+    def on_host(x: Any) -> Any:
+        y = allocate(x)
+        launch((address(x), address(y)), packed, 0)
+        return y
+
+    def on_device(x: Any) -> Any:
+        y = allocate(x)
+        launch((address(x), address(y)), packed, stream(x))
+        return y
+
+    return on_host if plan.device == HOST else on_device
