@@ -31,7 +31,7 @@ class _Site(types.Dummy):
 
     def __init__(
         self, op_id: int, part: str, dtype: str, precision: str, operands: tuple[Any, ...], parameters: tuple[Any, ...]
-    ):
+    ) -> None:
         self.op_id, self.part, self.dtype, self.precision = op_id, part, dtype, precision
         self.operands, self.parameters = operands, parameters
         super().__init__(f"numba_act call {op_id, part, dtype, precision, operands, parameters}")
@@ -118,7 +118,7 @@ register_model(_Site)(models.OpaqueModel)
 
 
 @infer_getattr
-class _Attributes(AttributeTemplate):  # type: ignore[misc, valid-type]
+class _Attributes(AttributeTemplate):
     key = _OpType
 
     def resolve_backward(self, kind: _OpType) -> Any:

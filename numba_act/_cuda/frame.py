@@ -1,4 +1,4 @@
-"""What every GPU kernel is built with: its arguments, finding an element, 16-byte accesses, and talk between threads."""
+"""What every GPU kernel is built with: its arguments, finding an element, 16-byte accesses, talk between threads."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -38,7 +38,9 @@ def axis_words(axes: Sequence[Axis], index_bits: int) -> list[int]:
 class Frame:
     """A kernel's view of its arguments: an address for each operand, the parameters, then words of its own."""
 
-    def __init__(self, builder: ir.IRBuilder, words: Sequence[ir.Value], formula: Formula, access: Access, packs: bool):
+    def __init__(
+        self, builder: ir.IRBuilder, words: Sequence[ir.Value], formula: Formula, access: Access, packs: bool
+    ) -> None:
         self.builder, self.formula, self.access, self.packs = builder, formula, access, packs
         self.emitter, self.index = CudaEmitter(builder), ir.IntType(access.index_bits)
         self._words = (Int(builder, word) for word in words)

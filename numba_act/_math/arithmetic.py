@@ -32,13 +32,13 @@ def times(parameter: Number, x: Real) -> Real:
     return where(parameter == 0, 0, x) * parameter
 
 
-def quotient(a: Number, b: Real, *, damped: bool = False) -> Real:
+def quotient(a: Number, b: Number, *, damped: bool = False) -> Real:
     """a / b, for a normal b whose reciprocal is normal too.
 
     A GPU's IEEE division branches to cope with all the rest, which keeps a thread's elements from overlapping.
     A quotient whose error is `damped` by what follows is not refined there.
     """
-    accuracy = wanted()
+    accuracy, (a, b) = wanted(), lift(a, b)
     if not (accuracy.cuda and accuracy.width is SINGLE):
         return a / b
     reciprocal = operation("rough_reciprocal", b)

@@ -128,7 +128,7 @@ def tanh_gap(x: Real) -> Real:
 
 def mish(x: Real) -> Real:
     """1 / tanh(softplus(x)) is f + ½ + ¼ / (f + ½), with f = e^-x."""
-    return _over_exp_plus(x, x, STRAIGHT, lambda *f: 0.5 + quotient(0.25, fma(*f, 0.5)))
+    return _over_exp_plus(x, x, STRAIGHT, lambda a, b: 0.5 + quotient(0.25, fma(a, b, 0.5)))
 
 
 def mish_slope(x: Real) -> Real:

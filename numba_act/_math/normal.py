@@ -12,7 +12,6 @@ from .arithmetic import cheapest, horner, quotient, split
 from .coefficients import ERF, MILLS, ROUGH_TAIL, SQRT2, SQRT_2PI
 from .exponential import Rate, decay, unscaled, vanishing
 
-
 _HALF = Fraction(1, 2)
 
 

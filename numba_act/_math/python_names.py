@@ -63,6 +63,7 @@ def power(base: Number, exponent: Number) -> Real:
     if isinstance(exponent, Real):
         return any_power(base, exponent)
     (base,) = lift(base)
+    exponent = float(exponent)
     if exponent == 0.5:
         return sqrt(base)
     if abs(exponent) > _LARGEST_UNROLLED_POWER or exponent % 1:

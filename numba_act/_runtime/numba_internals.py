@@ -61,8 +61,8 @@ def link_function(context: Any, name: str, kind: ir.FunctionType, emit: Callable
     context.active_code_library.add_linking_library(library)
 
 
-def pickle_by_value(function: Callable[..., Any]) -> bytes:
-    return serialize.dumps(function)
+def pickle_by_value(functions: object) -> bytes:
+    return serialize.dumps(functions)
 
 
 def cubin(kernel: Any) -> tuple[str, bytes]:

@@ -1,0 +1,42 @@
+"""The manual's examples run, its links lead somewhere, and what is generated is up to date."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = {
+    page: re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE) for page in PAGES
+}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLES[page]], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    """They check themselves, with assert."""
+    monkeypatch.chdir(tmp_path)
+    examples = EXAMPLES[page]
+    if any("dask" in example for example in examples):
+        pytest.importorskip("dask")
+    script = tmp_path / "example.py"
+    script.write_text("\n".join(examples), "utf-8")
+    runpy.run_path(str(script), run_name="__main__")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    targets = re.findall(
+        r"\]\((?!https?:|#)([^)#\s]+)", re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    )
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_stub_and_the_table_of_ops_are_current(monkeypatch):
+    pytest.importorskip("ruff")
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    import api_page
+
+    assert api_page.stub() == api_page.STUB.read_text("utf-8"), "run scripts/api_page.py"
+    assert api_page.table() in (ROOT / "docs" / "api.md").read_text("utf-8"), "run scripts/api_page.py"
