@@ -11,9 +11,12 @@ from ._routine import SUMMED, Form
 
 
 def check_axis(axis: Any) -> int:
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
-        raise TypeError(f"axis is {axis!r}; it must be an integer")
-    return operator.index(axis)
+    if not isinstance(axis, bool):
+        try:
+            return operator.index(axis)
+        except TypeError:
+            pass
+    raise TypeError(f"axis is {axis!r}; it must be an integer")
 
 
 def looped_shape(form: Form, lead: Layout, axis: int) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ def to_device(x: Any, device: str | None = None) -> Any:
     A tensor stays a tensor. Other host data becomes a Numba device array.
     """
     wanted = device.lower() if isinstance(device, str) else device
-    if wanted not in (None, "cuda", "cpu"):
+    if not isinstance(wanted, str | None) or wanted not in (None, "cuda", "cpu"):
         raise ValueError(f"device is {device!r}; use 'cuda', 'cpu', or None for the GPU if there is one")
     library = library_of(type(x))
     if wanted == "cpu":

@@ -1,7 +1,9 @@
 """NumPy arrays, and all other host data that NumPy takes."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Hashable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from .library import Library, check_dtype, real_dtype
 _DATA_FIELD = object.__basicsize__  # fixed by NumPy's ABI; reading it is ten times quicker than `.ctypes.data`
 _word_at = ctypes.c_size_t.from_address
 _DLPACK_HOSTS = (1, 3)  # pageable and pinned
+_SUBNORMAL_STEPS = {"float32": 2.0**-149, "bfloat16": 2.0**-133}
 
 
 def result_dtype(like: Any, real: str) -> np.dtype:
@@ -20,9 +23,26 @@ def result_dtype(like: Any, real: str) -> np.dtype:
     return like.dtype if real == like.dtype.name else np.dtype(real)
 
 
+def _as_float(name: str, number: float) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        raise ValueError(f"{name} is too large; it must fit in a float64") from None
+
+
 def host_scalar(value: float, like: Any) -> np.ndarray:
+    number, dtype = _as_float("a Python integer in this call", value), result_dtype(like, real_dtype(like.dtype.name))
+    if 0 < abs(number) < 2.0**-126 and dtype.name in _SUBNORMAL_STEPS:  # a cast would obey another's flush-to-zero
+        bits = round(abs(number) / _SUBNORMAL_STEPS[dtype.name]) | (number < 0) << (8 * dtype.itemsize - 1)
+        return np.array(bits, f"u{dtype.itemsize}").view(dtype)
     with np.errstate(over="ignore"):
-        return np.array(float(value), result_dtype(like, real_dtype(like.dtype.name)))
+        return np.array(number, dtype)
+
+
+def _is_on_a_device(value: Any) -> bool:
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] not in _DLPACK_HOSTS
+    return hasattr(value, "__cuda_array_interface__") and not isinstance(value, np.ndarray)
 
 
 def _as_array(name: str, value: Any) -> np.ndarray:
@@ -32,10 +52,12 @@ def _as_array(name: str, value: Any) -> np.ndarray:
         raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(...)")
     if hasattr(value, "todense"):
         raise TypeError(f"{name} is a sparse array; make it dense first")
-    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOSTS:
+    if _is_on_a_device(value):
         raise TypeError(f"{name} is a {type(value).__name__} on a device; pass a PyTorch, CuPy or Numba array")
+    if type(value) is int:  # NumPy would make an object of a large one
+        value = _as_float(name, value)
     try:
-        return np.asarray(float(value) if type(value) is int else value)
+        return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a regular array: {error}") from None
 
@@ -75,6 +97,8 @@ class NumPy(Library):
 
     def allocator(self, like: np.ndarray, layout: Layout) -> Callable[[Any], Any]:
         shape, dtype = layout.shape, result_dtype(like, layout.dtype)
+        if prod(shape) * dtype.itemsize > sys.maxsize:  # NumPy calls this a ValueError
+            raise MemoryError(f"a result of shape {shape} and dtype {dtype} is too large to allocate")
         if 0 in shape or layout.strides == dense_strides(shape, range(len(shape)), dtype.itemsize):
             return lambda _: np.empty(shape, dtype)
         return lambda _: np.ndarray(shape, dtype, strides=layout.strides)

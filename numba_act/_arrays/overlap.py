@@ -19,7 +19,7 @@ def _outline(address: int, shape: Sequence[int], strides: Sequence[int], dtype: 
 
 def _share(a: np.ndarray, b: np.ndarray) -> bool:
     try:
-        return np.shares_memory(a, b, max_work=_MOST_WORK)  # type: ignore[call-arg, unused-ignore]
+        return np.shares_memory(a, b, max_work=_MOST_WORK)  # type: ignore[arg-type, call-arg, unused-ignore]
     except np.exceptions.TooHardError:
         return True
 
