@@ -7,7 +7,6 @@ file that is stale, torn, or another kernel's is never run: it is a miss, as is 
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
@@ -20,7 +19,6 @@ from .numba_internals import cache_folder
 _GENERATORS = ("_scalar", "_runtime", "_cpu", "_cuda")  # a formula is covered by its own digest
 
 
-@cache
 def _toolchain_digest() -> bytes:
     package = Path(__file__).parents[1]
     sources = [path.read_bytes() for folder in _GENERATORS for path in sorted((package / folder).glob("*.py"))]
@@ -29,9 +27,12 @@ def _toolchain_digest() -> bytes:
     ).digest()
 
 
+_TOOLCHAIN = _toolchain_digest()  # taken now: after an upgrade, the files no longer match the code that is running
+
+
 def unique_name(label: str, *ingredients: object) -> str:
     """A name for both the file and the symbol, so that no two kernels can share either."""
-    digest = sha256(_toolchain_digest() + repr(ingredients).encode()).hexdigest()[:32]
+    digest = sha256(_TOOLCHAIN + repr((label, ingredients)).encode()).hexdigest()[:32]
     return "".join(c if c.isascii() and c.isalnum() else "_" for c in label[:60]) + "_" + digest
 
 

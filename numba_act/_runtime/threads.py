@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numba
 
-from .numba_internals import COMPILER_LOCK, thread_count_function
+from .numba_internals import COMPILER_LOCK
 
 _FORKED_WITHOUT_EXEC = 0x40
 
@@ -41,24 +41,48 @@ if os.name == "posix":
     )
 
 
+def _start_threads() -> None:
+    """Starting them sets OpenMP's count for the calling thread, PyTorch's included, and fixes the start method."""
+
+    def start() -> None:
+        with suppress(ValueError):  # no layer loads, which `_threading_layer` reports
+            numba.get_num_threads()
+
+    start_method = multiprocessing.get_start_method(allow_none=True)
+    throwaway = threading.Thread(target=start)
+    throwaway.start()
+    throwaway.join()
+    multiprocessing.set_start_method(start_method, force=True)
+
+
 @cache
-def _threading_layer() -> str:
-    """Starting the threads sets OpenMP's count for the calling thread, PyTorch's included, and the start method."""
+def _threading_layer() -> str | None:
+    """None if no thread can be started, as when Python is exiting."""
     with COMPILER_LOCK:
-        if thread_count_function() is None:
-            start_method = multiprocessing.get_start_method(allow_none=True)
-            throwaway = threading.Thread(target=numba.get_num_threads)
-            throwaway.start()
-            throwaway.join()
-            multiprocessing.set_start_method(start_method, force=True)
-    return numba.threading_layer()
+        with suppress(ValueError):
+            return numba.threading_layer()
+        try:
+            _start_threads()
+            return numba.threading_layer()
+        except RuntimeError:
+            return None
+        except ValueError:
+            layer = numba.config.THREADING_LAYER
+            raise RuntimeError(
+                f"Numba cannot load the threading layer {layer!r}; unset NUMBA_THREADING_LAYER"
+            ) from None
+
+
+def _alone() -> bool:
+    """Threads that were started from C are not counted, so they must never take themselves to be alone."""
+    return threading.active_count() == 1 and threading.get_ident() == threading.main_thread().ident
 
 
 def usable() -> bool:
-    if _forked or _serial.get():
+    if _forked or _serial.get() or (layer := _threading_layer()) is None:
         return False
     # workqueue aborts the process when two threads enter it, and any other thread might.
-    return _threading_layer() != "workqueue" or threading.active_count() == 1
+    return layer != "workqueue" or _alone()
 
 
 @contextmanager
