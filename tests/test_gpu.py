@@ -1,13 +1,11 @@
 """The GPU libraries: their arrays, streams, graphs, threads and failures."""
 
-import subprocess
-import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
+from fresh_process import run
 from kinds_of_call import assert_same_bits, each_float, kinds_named
 from raw_memory import download
 
@@ -265,19 +263,11 @@ def test_several_host_threads(put):
         list(pool.map(work, range(12)))
 
 
-def run_alone(code):
-    """In a process of its own, which must finish and say nothing."""
-    done = subprocess.run(
-        [sys.executable, "-c", code], cwd=Path(__file__).parents[1], capture_output=True, text=True, timeout=300
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-
-
 @pytest.mark.parametrize(
     "make", ["import torch; x = torch.tensor(host).cuda()", "import cupy; x = cupy.asarray(host)", "x = None"]
 )
 def test_the_first_call_comes_from_a_new_thread_and_is_silent(make):
-    run_alone(f"""
+    run(f"""
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np, numba_act as na
 host = np.array([-1, 2], np.float32)

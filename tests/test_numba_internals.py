@@ -1,0 +1,126 @@
+"""Each use of Numba's private interface, so that a release which changes one fails here, by name."""
+
+import ctypes
+import pickle
+import re
+import threading
+from pathlib import Path
+
+import numba
+import pytest
+from fresh_process import PACKAGE, run
+from llvmlite import binding, ir
+from numba.extending import intrinsic
+
+from numba_act._runtime import cuda, numba_internals
+from numba_act._runtime.native import jit
+
+
+@pytest.fixture(scope="module")
+def adder():
+    return jit(lambda a, b, c: a + b * c, "adder_under_test")
+
+
+def test_no_other_file_imports_numbas_insides():
+    private = re.compile(r"^\s*(from|import) numba\.(core|misc|np|cpython|parfors)\b", re.MULTILINE)
+    assert [path.name for path in PACKAGE.rglob("*.py") if private.search(path.read_text())] == ["numba_internals.py"]
+
+
+def test_every_name_is_under_a_test_here():
+    names = re.findall(r"^(?:def )?([A-Za-z]\w*)(?:\(| = )", Path(numba_internals.__file__).read_text(), re.MULTILINE)
+    assert names
+    assert [name for name in names if f"numba_internals.{name}" not in Path(__file__).read_text()] == []
+
+
+def test_the_compiler_lock_is_the_one_that_numba_compiles_under():
+    with numba_internals.COMPILER_LOCK, numba_internals.COMPILER_LOCK:  # and it is reentrant
+        function = numba.njit(lambda: 1)
+        other = threading.Thread(target=function)
+        other.start()
+        other.join(1)
+        assert not function.signatures
+    other.join()
+    assert function.signatures
+
+
+def test_attribute_template():
+    class Template(numba_internals.AttributeTemplate):
+        def resolve_backward(self, owner):
+            return owner
+
+    assert Template(None).resolve(numba.float32, "backward") is numba.float32
+
+
+def test_host_description():
+    triple, name, features = numba_internals.host_description()
+    assert triple == binding.get_process_triple()
+    assert name == (numba.config.CPU_NAME or binding.get_host_cpu_name())
+    assert all(feature[0] in "+-" for feature in features.split(",") if feature)
+
+
+def test_cache_folder(monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "chosen")
+    assert numba_internals.cache_folder() == "chosen"
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    assert "numba" in Path(numba_internals.cache_folder()).parts
+
+
+def test_object_code_runs_in_another_process(adder, tmp_path):
+    (tmp_path / "code").write_bytes(numba_internals.object_code(adder))
+    script = f"""
+        import ctypes, pathlib
+        from numba_act._runtime import numba_internals
+
+        address = numba_internals.load_object_code(pathlib.Path({str(tmp_path / "code")!r}).read_bytes())
+        print(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(address)(2, 3, 4))
+    """
+    assert run(script) == "14"
+
+
+def test_assembly(adder):
+    assert re.search(r"adder_under_test.*(mul|madd)", numba_internals.assembly(adder), re.DOTALL)
+
+
+def test_thread_count_function():
+    before = numba.get_num_threads()
+    count = ctypes.CFUNCTYPE(ctypes.c_int)(numba_internals.thread_count_function())
+    assert count() == before
+    numba.set_num_threads(1)
+    try:
+        assert count() == 1
+    finally:
+        numba.set_num_threads(before)
+
+
+def test_a_linked_function_is_beyond_the_callers_fastmath():
+    kind, big = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()]), ir.DoubleType()(2.0**52)
+
+    def emit(function):
+        builder = ir.IRBuilder(function.append_basic_block())
+        builder.ret(builder.fsub(builder.fadd(function.args[0], big), big))
+
+    @intrinsic
+    def rounded(_, x):
+        def lower(context, builder, signature, args):
+            numba_internals.link_function(context, "rounded_under_test", kind, emit)
+            return builder.call(ir.Function(builder.module, kind, "rounded_under_test"), args)
+
+        return x(x), lower
+
+    assert numba.njit(fastmath=True)(lambda x: rounded(x))(2.25) == 2
+
+
+def test_pickle_by_value():
+    factor = 3
+    assert pickle.loads(numba_internals.pickle_by_value(lambda x: factor * x))(2) == 6
+
+
+@pytest.mark.gpu
+def test_cubin():
+    def nothing(x):
+        pass
+
+    with cuda.on(0):
+        entry, code = numba_internals.cubin(cuda.require().jit("void(int64)")(nothing))
+    assert code.startswith(b"\x7fELF")
+    assert cuda.load_kernel(0, entry, code)
