@@ -161,7 +161,7 @@ def _prepared(of: Routine, call: Call, arrays: Sequence[Any], outs: Sequence[Any
     kinds = [
         None if array is None else (type(array), library_of(type(array)).signature(array)) for array in (*arrays, *outs)
     ]
-    key = (precision, call.axis, *kinds)
+    key: tuple[Any, ...] = (precision, call.axis, *kinds)
     if (found := of.plans.get(key)) is None:
         _remember(of, key, found := _prepare(of, call, precision, arrays, outs))
     return found

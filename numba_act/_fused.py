@@ -1,5 +1,6 @@
 """Ops over more than one element at a time: gates, prelu and softmax."""
 
+import operator
 from typing import Any
 
 from ._call import Call
@@ -10,6 +11,11 @@ from ._ops.logistic import sigmoid, silu
 from ._ops.piecewise import relu
 from ._registry import get
 from ._routine import NO_OP
+
+
+def _axis(axis: Any) -> int:
+    """Under torch.compile an int may be symbolic, until `index` pins it."""
+    return operator.index(axis) if type(axis) is int else check_axis(axis)
 
 
 class Gate(Operation):
@@ -61,13 +67,13 @@ class Glu(Operation):
         self.backward = GluBackward(self)
 
     def __call__(self, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:
-        return Call("glu", sigmoid.id, (x,), (), precision, check_axis(axis), out).run()
+        return Call("glu", sigmoid.id, (x,), (), precision, _axis(axis), out).run()
 
 
 class GluBackward(Backward):
     def __call__(self, dy: Any, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:
         """The gradient of x, both halves."""
-        return Call("glu_backward", sigmoid.id, (dy, x), (), precision, check_axis(axis), out).run()
+        return Call("glu_backward", sigmoid.id, (dy, x), (), precision, _axis(axis), out).run()
 
 
 class Prelu(Operation):
@@ -92,7 +98,7 @@ class Softmax(Operation):
         self.backward = SoftmaxBackward(self)
 
     def __call__(self, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:
-        return Call(self.name, NO_OP, (x,), (), precision, check_axis(axis), out).run()
+        return Call(self.name, NO_OP, (x,), (), precision, _axis(axis), out).run()
 
 
 class SoftmaxBackward(Backward):
@@ -102,7 +108,7 @@ class SoftmaxBackward(Backward):
         """The gradient of x, from the output y."""
         if x is not None or y is None:
             raise ValueError(f"{self.name} works from the output alone; pass y={self._forward.name}(x), and no x")
-        return Call(f"{self._forward.name}_backward", NO_OP, (dy, y), (), precision, check_axis(axis), out).run()
+        return Call(f"{self._forward.name}_backward", NO_OP, (dy, y), (), precision, _axis(axis), out).run()
 
 
 _NAMED_GATES = {silu.id: "swiglu", gelu.id: "geglu", relu.id: "reglu"}

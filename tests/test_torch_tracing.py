@@ -80,6 +80,12 @@ def test_compiled_code_follows_its_op_and_parameters():
         assert_same(function(op, x, beta), op(x, beta=beta))
 
 
+def test_compiled_code_follows_its_axis():
+    function, x = compiled(lambda x, axis: na.softmax(x, axis), dynamic=True), normal(2, 3, 4)
+    for axis in (2, -2, 0):
+        assert_same(function(x, axis), na.softmax(x, axis))
+
+
 def test_users_ops_that_share_a_name_stay_apart():
     def times(factor):
         return na.activation(lambda x: factor * x)
