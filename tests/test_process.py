@@ -341,7 +341,7 @@ def test_importing_compiles_nothing_and_loads_no_optional_package(tmp_path):
         import numba
         from numba.core import event
 
-        before = set(sys.modules)
+        before = {*sys.modules, "__mp_main__"}  # multiprocessing's name for this script
         with event.install_recorder("numba:compile") as compiled:
             import numba_act
         assert not compiled.buffer
