@@ -11,8 +11,9 @@ from ._definition import DEFINITIONS
 from ._plan import Plan
 from ._routine import FORMS, Routine, routine
 from ._runtime import cuda
+from ._runtime.numba_internals import COMPILER_LOCK
 from ._scalar.accuracy import check_precision
-from ._shortcuts import Prepared, for_any_inputs, for_one_input, plain_signatures
+from ._shortcuts import Prepared, for_any_inputs, for_one_input, into_one_out, plain_signatures
 
 _MOST_PLANS = 512  # for each routine
 _NUMBERS = (float, int, bool)
@@ -49,8 +50,8 @@ class Call(NamedTuple):
 
     def run(self) -> Any:
         compiling = tracers and tracers[0].is_compiling()
-        if not compiling and self.out is None and (signatures := plain_signatures(self.inputs)):
-            return _compute_plain(self, signatures)
+        if not compiling and (result := _compute_if_plain(self)) is not None:
+            return result
         if tracers and any(map(tracers[0].sees, self.inputs)):
             return tracers[0].trace(self)
         outs = self.out if isinstance(self.out, tuple) else () if self.out is None else (self.out,)
@@ -61,9 +62,8 @@ class Call(NamedTuple):
 
     def compute(self) -> Any:
         """Run the kernels now, unseen by autograd and tracers."""
-        if self.out is None and (signatures := plain_signatures(self.inputs)):
-            return _compute_plain(self, signatures)
-        return _compute(routine(self.form, self.op_id), self)
+        result = _compute_if_plain(self)
+        return _compute(routine(self.form, self.op_id), self) if result is None else result
 
     def input_names(self) -> tuple[str, ...]:
         return FORMS[self.form].inputs
@@ -163,7 +163,8 @@ def _prepared(of: Routine, call: Call, arrays: Sequence[Any], outs: Sequence[Any
     ]
     key: tuple[Any, ...] = (precision, call.axis, *kinds)
     if (found := of.plans.get(key)) is None:
-        _remember(of, key, found := _prepare(of, call, precision, arrays, outs))
+        with COMPILER_LOCK:  # a fork waits for it, and so never copies a half-finished import
+            _remember(of, key, found := _prepare(of, call, precision, arrays, outs))
     return found
 
 
@@ -219,13 +220,17 @@ def _by_way_of_copies(of: Routine, call: Call, outs: Sequence[Any]) -> Any:
     return tuple(new if out is None else _compute(_COPY, Call("forward", 0, (new,), out=out)) for new, out in pairs)
 
 
-def _compute_plain(call: Call, signatures: Hashable) -> Any:
+def _compute_if_plain(call: Call) -> Any:
+    """None unless every array is plain. The first such call goes the long way, and leaves a shortcut for the next."""
+    arrays = call.inputs if call.out is None else (*call.inputs, call.out)
+    if (signatures := plain_signatures(arrays)) is None:
+        return None
     of = routine(call.form, call.op_id)
     if repeat := of.plans.get(key := (signatures, _working_precision(call), call.axis)):
-        return repeat(call.inputs, call.parameters)
+        return repeat(arrays, call.parameters)
     result = _compute(of, call)
-    prepared = _prepared(of, call, call.inputs, [None] * len(of.form.results_like))
-    _remember(of, key, for_any_inputs(prepared, library_of(type(call.inputs[0]))))
+    prepared = _prepared(of, call, call.inputs, [call.out] * len(of.form.results_like))
+    _remember(of, key, (for_any_inputs if call.out is None else into_one_out)(prepared, library_of(type(arrays[0]))))
     return result
 
 

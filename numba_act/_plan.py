@@ -4,7 +4,7 @@ A plan holds nothing that depends on an address or a parameter's value, so calls
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -13,10 +13,9 @@ from ._arrays.layout import HOST, Axis, Layout, View, dense_strides, halves, mem
 from ._arrays.overlap import Hazard
 from ._checks import looped_shape
 from ._routine import SUMMED, Routine, formula
+from ._runtime.entry import Launch
 from ._scalar.accuracy import DOUBLE, accuracy_for
 from ._scalar.formula import ITEMSIZE, Formula, copying
-
-Launch = Callable[[Sequence[int], bytes, int], object]  # (addresses, parameters, stream)
 
 _SCRATCH_ALIGNMENT = 256
 

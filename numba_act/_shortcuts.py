@@ -8,6 +8,8 @@ from ._arrays.library import Library
 from ._arrays.lookup import library_of
 from ._plan import Plan
 
+Repeat = Callable[[Sequence[Any], Sequence[float]], Any]  # of arrays and parameters
+
 
 class Prepared(NamedTuple):
     plan: Plan
@@ -16,18 +18,18 @@ class Prepared(NamedTuple):
     allocate_scratch: Callable[[Any], Any] | None
 
 
-def plain_signatures(inputs: Sequence[Any]) -> tuple[Hashable, ...] | None:
-    """None unless the inputs are of one library, share its stream, and need neither adopting nor deferring."""
-    library = library_of(type(inputs[0]))
+def plain_signatures(arrays: Sequence[Any]) -> tuple[Hashable, ...] | None:
+    """None unless the arrays are of one library, share its stream, and need neither adopting nor deferring."""
+    library = library_of(type(arrays[0]))
     signatures: list[Hashable] = [library]
-    for value in inputs:
+    for value in arrays:
         if library_of(type(value)) is not library or (signature := library.plain_signature(value)) is None:
             return None
         signatures.append(signature)
     return None if library.streams_by_array else tuple(signatures)
 
 
-def for_any_inputs(prepared: Prepared, library: Library) -> Callable[[Sequence[Any], Sequence[float]], Any]:
+def for_any_inputs(prepared: Prepared, library: Library) -> Repeat:
     plan, allocators, likes, allocate_scratch = prepared
     count, lead, address = len(likes), likes[0], library.address
     allocations = list(zip(allocators, likes, strict=True)) + ([(allocate_scratch, lead)] if allocate_scratch else [])
@@ -37,6 +39,22 @@ def for_any_inputs(prepared: Prepared, library: Library) -> Callable[[Sequence[A
         stream = 0 if plan.device == HOST else library.stream(inputs[lead])
         plan.launch([*map(address, inputs), *map(address, made)], plan.pack(*parameters), stream)
         return made[0] if count == 1 else tuple(made[:count])
+
+    return repeat
+
+
+def into_one_out(prepared: Prepared, library: Library) -> Repeat:
+    """It is given the inputs and then `out`, and declines, with None, if they overlap."""
+    plan, address = prepared.plan, library.address
+
+    def repeat(arrays: Sequence[Any], parameters: Sequence[float]) -> Any:
+        out, addresses = library.adopt_out("out", arrays[-1]), [*map(address, arrays)]
+        for hazard in plan.hazards:
+            if hazard.arises(addresses):
+                return None
+        plan.launch(addresses, plan.pack(*parameters), 0 if plan.device == HOST else library.stream(out))
+        library.wrote(out)
+        return out
 
     return repeat
 

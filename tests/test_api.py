@@ -99,9 +99,9 @@ def test_a_new_parameter_compiles_nothing():
     from numba_act._runtime import native
 
     na.elu(X)
-    compiled = len(native._tasks)
+    compiled = len(native._addresses)
     assert na.elu(np.float32([-np.inf] * 13), alpha=0.375)[0] == -0.375
-    assert len(native._tasks) == compiled
+    assert len(native._addresses) == compiled
 
 
 def test_to_device_without_a_gpu_changes_nothing():

@@ -81,9 +81,9 @@ def test_assembly(adder):
     assert re.search(r"adder_under_test.*(mul|madd)", numba_internals.assembly(adder), re.DOTALL)
 
 
-def test_thread_count_function():
+def test_the_symbol_of_the_thread_count():
     before = numba.get_num_threads()
-    count = ctypes.CFUNCTYPE(ctypes.c_int)(numba_internals.thread_count_function())
+    count = ctypes.CFUNCTYPE(ctypes.c_int)(binding.address_of_symbol(numba_internals.GET_NUM_THREADS))
     assert count() == before
     numba.set_num_threads(1)
     try:

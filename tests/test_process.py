@@ -54,18 +54,19 @@ def with_layer(request):
 def test_large_calls_use_numbas_threads_and_its_thread_count(with_layer):
     with_layer("""
         import ctypes
-        from numba_act._cpu.spread import runner
-        from numba_act._runtime.native import Task
+        from numba_act._cpu.spread import over_threads
+        from numba_act._runtime.entry import launcher
 
         work()
         assert numba.threading_layer() == os.environ["NUMBA_THREADING_LAYER"]
         seen = []
         note = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)(lambda _, *span: seen.append(span) or 0)
-        spread = runner(Task(ctypes.cast(note, ctypes.c_void_p).value, None), 600, 1, 1e9)
+        address = ctypes.cast(note, ctypes.c_void_p).value
+        spread = over_threads(address, 1, lambda task, job: launcher(task, 600, job, 0, 0, b""))
         for count in (3, 2):
             numba.set_num_threads(count)
             seen.clear()
-            spread(b"", 0, 600)
+            spread([], b"", 0)
             assert sorted(seen) == [(k, k + 600 // count) for k in range(0, 600, 600 // count)], seen
     """)
 

@@ -1,6 +1,5 @@
 """NumPy arrays, and all other host data that NumPy takes."""
 
-import ctypes
 import sys
 from collections.abc import Callable, Hashable
 from math import prod
@@ -9,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._runtime import cuda
+from .._runtime.entry import numpy_address
 from .layout import HOST, Layout, dense_strides, memory_order
 from .library import Library, check_dtype, real_dtype
 
-_DATA_FIELD = object.__basicsize__  # fixed by NumPy's ABI; reading it is ten times quicker than `.ctypes.data`
-_word_at = ctypes.c_size_t.from_address
 _DLPACK_HOSTS = (1, 3)  # pageable and pinned
 _SUBNORMAL_STEPS = {"float32": 2.0**-149, "bfloat16": 2.0**-133}
 
@@ -93,7 +91,8 @@ class NumPy(Library):
         return Layout(dtype, real_dtype(dtype), array.shape, array.strides, HOST)
 
     def address(self, array: np.ndarray) -> int:
-        return _word_at(id(array) + _DATA_FIELD).value
+        self.address = numpy_address()  # type: ignore[method-assign, assignment]  # compiled, so not before it is needed
+        return self.address(array)
 
     def allocator(self, like: np.ndarray, layout: Layout) -> Callable[[Any], Any]:
         shape, dtype = layout.shape, result_dtype(like, layout.dtype)

@@ -40,7 +40,7 @@ class Torch(Library):
     def plain_signature(self, value: Any) -> Hashable:
         if type(value) not in _PLAIN or autograd.is_recorded(value) or autograd.is_watched():
             return None
-        if value.layout is not torch.strided or value.is_nested or value.is_meta or _is_lazy(value):
+        if value.layout is not torch.strided or value.is_nested or value.is_neg() or not value.data_ptr():
             return None
         dtype = value.dtype
         return (dtype, value.shape, value.stride(), value.device) if dtype.is_floating_point else None
@@ -59,7 +59,11 @@ class Torch(Library):
         if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             way_out = "pass a plain tensor, or for torch.compile and torch.export, import numba_act.torch"
             raise TypeError(f"{name} is a {type(value).__name__}, with no memory of its own; {way_out}")
-        return value.clone() if _is_lazy(value) else value
+        if _is_lazy(value):
+            return value.clone()
+        if value.numel() and not value.untyped_storage().nbytes():
+            raise ValueError(f"{name} has had its storage freed, as FSDP does between uses; gather it first")
+        return value
 
     def adopt_out(self, name: str, value: Any) -> Any:
         if self.adopt(name, value) is not value:

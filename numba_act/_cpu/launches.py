@@ -1,16 +1,14 @@
 """Chooses the kernels for a loop nest, and returns the function that launches them on given addresses."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cache
 
 from .._arrays.layout import Axis, size_of
-from .._runtime.native import Task
+from .._runtime.entry import Launch, launcher
 from .._scalar.formula import ITEMSIZE, Formula, copying
-from . import rows, walk
+from . import rows, spread, walk
 from .map import map_task
-from .spread import runner
-
-Launch = Callable[[Sequence[int], bytes, int], object]
 
 PARTIAL_DTYPE = "float64"
 _GRAIN = 256  # threads meet at multiples of this, and so on whole cache lines
@@ -20,13 +18,16 @@ _STREAMING_BYTES = 1 << 26  # more than a cache would keep
 
 
 def _launch(
-    inner: Task, formula: Formula, count: int, grain: int, elements: int, before: bytes = b"", after: bytes = b""
+    inner: int, formula: Formula, count: int, grain: int, elements: int, before: bytes = b"", after: bytes = b""
 ) -> Launch:
     nanoseconds = elements * (0.01 * sum(formula.itemsizes) + 0.012 * formula.cost)
-    run, pack = runner(inner, count, grain, nanoseconds), struct.Struct(f"{len(formula.dtypes)}Q").pack
-    if before or after:
-        return lambda addresses, parameters, stream: run(before + pack(*addresses) + parameters + after, 0, count)
-    return lambda addresses, parameters, stream: run(pack(*addresses) + parameters, 0, count)
+
+    def launching(task: int, start_of_job: bytes) -> Launch:
+        return launcher(task, count, start_of_job + before, len(formula.dtypes), len(formula.parameters), after)
+
+    if count > grain and spread.is_worthwhile(nanoseconds):
+        return spread.over_threads(inner, grain, launching)
+    return launching(inner, b"")
 
 
 def _tiled(axes: Sequence[Axis]) -> tuple[Axis, list[Axis], Axis]:
@@ -52,6 +53,7 @@ def prepare_map(formula: Formula, axes: Sequence[Axis], device: int) -> Launch:
     written = len(formula.inputs)
     itemsize = formula.itemsizes[written]
 
+    @cache
     def contiguous(streaming: bool) -> Launch:
         return _launch(map_task(formula, streaming=streaming), formula, elements, _GRAIN, elements)
 
@@ -87,7 +89,7 @@ def prepare_sum(formula: Formula, axes: Sequence[Axis], device: int, chunks: int
         chunks=chunks,
         term_size=ITEMSIZE[terms],
         chunk_stride=chunk_stride,
-        convert=map_task(copying(PARTIAL_DTYPE, formula.dtypes[-1])).address,
+        convert=map_task(copying(PARTIAL_DTYPE, formula.dtypes[-1])),
     )
     return _launch(walk.walk_task(), formula, size_of(kept) * chunks, 1, size_of(axes), plan)
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from llvmlite import ir
 
-from .._runtime.native import Task, task
+from .._runtime.native import task
 from .._runtime.processor import processor
 from .._scalar.emitter import bind
 from .._scalar.formula import Formula
@@ -57,6 +57,6 @@ def define(formula: Formula, streaming: bool = False) -> Callable[[int, int, int
     return kernel(partial(_emit, formula, streaming))
 
 
-def map_task(formula: Formula, *, streaming: bool = False) -> Task:
+def map_task(formula: Formula, *, streaming: bool = False) -> int:
     """`streaming` writes past the caches, and needs the first output aligned to its itemsize."""
     return task(formula.name, partial(define, formula, streaming), "map", formula.digest, streaming)

@@ -9,7 +9,7 @@ from functools import partial
 
 from llvmlite import ir
 
-from .._runtime.native import Task, task
+from .._runtime.native import task
 from .._scalar.emitter import Values, bind
 from .._scalar.folds import Fold, folds_of
 from .._scalar.formula import Formula
@@ -113,5 +113,5 @@ def _emit(formula: Formula, mode: str, job: Int, start: Int, stop: Int) -> None:
         _Rows(frame, mode, row, frame.first(stop - row)).emit()
 
 
-def rows_task(formula: Formula, mode: str) -> Task:
+def rows_task(formula: Formula, mode: str) -> int:
     return task(formula.name, lambda: kernel(partial(_emit, formula, mode)), mode, formula.digest)

@@ -1,27 +1,25 @@
 """The one parallel loop. It calls any task by address, so a new op compiles no parallel code."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numba
 from numba import prange
 
 from .._runtime import threads
-from .._runtime.native import Task, call, task, words
-from .._runtime.numba_internals import thread_count_function
+from .._runtime.entry import Launch
+from .._runtime.native import call, task, words
+from .._runtime.numba_internals import GET_NUM_THREADS
 
 _NANOSECONDS_TO_ENTER = 5000
 _NANOSECONDS_PER_THREAD = 500
 
 
-def _spread(job: int, get_num_threads: int, stop: int) -> int:
-    """The job is a task's address, the multiple to cut at, and then that task's own job.
-
-    Numba's own `get_num_threads` would bake in an address, and could not be cached.
-    """
+def _spread(job: int, start: int, stop: int) -> int:
+    """The job is a task's address, the multiple to cut at, and then that task's own job."""
     inner, grain = words(job)[0], words(job)[1]
-    parts = call(get_num_threads, (0,))
+    parts = numba.int32(call(GET_NUM_THREADS, ()))  # Numba's own wrapper bakes in an address, so cannot be cached
     step = -(-stop // (parts * grain)) * grain
     for part in prange(parts):
         first = numba.int64(part) * step
@@ -30,21 +28,16 @@ def _spread(job: int, get_num_threads: int, stop: int) -> int:
     return 0
 
 
-@cache
-def _compiled() -> tuple[Callable[..., int], int | None]:
-    return task("spread", lambda: _spread, parallel=True).run, thread_count_function()
+def is_worthwhile(nanoseconds: float) -> bool:
+    return nanoseconds > _NANOSECONDS_TO_ENTER + _NANOSECONDS_PER_THREAD * numba.config.NUMBA_NUM_THREADS
 
 
-def runner(inner: Task, count: int, grain: int, nanoseconds: float) -> Callable[[bytes, int, int], int]:
-    """What runs a task over `count` items: on all threads, if they take long enough and threads can be had."""
-    if count <= grain or nanoseconds < _NANOSECONDS_TO_ENTER + _NANOSECONDS_PER_THREAD * numba.config.NUMBA_NUM_THREADS:
-        return inner.run
-    header = struct.pack("2q", inner.address, grain)
+def over_threads(inner: int, grain: int, launcher: Callable[[int, bytes], Launch]) -> Launch:
+    """Launches a task on all threads whenever they can be had. `launcher` takes a task and words to start its job."""
+    serial = launcher(inner, b"")
+    parallel = cache(lambda: launcher(task("spread", lambda: _spread, parallel=True), struct.pack("2q", inner, grain)))
 
-    def run(job: bytes, start: int, stop: int) -> int:
-        if not threads.usable():
-            return inner.run(job, start, stop)
-        spread, get_num_threads = _compiled()
-        return spread(header + job, get_num_threads, stop)
+    def launch(addresses: Sequence[int], parameters: bytes, stream: int) -> None:
+        (parallel() if threads.usable() else serial)(addresses, parameters, stream)
 
-    return run
+    return launch

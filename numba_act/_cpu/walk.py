@@ -16,7 +16,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from .._arrays.layout import Axis
-from .._runtime.native import Task, call, stack, task, words
+from .._runtime.native import call, stack, task, words
 from .._scalar.integers import Int, loop
 from .frame import enter_ieee_mode, leave_ieee_mode
 
@@ -32,7 +32,7 @@ _JOB_BYTES = 8192
 
 
 def header(
-    kernel: Task,
+    kernel: int,
     job_words: int,
     inputs: int,
     itemsizes: Sequence[int],
@@ -47,7 +47,7 @@ def header(
     convert: int = 0,
 ) -> bytes:
     """`tiles`, one of `axes`, is what cuts `inner` up. With a `term_size`, the last operand is a sum."""
-    fixed = [kernel.address, job_words, inputs, len(itemsizes), len(axes), inner.size, steps, chunks, term_size]
+    fixed = [kernel, job_words, inputs, len(itemsizes), len(axes), inner.size, steps, chunks, term_size]
     body = [*fixed, chunk_stride, convert, *itemsizes, *inner.strides]
     for axis in axes:
         body += [axis.size, TILE if axis is tiles else 0, *axis.strides]
@@ -153,5 +153,5 @@ def _walk(job: int, start: int, stop: int) -> int:
 
 
 @cache
-def walk_task() -> Task:
+def walk_task() -> int:
     return task("walk", lambda: _walk)

@@ -8,17 +8,17 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from llvmlite import ir
+from numba import int32
 
 from .._runtime import cuda
 from .._runtime.cache import cached, unique_name
+from .._runtime.entry import Launch, launcher
 from .._runtime.native import call, stack, task, words
 from .._runtime.numba_internals import COMPILER_LOCK, cubin
 from .._scalar.formula import Formula
 from .frame import Access, Frame
 from .map import Map, Sum
 from .rows import Rows
-
-Launch = Callable[[Sequence[int], bytes, int], None]
 
 _DRIVER_FUNCTIONS = ("cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel")
 (_GET, _PUSH, _POP, _LAUNCH, _CONTEXT, _FUNCTION, _BLOCKS, _BLOCK_X, _BLOCK_Y, _ARGUMENT_BYTES, _ARGUMENTS) = range(11)
@@ -88,10 +88,11 @@ class Kernel(NamedTuple):
         fields = (*driver, cuda.context(device), self._function(device), self.blocks, *self.block, 8 * self.word_count)
         header = struct.pack(f"{_ARGUMENTS}Q", *fields)
         geometry = b"".join((word % 2**64).to_bytes(8, "little") for word in self.geometry)
-        run, pack = task("launch", lambda: _launch).run, struct.Struct(f"{len(self.formula.dtypes)}Q").pack
+        counts = len(self.formula.dtypes), len(self.formula.parameters)
+        run = launcher(task("cuda_launch", lambda: _launch), 0, header, *counts, geometry)
 
         def launch(addresses: Sequence[int], parameters: bytes, stream: int) -> None:
-            if status := run(header + pack(*addresses) + parameters + geometry, stream, 0):
+            if status := run(addresses, parameters, stream):
                 cuda.check(status, f"launching {self.formula.name}")
 
         return launch
@@ -101,17 +102,15 @@ def _launch(job: int, stream: int, _: int) -> int:
     """Launch in the array's own context, and leave the thread's as it was."""
     given, scratch = words(job), stack(48)
     extra, current = words(scratch), scratch + 40
-    status = call(given[_GET], (current,))
+    status = int32(call(given[_GET], (current,)))
     foreign = status == 0 and words(current)[0] != given[_CONTEXT]
     if foreign:
-        status = call(given[_PUSH], (given[_CONTEXT],))
+        status = int32(call(given[_PUSH], (given[_CONTEXT],)))
     if status != 0:
         return status
     extra[0], extra[1] = _BUFFER_POINTER, job + 8 * _ARGUMENTS
     extra[2], extra[3], extra[4] = _BUFFER_SIZE, job + 8 * _ARGUMENT_BYTES, _END
-    status = call(
-        given[_LAUNCH],
-        (given[_FUNCTION], given[_BLOCKS], 1, 1, given[_BLOCK_X], given[_BLOCK_Y], 1, 0, stream, 0, scratch),
-    )
-    popped = call(given[_POP], (current,)) if foreign else 0
+    grid_and_block = (given[_BLOCKS], 1, 1, given[_BLOCK_X], given[_BLOCK_Y], 1)
+    status = int32(call(given[_LAUNCH], (given[_FUNCTION], *grid_and_block, 0, stream, 0, scratch)))
+    popped = int32(call(given[_POP], (current,))) if foreign else 0
     return status if status != 0 else popped

@@ -5,9 +5,10 @@ from functools import cache, partial
 
 from .._arrays.layout import Axis, size_of
 from .._runtime import cuda
+from .._runtime.entry import Launch
 from .._scalar.formula import Formula
 from .frame import VECTOR_BYTES, WARP, Access, axis_words
-from .kernel import Kernel, Launch
+from .kernel import Kernel
 from .map import THREADS, Map, Sum
 from .rows import LARGEST_TEAM, LARGEST_TEAM_ACROSS, VECTORS, Rows
 

@@ -1,8 +1,7 @@
 """Tasks: `@njit` functions of (job, start, stop), called by address. A job is a string of 8-byte words."""
 
-import ctypes
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 from llvmlite import ir
@@ -13,15 +12,8 @@ from .cache import cached, unique_name
 from .numba_internals import COMPILER_LOCK, host_description, load_object_code, object_code
 
 _SIGNATURE = types.int64(types.int64, types.int64, types.int64)
-_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
-
-class Task(NamedTuple):
-    address: int
-    run: Callable[[bytes, int, int], int]  # releases the GIL
-
-
-_tasks: dict[str, Task] = {}
+_addresses: dict[str, int] = {}
 
 
 def jit(function: Any, name: str, *, parallel: bool = False) -> Any:
@@ -32,15 +24,15 @@ def jit(function: Any, name: str, *, parallel: bool = False) -> Any:
     return numba.njit(_SIGNATURE, _nrt=False, **options)(function)
 
 
-def task(label: str, define: Callable[[], Any], *ingredients: object, parallel: bool = False) -> Task:
-    """The function that `define` returns, compiled. `ingredients` must tell it from every other with this label."""
+def task(label: str, define: Callable[[], Any], *ingredients: object, parallel: bool = False) -> int:
+    """The address of what `define` returns, compiled. `ingredients` must tell it from all else with this label."""
     name = unique_name(label, host_description(), ingredients)
-    if name not in _tasks:
+    if name not in _addresses:
         with COMPILER_LOCK:
-            if name not in _tasks:
-                address = load_object_code(cached(name, lambda: object_code(jit(define(), name, parallel=parallel))))
-                _tasks[name] = Task(address, _PROTOTYPE(address))
-    return _tasks[name]
+            if name not in _addresses:
+                code = cached(name, lambda: object_code(jit(define(), name, parallel=parallel)))
+                _addresses[name] = load_object_code(code)
+    return _addresses[name]
 
 
 @intrinsic
@@ -50,16 +42,21 @@ def words(_: Any, address: Any) -> Any:
     return kind(types.int64), lambda context, builder, _, args: builder.inttoptr(args[0], context.get_value_type(kind))
 
 
-@intrinsic
-def call(_: Any, address: Any, arguments: Any) -> Any:
-    """Call a C function with a tuple of integers, each in a register or slot of its own, and take its `int`."""
+@intrinsic(prefer_literal=True)
+def call(_: Any, function: Any, arguments: Any) -> Any:
+    """Call a C function, by name or address, on a tuple of words. Cut the result down if it is narrower than one."""
+    named = isinstance(function, types.StringLiteral)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         values = [builder.extract_value(args[1], k) for k in range(len(arguments))]
-        kind = ir.FunctionType(ir.IntType(32), [value.type for value in values])
-        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
+        kind = ir.FunctionType(ir.IntType(64), [value.type for value in values])
+        if not named:
+            return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
+        name = function.literal_value
+        declared = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+        return builder.call(builder.bitcast(declared, kind.as_pointer()), values)
 
-    return types.int32(types.int64, types.UniTuple(types.int64, len(arguments))), emit
+    return types.int64(function if named else types.int64, types.Tuple([types.int64] * len(arguments))), emit
 
 
 @intrinsic(prefer_literal=True)

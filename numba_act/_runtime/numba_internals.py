@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import compiler_lock, serialize
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
@@ -13,6 +13,7 @@ from numba.misc.appdirs import AppDirs
 
 COMPILER_LOCK = compiler_lock.global_compiler_lock
 AttributeTemplate = templates.AttributeTemplate
+GET_NUM_THREADS = "get_num_threads"  # a C symbol once the threads have started
 
 _loaded: list[Any] = []  # machine code lives as long as its library
 
@@ -43,11 +44,6 @@ def load_object_code(code: bytes) -> int:
 def assembly(jitted: Any) -> str:
     (compiled,) = jitted.overloads.values()
     return compiled.library.get_asm_str()
-
-
-def thread_count_function() -> int | None:
-    """The address of C's `int get_num_threads(void)`, once Numba's threads have started."""
-    return binding.address_of_symbol("get_num_threads")
 
 
 def link_function(context: Any, name: str, kind: ir.FunctionType, emit: Callable[[ir.Function], None]) -> None:

@@ -47,9 +47,9 @@ def carrier(dtype: str) -> Width:
 
 
 def check_precision(precision: object) -> str:
-    if not isinstance(precision, str) or precision.lower() not in PRECISIONS:
+    if not isinstance(precision, str) or (name := precision.lower()) not in PRECISIONS:
         raise ValueError(f"precision is {precision!r}; use 'default', 'high' or 'fast'")
-    return precision.lower()
+    return name
 
 
 def accuracy_for(dtype: str, precision: str, *, cuda: bool) -> Accuracy:
