@@ -13,7 +13,6 @@ from typing import Any, overload
 from uuid import uuid4
 
 from ._definition import Definition, Scalar, scalar
-from ._math.rebinding import rebound
 from ._op import Activation, defaults_of
 from ._parameters import real_scalar
 from ._runtime.numba_internals import pickle_by_value
@@ -77,6 +76,8 @@ def _checked_defaults(function: Scalar) -> dict[str, float]:
 
 def _traceable(function: Scalar, names: list[str], op_name: str) -> Scalar:
     """The user's function on `Real`, with any failure traced to its line."""
+    from ._math.rebinding import rebound  # not at import, which it would slow by a tenth
+
     kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()][1:]
     by_position = sum(kind is not inspect.Parameter.KEYWORD_ONLY for kind in kinds)
 

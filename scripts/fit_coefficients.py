@@ -119,6 +119,16 @@ PROBLEMS = [
         of_root(lambda x: x / mp.erf(x)),
         polynomials((0, 1), 3, 4, 6, 7, 11),
     ),
+    *(
+        Problem(
+            name,
+            "erf a = 1 - e^-P(a); absolute error",
+            lambda a: -mp.log(mp.erfc(a)),
+            mp.erfc,
+            polynomials((1, end), *degrees),
+        )
+        for name, end, degrees in (("ERF_TAIL", 4, (2, 3, 4, 5, 6)), ("ERF_FAR_TAIL", 6, (9, 18)))
+    ),
     Problem(
         "SIN",
         "sin r = r + r³ P(r²); relative error",

@@ -3,11 +3,12 @@
 import struct
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 from .._arrays.layout import Axis, size_of
 from .._runtime.entry import Launch, launcher
 from .._scalar.formula import ITEMSIZE, Formula, copying
-from . import rows, spread, walk
+from . import rows, spread, table, walk
 from .map import map_task
 
 PARTIAL_DTYPE = "float64"
@@ -17,17 +18,20 @@ _TERMS_IN_A_CHUNK = 128
 _STREAMING_BYTES = 1 << 26  # more than a cache would keep
 
 
-def _launch(
-    inner: int, formula: Formula, count: int, grain: int, elements: int, before: bytes = b"", after: bytes = b""
-) -> Launch:
-    nanoseconds = elements * (0.01 * sum(formula.itemsizes) + 0.012 * formula.cost)
-
+def _spread(inner: int, count: int, grain: int, nanoseconds: float, before: bytes, *rest_of_job: Any) -> Launch:
     def launching(task: int, start_of_job: bytes) -> Launch:
-        return launcher(task, count, start_of_job + before, len(formula.dtypes), len(formula.parameters), after)
+        return launcher(task, count, start_of_job + before, *rest_of_job)
 
     if count > grain and spread.is_worthwhile(nanoseconds):
         return spread.over_threads(inner, grain, launching)
     return launching(inner, b"")
+
+
+def _launch(
+    inner: int, formula: Formula, count: int, grain: int, elements: int, before: bytes = b"", after: bytes = b""
+) -> Launch:
+    nanoseconds = elements * (0.01 * sum(formula.itemsizes) + 0.016 * formula.cost)
+    return _spread(inner, count, grain, nanoseconds, before, len(formula.dtypes), len(formula.parameters), after)
 
 
 def _tiled(axes: Sequence[Axis]) -> tuple[Axis, list[Axis], Axis]:
@@ -50,6 +54,9 @@ def prepare_map(formula: Formula, axes: Sequence[Axis], device: int) -> Launch:
             map_task(formula), _job_words(formula), len(formula.inputs), formula.itemsizes, inner, outer, tiles
         )
         return _launch(walk.walk_task(), formula, size_of(outer), 1, elements, plan)
+    if table.is_worthwhile(formula, elements):
+        look_up = _spread(table.look_up_task(), elements, _GRAIN, 0.4 * elements, b"", 3, 0, b"")
+        return table.through_table(formula, look_up)
     written = len(formula.inputs)
     itemsize = formula.itemsizes[written]
 

@@ -32,7 +32,14 @@ def _apply(frame: Frame, index: Int, mask: ir.Value | None = None) -> list[ir.In
 def _emit(formula: Formula, streaming: bool, job: Int, start: Int, stop: Int) -> None:
     edge = Frame(job, formula, native_lanes(formula))
     bulk = Frame(job, formula, edge.lanes * _REGISTERS_IN_FLIGHT)
-    builder, written = job.builder, len(formula.inputs)
+    for holds in edge.emitter.either_way(formula.branch, edge.parameters):
+        for frame in (edge, bulk):
+            frame.parameters |= frame.emitter.assuming(formula.branch, holds)
+        _emit_loops(edge, bulk, streaming, start, stop)
+
+
+def _emit_loops(edge: Frame, bulk: Frame, streaming: bool, start: Int, stop: Int) -> None:
+    formula, builder, written = edge.formula, edge.builder, len(edge.formula.inputs)
 
     # The bulk starts where the first output meets a cache line, so that no store straddles two.
     address, itemsize = edge.addresses[written], formula.itemsizes[written]

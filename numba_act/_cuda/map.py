@@ -44,7 +44,11 @@ class Map(NamedTuple):
         first = frame.register("ctaid.x") * (THREADS * self.unroll) + frame.register("tid.x")
         indices = [first + THREADS * k for k in range(self.unroll)]
         places = [locate(index.at_most(count - 1), frame.addresses) for index in indices]
-        _compute(frame, places, [index < count for index in indices], lanes, stores)
+        branch, given = frame.formula.branch, frame.parameters
+        for holds in frame.emitter.either_way(branch, given):
+            frame.parameters = given | frame.emitter.assuming(branch, holds)
+            _compute(frame, places, [index < count for index in indices], lanes, stores)
+        frame.parameters = given
         if self.rank == 1 and lanes > 1:
             with (first < left_over).then():
                 ends = zip(locate(count, frame.addresses), frame.formula.itemsizes, frame.access.repeated, strict=True)

@@ -53,7 +53,10 @@ def overflowing() -> float:
 
 
 def _reduce(x: Real, rate: Rate, shift: Number, low: Real | None, *, damped: bool = False) -> tuple[Real, Real]:
-    """r and 2^(n + shift). Adding the magic number rounds to an integer, and leaves it in the low bits."""
+    """r and 2^(n + shift). Adding the magic number rounds to an integer, and leaves it in the low bits.
+
+    ln 2's low part is left out where the result's error is `damped` as n grows.
+    """
     width = wanted().width
     magic = _offset(1.5 * 2**width.fraction_bits + width.bias, shift)
     z = fma(x, rate / LN2, magic)
@@ -74,12 +77,19 @@ def _offset(constant: float, shift: Number) -> Number:
 
 
 def exp_factors(
-    x: Real, rate: Rate = 1, *, shift: Number = 0, low: Real | None = None, gain: Number = 1, extra_bits: float = -1
+    x: Real,
+    rate: Rate = 1,
+    *,
+    shift: Number = 0,
+    low: Real | None = None,
+    gain: Number = 1,
+    extra_bits: float = -1,
+    damped: bool = False,
 ) -> tuple[Real, Real]:
     """Two factors of gain · 2^shift e^(rate · (x + low)). The caller keeps that in range."""
     if wanted().approximate_hardware:
         return operation("rough_exp2", fma(x, rate / LN2, shift)), lift(gain, x)[0]
-    r, scale = _reduce(x, rate, shift, low)
+    r, scale = _reduce(x, rate, shift, low, damped=damped)
     series = [Fraction(c) * rate ** (power + 1) for power, c in enumerate(cheapest(EXP, extra_bits).p)]
     return fma(r * gain, horner(series, r), gain), scale  # a gain taken in here costs no rounding of its own
 

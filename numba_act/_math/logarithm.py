@@ -51,7 +51,7 @@ def log1p_exp_negative(a: Real, gain: Number = 1) -> Real:
     return unscaled(fma(s * square, series, s) * (2 * gain))
 
 
-def power(base: Real, exponent: Real, *, gain: Number = 1, exponent_low: Real | None = None) -> Real:
+def power(base: Real, exponent: Number, *, gain: Number = 1, exponent_low: Real | None = None) -> Real:
     """gain · base^(exponent + exponent_low), for base > 0, as 2^(exponent · e + exponent · log₂ m).
 
     The first product is the large one, and is carried exactly.
@@ -60,7 +60,7 @@ def power(base: Real, exponent: Real, *, gain: Number = 1, exponent_low: Real | 
         return exp(minimum(operation("rough_log2", base), 2.0**64) * exponent, LN2, gain=gain)
     e, rest = _log_parts(base, 3)
     e = where(base == math.inf, 2.0**64, e)
-    small = exponent * (1 / LN2) * rest
+    small = rest * (exponent * (1 / LN2))
     if exponent_low is not None:
         small = fma(e, exponent_low, small)
     total = fma(exponent, e, small)

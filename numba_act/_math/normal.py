@@ -9,8 +9,8 @@ from fractions import Fraction
 from .._scalar.accuracy import DOUBLE, wanted
 from .._scalar.real import Number, Real, copysign, fma, minimum, where
 from .arithmetic import cheapest, horner, quotient, split
-from .coefficients import ERF, MILLS, ROUGH_TAIL, SQRT2, SQRT_2PI
-from .exponential import Rate, decay, unscaled, vanishing
+from .coefficients import ERF, ERF_FAR_TAIL, ERF_TAIL, MILLS, ROUGH_TAIL, SQRT2, SQRT_2PI
+from .exponential import Rate, decay, exp_factors, unscaled, vanishing
 
 _HALF = Fraction(1, 2)
 
@@ -69,4 +69,8 @@ def erfc(x: Real) -> Real:
 
 
 def erf(x: Real) -> Real:
-    return where(abs(x) < 1, x * horner(cheapest(ERF, 1).p, x * x), copysign(1 - erfc(abs(x)), x))
+    """Beyond 1 the tail needs few digits of its own, so it skips what `erfc` does to keep them."""
+    fit = cheapest((*ERF_TAIL, *ERF_FAR_TAIL), 1)
+    exponent = horner(fit.p, minimum(abs(x), fit.interval[1]))
+    series, scale = exp_factors(exponent, -1, damped=True)
+    return where(abs(x) < 1, x * horner(cheapest(ERF, 1).p, x * x), copysign(fma(-series, scale, 1), x))

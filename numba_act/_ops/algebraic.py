@@ -5,27 +5,32 @@ import math
 from .._math import arithmetic, logarithm
 from .._math.arithmetic import divide, huge, quotient
 from .._registry import builtin
-from .._scalar.real import Number, Real, clip, fma, maximum, minimum, where
+from .._scalar.real import Number, Real, clip, fma, maximum, minimum, where, worth_a_branch
 
 
 def _base(x: Real, alpha: Number, beta: Number) -> Real:
     return fma(beta, where(beta == 0, 0, x), alpha)
 
 
+def _is_simple(gamma: Number) -> Real:
+    return worth_a_branch((gamma == 1) | (gamma == 2))
+
+
 def _power_slope(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
     v, gain, lowered = _base(x, alpha, beta), beta * gamma, gamma - 1
     general = logarithm.power(v, lowered, gain=gain, exponent_low=gamma - (lowered + 1))
-    return where(v > maximum(epsilon, 0), where(gamma == 2, gain * v, general), 0)
+    return where(v > maximum(epsilon, 0), where(_is_simple(gamma), where(gamma == 1, gain, gain * v), general), 0)
 
 
 @builtin(6, _power_slope)
-def power(x: Real, alpha: Number = 0.0, beta: Number = 1.0, gamma: Real = 1.0, epsilon: Number = 1e-6) -> Number:  # type: ignore[assignment]
+def power(x: Real, alpha: Number = 0.0, beta: Number = 1.0, gamma: Number = 1.0, epsilon: Number = 1e-6) -> Number:
     """v^γ with v = α + βx, and 0, with slope 0, where v ≤ ε.
 
     This is MIOpen's power, so a negative base gives 0 whatever γ is. For x², use square.
     """
     v = _base(x, alpha, beta)
-    return where(v > maximum(epsilon, 0), where(gamma == 1, v, where(gamma == 2, v * v, logarithm.power(v, gamma))), 0)
+    raised = where(_is_simple(gamma), where(gamma == 1, v, v * v), logarithm.power(v, gamma))
+    return where(v > maximum(epsilon, 0), raised, 0)
 
 
 @builtin(32, lambda x: 2 * x)

@@ -10,16 +10,14 @@ class Processor(NamedTuple):
     vector_bytes: int
     x86: bool
     converts_float16: bool
-    slow_subnormals: bool
 
 
 @cache
 def processor() -> Processor:
-    triple, name, features = host_description()
+    triple, _, features = host_description()
     enabled, x86 = features.split(","), triple.startswith("x86")
     return Processor(
         vector_bytes=64 if "+avx512bw" in enabled else 32 if "+avx" in enabled else 16,
         x86=x86,
         converts_float16="+f16c" in enabled or triple.startswith(("aarch64", "arm64")),
-        slow_subnormals=x86 and not name.startswith("znver"),
     )

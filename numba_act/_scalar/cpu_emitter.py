@@ -42,13 +42,11 @@ class CpuEmitter(Emitter):
         return self.select(self.builder.fcmp_ordered(">", x, limit), x, limit)
 
     def unscale(self, x: ir.Value) -> ir.Value:
-        """x / 2**headroom, without a multiplication where a subnormal product costs 150 cycles.
+        """x / 2**headroom, without a multiplication, since a subnormal product costs up to 150 cycles.
 
         Adding the scaled image of the smallest normal number rounds a small x onto the subnormals' grid. The larger
         bit pattern of that and x is then the result's, but for the exponent.
         """
-        if not processor().slow_subnormals:
-            return super().unscale(x)
         width, builder = self.width_of(x), self.builder
         half_smallest = self.constant(2.0 ** (width.headroom - width.bias), width)
         gridded = self.fma(x, self.constant(0.5, width), self.copysign(half_smallest, x))

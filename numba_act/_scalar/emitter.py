@@ -1,7 +1,7 @@
 """Turns a graph into LLVM IR. Each operation is one that IEEE 754 defines, so lanes and scalars agree to the bit."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 
@@ -56,6 +56,21 @@ class Emitter:
     def apply(self, function: Callable[..., Sequence[Real]], *operands: ir.Value) -> list[ir.Value]:
         arguments = [argument(str(k), self.width_of(operand)) for k, operand in enumerate(operands)]
         return self.evaluate(function(*arguments), bind(arguments, operands))
+
+    def either_way(self, condition: Real | None, values: Values) -> Iterator[bool | None]:
+        """Branch on a condition that every lane shares, and yield in each arm with the answer that holds there."""
+        if condition is None:
+            yield None
+            return
+        (answer,) = self.evaluate([condition], dict(values))
+        scalar = self.builder.extract_element(answer, ir.IntType(32)(0)) if self.lanes else answer
+        with self.builder.if_else(scalar) as arms:
+            for arm, holds in zip(arms, (True, False), strict=True):
+                with arm:
+                    yield holds
+
+    def assuming(self, condition: Real | None, holds: bool | None) -> Values:
+        return {} if condition is None else {condition.key: self.literal(self.many(ir.IntType(1)), bool(holds))}
 
     # Types and constants
 

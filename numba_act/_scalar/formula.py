@@ -38,6 +38,13 @@ class Formula:
         free = ("argument", "constant", "function")
         return sum(2 if node.width is DOUBLE else 1 for node in walk(self.outputs) if node.kind not in free)
 
+    @cached_property
+    def branch(self) -> Real | None:
+        """The condition that is `worth_a_branch`, if there is one and no element can change it."""
+        varying = {node.key for node in self.inputs}
+        marked = (node for node in walk(self.outputs) if node.detail == "branch")
+        return next((node for node in marked if varying.isdisjoint(part.key for part in walk([node]))), None)
+
     def storing_last_as(self, dtype: str) -> Formula:
         return replace(self, dtypes=(*self.dtypes[:-1], dtype))
 

@@ -153,6 +153,11 @@ def where(condition: Number, a: Number, b: Number) -> Real:
     return a if a.key == b.key else Real("select", (as_condition(condition), a, b), a.width)
 
 
+def worth_a_branch(condition: Number) -> Real:
+    """A condition on parameters alone that spares most of a formula. A map kernel has a loop for each answer."""
+    return Real("function", (as_condition(condition),), TRUTH, "branch")
+
+
 def fma(a: Number, b: Number, c: Number) -> Real:
     """a·b + c, rounded once. Nothing else is ever fused."""
     return operation("fma", a, b, c)
