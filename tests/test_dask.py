@@ -81,6 +81,7 @@ FORMS = {
 def launches(monkeypatch):
     """For each call that reaches a kernel in this process, whether it could have used Numba's threads."""
     seen, compute = [], _call._compute
+    monkeypatch.setattr(_call, "plain_signatures", lambda arrays: None)  # a shortcut would go round the spy
     monkeypatch.setattr(_call, "_compute", lambda of, call: seen.append(threads.usable()) or compute(of, call))
     with dask.config.set(scheduler="synchronous"):
         yield seen

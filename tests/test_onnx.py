@@ -48,6 +48,7 @@ def launches(monkeypatch):
     """The calls that reach our kernels."""
     seen, compute = [], _call._compute
     monkeypatch.setattr(_call, "_compute", lambda of, call: seen.append(call) or compute(of, call))
+    monkeypatch.setattr(_call, "plain_signatures", lambda arrays: None)  # a shortcut would go round the spy
     for op in na.activations():
         monkeypatch.setattr(op, "_shortcuts", {})
     return seen
