@@ -24,10 +24,13 @@ class _MethodDefinition(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
-@cache  # Python keeps only a pointer to it
-def _definition(function: Callable[[int, int, int], int]) -> _MethodDefinition:
+@cache
+def _definition(function: Callable[[int, int, int], int]) -> int:
     """A task's three words are also those of a fast call: self, the arguments, and their number."""
-    return _MethodDefinition(function.__name__.encode(), task(function.__name__, lambda: function), _METH_FASTCALL)
+    name = function.__name__
+    definition = _MethodDefinition(name.encode(), task(name, lambda: function), _METH_FASTCALL)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # Python keeps a bare pointer, so it must never be freed
+    return ctypes.addressof(definition)
 
 
 def _launch(bound: int, arguments: int, _: int) -> int:
@@ -56,7 +59,7 @@ def launcher(address: int, count: int, before: bytes, addresses: int, parameters
     if len(before) + 8 * (addresses + parameters) + len(after) > _JOB_BYTES // 2:
         raise ValueError(f"the op has {parameters} parameters, which is more than a kernel can take")
     header = struct.pack(f"{_TEMPLATE}Q", address, count, len(before), addresses, 8 * parameters, len(after))
-    return _new_function(ctypes.addressof(_definition(_launch)), header + before + after, None)
+    return _new_function(_definition(_launch), header + before + after, None)
 
 
 def _data_address(_: int, arguments: int, __: int) -> int:
@@ -65,4 +68,4 @@ def _data_address(_: int, arguments: int, __: int) -> int:
 
 def numpy_address() -> Callable[[Any], int]:
     """A function from a NumPy array to its address, thirty times quicker than `.ctypes.data`."""
-    return _new_function(ctypes.addressof(_definition(_data_address)), None, None)
+    return _new_function(_definition(_data_address), None, None)
