@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ._scalar.accuracy import wanted
+from ._scalar.nans import hands_on_nan
 from ._scalar.paths import every_path
 from ._scalar.real import Number, Real, convert, keep_nan, lift, where
 from ._scalar.slopes import derive
@@ -39,7 +40,9 @@ def scalar(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
 
 
 def value(op_id: int, x: Real, parameters: Sequence[Real]) -> Real:
-    return keep_nan(scalar(op_id, "value", x, parameters), x)
+    result = scalar(op_id, "value", x, parameters)
+    # Only an operand's own NaN may pass: a computed one, such as x + bias, has bits that are up to the compiler.
+    return result if x.kind == "argument" and hands_on_nan(result, x) else keep_nan(result, x)
 
 
 def product(factor: Real, op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:

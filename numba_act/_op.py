@@ -104,7 +104,7 @@ class Activation(Operation):
         return self._run_and_remember(key, x, precision)
 
     def _run(self, x: Any, args: Sequence[Any], named: Mapping[str, Any], bias: Any, out: Any, precision: str) -> Any:
-        if type(x) is Real or ((args or named) and Real in map(type, (*args, *named.values()))):
+        if type(x) is Real or ((args or named) and any(type(number) is Real for number in (*args, *named.values()))):
             return self._inside_formula("value", x, args, named)
         op, parameters = self._bind(args, named)
         form, inputs = ("forward", (x,)) if bias is None else ("biased", (x, bias))

@@ -1,4 +1,4 @@
-"""What a user might write: an activation, and a loop over ops beside the same loop over `math`."""
+"""What a user might write: activations, and a loop over ops beside the same loop over `math`."""
 
 import math
 
@@ -10,7 +10,20 @@ import numba_act as na
 
 @na.activation
 def serf(x, beta=1.5):
+    return x * math.erf(na.softplus(beta * x))
+
+
+@na.activation
+def serf_spelled_out(x, beta=1.5):
     return x * math.erf(math.log1p(math.exp(beta * x)))
+
+
+@na.activation
+def tanh_exp(x, alpha=0.1, beta=1.5):
+    return x * (alpha + math.tanh(math.exp(beta * x)))
+
+
+ACTIVATIONS = {op.name: op for op in (serf, serf_spelled_out, tanh_exp)}
 
 
 @numba.njit

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from contenders import peer
 from measuring import cases
-from own_code import loop_over_math, loop_over_ops, serf
+from own_code import ACTIVATIONS, loop_over_math, loop_over_ops
 
 
 @cases(size=[2**16], who=["ours", "math"])
@@ -15,8 +15,8 @@ def test_cpu_own_loop(measure, normal, size, who):
     measure(partial(loop_over_ops if who == "ours" else loop_over_math, x, h, np.empty_like(x)))
 
 
-@cases(op=["serf"], who=["ours", "torch"])
+@cases(op=list(ACTIVATIONS), who=["ours", "torch"])
 def test_cpu_own_activation(measure, normal, op, who):
-    """A user's activation of five operations: float32, 2^20 elements."""
+    """Users' activations of four or five operations: float32, 2^20 elements."""
     x = normal(2**20)
-    measure(partial(serf, x) if who == "ours" else peer("torch").eager(peer("torch").serf, x))
+    measure(partial(ACTIVATIONS[op], x) if who == "ours" else peer("torch").eager(peer("torch").OWN_ACTIVATIONS[op], x))

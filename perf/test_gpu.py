@@ -6,7 +6,7 @@ import pytest
 from contenders import EVERY_OP, HEADLINE_OPS, TORCH_READS_Y, backward, forward, in_domain, peer
 from fused import GATES, WORK, fused
 from measuring import cases
-from own_code import serf
+from own_code import ACTIVATIONS
 
 import numba_act as na
 
@@ -85,11 +85,12 @@ def test_gpu_softmax(measure, gpu_normal, copy, width, who):
     measure.on_gpu(copy(2 * x.nbytes) if who == "copy" else partial(softmax, x))
 
 
-@cases(op=["serf"], who=["ours", "copy", "torch"])
+@cases(op=list(ACTIVATIONS), who=["ours", "copy", "torch"])
 def test_gpu_own_activation(measure, gpu_normal, copy, op, who):
-    """GPU, a user's activation of five operations: float32, 2^27 elements."""
+    """GPU, users' activations of four or five operations: float32, 2^27 elements."""
     x = gpu_normal(SIZE)
-    measure.on_gpu(copy(2 * x.nbytes) if who == "copy" else partial(serf if who == "ours" else peer("torch").serf, x))
+    activation = (ACTIVATIONS if who == "ours" else peer("torch").OWN_ACTIVATIONS)[op]
+    measure.on_gpu(copy(2 * x.nbytes) if who == "copy" else partial(activation, x))
 
 
 @cases(

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import median_low
 from typing import Any, Self
 
 Case = dict[str, float]  # each contender's median in seconds, and notes under "name (unit)"
@@ -28,6 +29,18 @@ class Results:
         return results
 
     @classmethod
+    def middle_of(cls, runs: list[Self]) -> Self:
+        """Each figure's median over one machine's runs. A shared machine slows down for seconds at a time."""
+        results = cls(runs[-1].machine)
+        for run in runs:
+            results.update(run)
+        for group, cases in results.groups.items():
+            for name, case in cases.items():
+                repeats = [run.groups.get(group, {}).get(name, {}) for run in runs]
+                cases[name] = {who: median_low(repeat[who] for repeat in repeats if who in repeat) for who in case}
+        return results
+
+    @classmethod
     def load(cls, path: Path) -> Self:
         return cls(**json.loads(path.read_text(encoding="utf-8")))
 
@@ -37,7 +50,7 @@ class Results:
         path.write_text(one_case_a_line + "\n", encoding="utf-8")
 
     def update(self, later: Self) -> None:
-        """Take a later run's cases whole, so that a ratio never mixes two runs."""
+        """Take later cases whole, so that a ratio never mixes old figures with new."""
         self.machine = later.machine
         self.titles |= later.titles
         for group, cases in later.groups.items():

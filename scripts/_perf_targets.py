@@ -117,7 +117,7 @@ TARGETS = [
     ceiling("Memory beyond the results of gates, biases and softmax", "cpu_fused_memory", 5, "", MEMORY, "%"),
 
     Target("A user's `@njit` loop against the same loop over `math`", "cpu_own_loop", 4, of=("math",), headline=True),
-    Target("A user's activation against its PyTorch expression", "cpu_own_activation", 3),
+    Target("Users' activations against their PyTorch expressions", "cpu_own_activation", 3),
 
     Target("A model's prefill after `swap`, worse model", "cpu_models", 0.98, "prefill", summary="worst"),
     Target("A model's decoding after `swap`", "cpu_models", 0.98, "decoding", summary="worst"),
@@ -160,7 +160,7 @@ TARGETS = [
     Target("GPU bias per channel + `silu` backward against autograd", "gpu_fused", None, "channel_bias_silu backward"),
     ceiling("GPU memory beyond the results of gates, biases and softmax", "gpu_fused", 5, "", MEMORY, "%"),
 
-    of_limit("GPU, a user's activation against the memory limit", "gpu_own_activation", 90),
+    of_limit("GPU, users' activations against the memory limit, worst", "gpu_own_activation", 90),
     ceiling("GPU first call, cold cache", "gpu_first_call", 2, "cold", "ours", " s"),
     ceiling("GPU first call, warm cache", "gpu_first_call", 0.7, "warm", "ours", " s"),
 ]

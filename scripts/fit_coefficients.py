@@ -67,12 +67,15 @@ PROBLEMS = [
         lambda r: abs(r) / mp.exp(r),
         polynomials(HALF_LN2, 2, 3, 4, 5, 6, 7, 10),
     ),
-    Problem(
-        "EXPM1",
-        "e^r - 1 = r + r² P(r); relative error",
-        lambda r: (mp.expm1(r) - r) / r**2,
-        lambda r: r**2 / abs(mp.expm1(r)),
-        polynomials(HALF_LN2, 2, 3, 4, 5, 6, 9, 10),
+    *(
+        Problem(
+            name,
+            "e^r - 1 = r + r² P(r); relative error",
+            lambda r: (mp.expm1(r) - r) / r**2,
+            lambda r: r**2 / abs(mp.expm1(r)),
+            polynomials(interval, *degrees),
+        )
+        for name, interval, degrees in (("EXPM1", HALF_LN2, (2, 3, 4, 6, 9)), ("EXPM1_SMALL", (-0.125, 0.125), (2,)))
     ),
     *(
         Problem(

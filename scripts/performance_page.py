@@ -49,14 +49,17 @@ def machine_section(results: Results) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", type=Path, help="files written by --benchmark-json, oldest first")
+    parser.add_argument("runs", nargs="*", type=Path, help="files written by --benchmark-json; repeats give medians")
     parser.add_argument("--print-only", action="store_true", help="change no file")
     arguments = parser.parse_args()
     for path in arguments.runs:
         if not path.is_file() or not path.stat().st_size:
             parser.error(f"{path} holds no results: write it with `python -m pytest perf --benchmark-json={path}`")
 
-    runs = [Results.from_run(path) for path in arguments.runs]
+    by_machine: dict[str, list[Results]] = {}
+    for run in map(Results.from_run, arguments.runs):
+        by_machine.setdefault(run.hardware, []).append(run)
+    runs = [Results.middle_of(repeats) for repeats in by_machine.values()]
     for run in runs:
         print_ratios(run)
     if not arguments.print_only:

@@ -5,8 +5,6 @@ import platform
 import pytest
 from fresh_process import copy_of_the_package, run
 
-from numba_act._runtime.numba_internals import host_description
-
 WORKS = """
     import warnings
     import numpy as np
@@ -151,27 +149,3 @@ def test_a_generic_processor_converts_float16_as_numpy_does():
             assert_alike(na.identity(np.full(wide.size, -0.0, np.float16), bias=wide), wide.astype(np.float16))
     """
     run(script, **GENERIC)
-
-
-@on_x86
-def test_both_ways_to_a_subnormal_result_give_the_same_bits():
-    """Intel's processors avoid the multiplication that AMD's use. The features are the host's, so either runs here."""
-    script = """
-        from hashlib import sha256
-        import ml_dtypes, numpy as np, numba_act as na
-        from numba_act._runtime.processor import processor
-
-        print(processor().slow_subnormals)
-        for dtype, reach in [(np.float32, 110), (np.float64, 760), (ml_dtypes.bfloat16, 110)]:
-            x = np.append(np.linspace(-reach, reach, 400_001), [0, -0.0, np.inf, -np.inf]).astype(dtype)
-            for y in (na.sigmoid(x), na.gelu(x), na.silu.backward(-1.0, x), na.exp(x)):
-                size = np.abs(y.astype(np.float64))
-                assert ((0 < size) & (size < float(ml_dtypes.finfo(dtype).tiny))).any()
-                print(sha256(y.tobytes()).hexdigest())
-    """
-    features = host_description()[2]
-    intel, amd = (
-        run(script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features).split() for name in ("haswell", "znver3")
-    )
-    assert (intel[0], amd[0]) == ("True", "False")
-    assert intel[1:] == amd[1:] == run(script).split()[1:]

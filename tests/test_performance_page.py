@@ -104,3 +104,12 @@ def test_a_partial_run_replaces_whole_cases_and_reaches_the_pages(run, tmp_path)
 def test_every_target_has_a_benchmark():
     suite = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("perf/test_*.py"))
     assert [target.group for target in TARGETS if f"def test_{target.group}(" not in suite] == []
+
+
+def test_repeated_runs_give_each_figure_its_median():
+    runs = [Results({}, {}, {"group": {"case": {"ours": a, "torch": b}}}) for a, b in [(1, 9), (7, 4), (2, 5)]]
+    runs.append(Results({}, {}, {"other": {"case": {"ours": 3}}}))
+    assert Results.middle_of(runs).groups == {
+        "group": {"case": {"ours": 2, "torch": 5}},
+        "other": {"case": {"ours": 3}},
+    }

@@ -38,7 +38,7 @@ class Torch(Library):
     address = staticmethod(torch.Tensor.data_ptr)
 
     def plain_signature(self, value: Any) -> Hashable:
-        if type(value) not in _PLAIN or autograd.is_recorded(value) or autograd.is_watched():
+        if type(value) not in _PLAIN or (value.requires_grad and autograd.is_recorded(value)) or autograd.is_watched():
             return None
         if value.layout is not torch.strided or value.is_nested or value.is_neg() or not value.data_ptr():
             return None

@@ -84,18 +84,13 @@ class Kernel(NamedTuple):
         return _functions[name, device]
 
     def launcher(self, device: int) -> Launch:
+        """It returns the driver's status."""
         driver = [ctypes.cast(getattr(cuda.driver(), name), ctypes.c_void_p).value for name in _DRIVER_FUNCTIONS]
         fields = (*driver, cuda.context(device), self._function(device), self.blocks, *self.block, 8 * self.word_count)
         header = struct.pack(f"{_ARGUMENTS}Q", *fields)
         geometry = b"".join((word % 2**64).to_bytes(8, "little") for word in self.geometry)
         counts = len(self.formula.dtypes), len(self.formula.parameters)
-        run = launcher(task("cuda_launch", lambda: _launch), 0, header, *counts, geometry)
-
-        def launch(addresses: Sequence[int], parameters: bytes, stream: int) -> None:
-            if status := run(addresses, parameters, stream):
-                cuda.check(status, f"launching {self.formula.name}")
-
-        return launch
+        return launcher(task("cuda_launch", lambda: _launch), 0, header, *counts, geometry)
 
 
 def _launch(job: int, stream: int, _: int) -> int:

@@ -1,7 +1,7 @@
 """Chooses the kernel and grid for a loop nest: with 16-byte accesses where it and the addresses allow, else without."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 
 from .._arrays.layout import Axis, size_of
 from .._runtime import cuda
@@ -15,6 +15,8 @@ from .rows import LARGEST_TEAM, LARGEST_TEAM_ACROSS, VECTORS, Rows
 PARTIAL_DTYPE = "float32"
 _LARGEST_NARROW = 2**31 - 2**20  # leaves room for the indices of threads that are past the end
 _ELEMENTS_PER_WARP = 8192
+_PREFETCH_BYTES = 1 << 23  # beyond the rows that are running, and well within the L2 cache
+_SUM_PIPELINE = (1, 2)
 _LARGE = 1 << 20
 
 
@@ -72,7 +74,8 @@ def sum_kernel(formula: Formula, axes: Sequence[Axis], chunks: int, chunk_stride
     jobs, steps, bits = size_of(kept) * chunks, size_of(summed), access.index_bits
     geometry = [jobs, steps, _ceiling(steps, chunks), chunk_stride, *axis_words([Axis(size_of(kept), ())], bits)]
     geometry += axis_words(kept, bits) + axis_words(summed, bits)
-    scheme = Sum(len(kept), len(summed), by_warp, 2 if len(formula.outputs) > 1 else 4)
+    unroll, ahead = _SUM_PIPELINE if len(formula.outputs) > 1 else (4, 0)
+    scheme = Sum(len(kept), len(summed), by_warp, unroll, ahead, len(formula.inputs) - 1)
     return Kernel(formula, scheme, access, _ceiling(jobs * (WARP if by_warp else 1), THREADS), (THREADS, 1), geometry)
 
 
@@ -89,13 +92,14 @@ def rows_kernel(formula: Formula, axes: Sequence[Axis], row: Axis, aligned: bool
         rows_in_block = THREADS // team if team <= WARP else 1
         block = (team, rows_in_block)
     scheme = Rows(len(axes), lanes > 1 and needed <= team, across, LARGEST_TEAM)
-    geometry = [size_of(axes), vectors.size, *vectors.strides, *axis_words(axes, access.index_bits)]
+    ahead = _PREFETCH_BYTES // (row.size * formula.itemsizes[0]) if team > WARP else 0
+    geometry = [size_of(axes), ahead, vectors.size, *vectors.strides, *axis_words(axes, access.index_bits)]
     return Kernel(formula, scheme, access, _ceiling(size_of(axes), rows_in_block), block, geometry)
 
 
 def _by_alignment(kernel: Callable[[bool], Kernel], formula: Formula, axes: Sequence[Axis], device: int) -> Launch:
     cuda.require()
-    launcher = cache(lambda aligned: kernel(aligned).launcher(device))
+    launchers: dict[bool, Launch] = {}
 
     def check_whole_items(offsets: Sequence[int]) -> None:
         if any(offset % size for offset, size in zip(offsets, formula.itemsizes, strict=True)):
@@ -108,7 +112,10 @@ def _by_alignment(kernel: Callable[[bool], Kernel], formula: Formula, axes: Sequ
         aligned = not low_bits % VECTOR_BYTES
         if not aligned:
             check_whole_items(addresses)
-        launcher(aligned)(addresses, parameters, stream)
+        if aligned not in launchers:
+            launchers[aligned] = kernel(aligned).launcher(device)
+        if status := launchers[aligned](addresses, parameters, stream):
+            cuda.check(status, f"launching {formula.name}")
 
     for axis in axes:
         check_whole_items(axis.strides)

@@ -22,7 +22,7 @@ class _Piece(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Its words: the number of rows, the vectors in a row, the strides between those, and the axes of the rows."""
+    """Its words: the number of rows, how far ahead to prefetch, the vectors in a row, their strides, the rows' axes."""
 
     rank: int
     resident: bool  # the team's registers hold the whole row, which is then read once
@@ -30,7 +30,8 @@ class Rows(NamedTuple):
     most_threads: int
 
     def emit(self, frame: Frame) -> None:
-        rows, length, strides, locate = frame.take(), frame.take(), frame.take_strides(), frame.locator(self.rank)
+        rows, ahead, length = frame.take(), frame.take(), frame.take()
+        strides, locate = frame.take_strides(), frame.locator(self.rank)
         team_axis, row_axis = "yx" if self.across else "xy"
         member, team = frame.register(f"tid.{team_axis}"), frame.register(f"ntid.{team_axis}")
         row = frame.register("ctaid.x") * frame.register(f"ntid.{row_axis}") + frame.register(f"tid.{row_axis}")
@@ -46,6 +47,13 @@ class Rows(NamedTuple):
             ]
 
         held = fetch(member) if self.resident else []
+        if self.resident:
+            # A large team fills its multiprocessor, and memory would idle while it computes. So it prefetches.
+            with ((ahead > 0) & (row + ahead < rows)).then():
+                later = locate(row + ahead, frame.addresses)
+                for k in range(VECTORS):
+                    for place in advanced(later, (member + team * k).at_most(length - 1), strides)[:-1]:
+                        frame.prefetch(place)
 
         def each(visit: Callable[[_Piece], None]) -> None:
             if self.resident:
@@ -78,6 +86,7 @@ class Rows(NamedTuple):
 
         for fold in folds_of(frame.formula.outputs):
             known |= bind(fold.results, total(fold))
+        emitter.hoist(frame.formula.outputs, known)
         each(write)
 
 

@@ -5,12 +5,13 @@ constant that is folded into the reduction and the coefficients, so it costs nei
 """
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
 from .._scalar.accuracy import SINGLE, wanted
 from .._scalar.real import Number, Real, clip, fma, lift, maximum, minimum, operation, where
 from .arithmetic import cheapest, horner, split
-from .coefficients import EXP, EXPM1, LN2
+from .coefficients import EXP, EXPM1, EXPM1_SMALL, LN2, Fit
 
 Rate = int | Fraction
 
@@ -28,11 +29,6 @@ def unscaled(x: Real) -> Real:
 def negligible() -> float:
     """A t for which 1 + e^-t rounds to 1."""
     return 20 if wanted().width is SINGLE else 40
-
-
-def about_to_overflow() -> float:
-    """A t for which e^t is still finite, and swallows 1 even when scaled down by the headroom."""
-    return 80 if wanted().width is SINGLE else 700
 
 
 def _reach() -> float:
@@ -128,29 +124,42 @@ def exp(x: Real, rate: Rate = 1, *, gain: Number = 1, low: Real | None = None) -
     return where(negative, unscaled(scaled), scaled * 2.0**room)
 
 
-def _expm1_factors(x: Real, rate: Rate, extra_bits: float, shift: Number = 0) -> tuple[Real, Real]:
-    """(e^(rate · r) - 1) / rate, and 2^(n + shift). Only a shifted exponent is large enough to need ln 2's low part."""
-    r, scale = _reduce(x, rate, shift, None, damped=not isinstance(shift, Real))
-    series = [Fraction(c) * rate ** (power + 1) for power, c in enumerate(cheapest(EXPM1, extra_bits).p)]
-    return fma(r * r, horner(series, r), r), scale
+def _expm1_series(ladder: Sequence[Fit], r: Real, rate: Rate) -> Real:
+    """(e^(rate · r) - 1) / rate, within the ladder's interval."""
+    series = [Fraction(c) * rate ** (power + 1) for power, c in enumerate(cheapest(ladder).p)]
+    return fma(r * r, horner(series, r), r)
+
+
+def _is_small(x: Real, rate: Rate = 1) -> Real:
+    """Whether subtracting 1 from a GPU's own e^(rate · x) would leave too few digits."""
+    return abs(x) < EXPM1_SMALL[0].interval[1] / rate
 
 
 def expm1_near(x: Real, rate: Rate = 1) -> Real:
     """(e^(rate · x) - 1) / rate, for a rate of 1 or 2 and |rate · x| ≤ negligible()."""
-    rest, scale = _expm1_factors(x, rate, 0)
-    return fma(scale, rest, scale - 1 if rate == 1 else fma(scale, 1 / rate, -1 / rate))
+    if wanted().approximate_hardware:
+        large = fma(exp_factors(x, rate)[0], 1 / rate, -1 / rate)
+        return where(_is_small(x, rate), _expm1_series(EXPM1_SMALL, x, rate), large)
+    r, scale = _reduce(x, rate, 0, None, damped=True)
+    return fma(scale, _expm1_series(EXPM1, r, rate), scale - 1 if rate == 1 else fma(scale, 1 / rate, -1 / rate))
 
 
 def expm1_negative(x: Real) -> Real:
-    """e^x - 1, for x ≤ 0."""
-    x = maximum(x, -negligible())
+    """e^x - 1 for x ≤ 0, and anything at all for other x."""
+    if not wanted().approximate_hardware:
+        x = maximum(x, -negligible())
     return fma(*exp_factors(x), -1) if wanted().absolute else expm1_near(x)
 
 
 def expm1(x: Real, gain: Number = 1) -> Real:
-    """gain · (e^x - 1), for any x."""
-    width = wanted().width
-    far, x = x > about_to_overflow(), clip(x, -negligible(), _reach())
-    rest, scale = _expm1_factors(x, 1, 0, where(far, -width.headroom, 0))
-    near = fma(scale, rest, scale - 1) * gain
-    return where(far, near * 2.0**width.headroom, near)
+    """gain · (e^x - 1), for any x. It overflows only where that product does."""
+    if wanted().approximate_hardware:
+        root, _ = exp_factors(x, Fraction(1, 2))
+        return where(_is_small(x), _expm1_series(EXPM1_SMALL, x, 1) * gain, fma(root * gain, root, -gain))
+    room, far = (
+        wanted().width.headroom,
+        x > (80 if wanted().width is SINGLE else 700),
+    )  # where e^x swallows 1, scaled or not
+    r, scale = _reduce(clip(x, -negligible(), _reach()), 1, where(far, -room, 0), None)
+    near = fma(scale, _expm1_series(EXPM1, r, 1), scale - 1) * gain
+    return where(far, near * 2.0**room, near)

@@ -36,7 +36,7 @@ def log(x: Real) -> Real:
 def log_of_sum(high: Real, low: Number) -> Real:
     """log(high + low), keeping the part of `low` that the sum rounds away."""
     total = high + low
-    lost = ((high - total) + low) / total
+    lost = quotient((high - total) + low, total, damped=True)
     return log(total) + where(abs(lost) < 1, lost, 0)
 
 
@@ -48,7 +48,7 @@ def log1p_exp_negative(a: Real, gain: Number = 1) -> Real:
     small = maximum(s, 2.0 ** (headroom() - 40)) * 2.0 ** -headroom() if headroom() else s
     square = small * small
     series = horner([c / 2 for c in cheapest(LOG_TO_TWO).p], square)
-    return unscaled(fma(s * square, series, s) * (2 * gain))
+    return unscaled(fma(s, square * series, s) * (2 * gain))
 
 
 def power(base: Real, exponent: Number, *, gain: Number = 1, exponent_low: Real | None = None) -> Real:

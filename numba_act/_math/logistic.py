@@ -11,7 +11,6 @@ from .arithmetic import cheapest, horner, quotient
 from .coefficients import ROUGH_TANH, TANH_GAP
 from .exponential import (
     Rate,
-    about_to_overflow,
     clipped_decay,
     decay,
     exp_factors,
@@ -76,19 +75,20 @@ def sigmoid_slope(x: Real, rate: Rate = 1, gain: Number = 1) -> Real:
 
 
 def _over_exp_plus(x: Real, u: Real, curve: Curve, addend: Callable[[Real, Real], Number]) -> Real:
-    """x / (f + addend), with f = e^-curve(u) in two factors. x may be any size, so only the far tail is scaled."""
+    """x / (f + addend), with f = e^-curve(u) in two factors. Both are scaled down, so that f cannot overflow.
+
+    u is proportional to x, by a factor that is not tiny: an x that would overflow when scaled has saturated.
+    """
     end = -curve.reaching(overflowing())
-    high, rate, low = curve.exponent(maximum(minimum(u, curve.reaching(negligible())), end))
-    far = u < -curve.reaching(about_to_overflow())
-    shift = where(far, -headroom(), 0) if headroom() else 0
-    factors = exp_factors(high, -rate, shift=shift, low=low, extra_bits=_spare_bits() if u is x else -1)
-    result = quotient(where(u < end, 0, x), fma(*factors, addend(*factors)))
-    return where(far, unscaled(result), result)
+    high, rate, low = curve.exponent(maximum(u, end))
+    factors = exp_factors(high, -rate, shift=-headroom(), low=low, extra_bits=_spare_bits() if u is x else -1)
+    result = unscaled(quotient(where(u < end, 0, x), fma(*factors, addend(*factors))))
+    return where(u < curve.reaching(negligible()), result, x)
 
 
 def times_sigmoid(x: Real, u: Real, curve: Curve = STRAIGHT) -> Real:
     """x σ(curve(u))."""
-    return _over_exp_plus(x, u, curve, lambda *_: 1)
+    return _over_exp_plus(x, u, curve, lambda *_: 2.0 ** -headroom())
 
 
 def times_sigmoid_slope(u: Real, curve: Curve = STRAIGHT) -> Real:
@@ -128,7 +128,12 @@ def tanh_gap(x: Real) -> Real:
 
 def mish(x: Real) -> Real:
     """1 / tanh(softplus(x)) is f + ½ + ¼ / (f + ½), with f = e^-x."""
-    return _over_exp_plus(x, x, STRAIGHT, lambda a, b: 0.5 + quotient(0.25, fma(a, b, 0.5)))
+    half = 2.0 ** (-headroom() - 1)
+
+    def addend(series: Real, scale: Real) -> Real:  # the scaled ¼ would be subnormal, so it comes in two factors
+        return fma(quotient(2.0**-8, fma(series, scale, half)), 2.0**8 * half * half, half)
+
+    return _over_exp_plus(x, x, STRAIGHT, addend)
 
 
 def mish_slope(x: Real) -> Real:

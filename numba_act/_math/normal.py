@@ -6,10 +6,10 @@
 import math
 from fractions import Fraction
 
-from .._scalar.accuracy import DOUBLE, wanted
-from .._scalar.real import Number, Real, copysign, fma, minimum, where
+from .._scalar.accuracy import DOUBLE, SINGLE, wanted
+from .._scalar.real import Number, Real, copysign, fma, minimum, operation, where
 from .arithmetic import cheapest, horner, quotient, split
-from .coefficients import ERF, ERF_FAR_TAIL, ERF_TAIL, MILLS, ROUGH_TAIL, SQRT2, SQRT_2PI
+from .coefficients import ERF, ERF_FAR_TAIL, ERF_TAIL, LN2, MILLS, ROUGH_TAIL, SQRT2, SQRT_2PI
 from .exponential import Rate, decay, exp_factors, unscaled, vanishing
 
 _HALF = Fraction(1, 2)
@@ -71,6 +71,10 @@ def erfc(x: Real) -> Real:
 def erf(x: Real) -> Real:
     """Beyond 1 the tail needs few digits of its own, so it skips what `erfc` does to keep them."""
     fit = cheapest((*ERF_TAIL, *ERF_FAR_TAIL), 1)
-    exponent = horner(fit.p, minimum(abs(x), fit.interval[1]))
-    series, scale = exp_factors(exponent, -1, damped=True)
-    return where(abs(x) < 1, x * horner(cheapest(ERF, 1).p, x * x), copysign(fma(-series, scale, 1), x))
+    exponent = horner([-Fraction(c) / LN2 for c in fit.p], minimum(abs(x), fit.interval[1]))
+    if wanted().cuda and wanted().width is SINGLE:
+        far = 1 - operation("rough_exp2", exponent)
+    else:
+        series, scale = exp_factors(exponent, LN2, damped=True)
+        far = fma(-series, scale, 1)
+    return where(abs(x) < 1, x * horner(cheapest(ERF, 1).p, x * x), copysign(far, x))

@@ -1,14 +1,22 @@
 """softmax and log_softmax, forward and backward, as formulas over a row."""
 
+import math
+
+from .._scalar.accuracy import wanted
 from .._scalar.folds import row_max, row_sum
-from .._scalar.real import Real, keep_nan
-from .exponential import exp_negative
+from .._scalar.real import Real, keep_nan, where
+from .exponential import exp_factors, exp_negative, headroom
 from .logarithm import log_of_sum
 
 
-def _exp(x: Real) -> Real:
-    """Keeping NaN is what spoils a whole row that has NaN, +inf or nothing but -inf."""
-    return keep_nan(exp_negative(x), x)
+def _scaled_exp(x: Real) -> Real:
+    """2^headroom e^x for x ≤ 0, and exactly 0 for a masked entry.
+
+    It keeps NaN, which is what spoils a whole row that has NaN, +inf or nothing but -inf.
+    """
+    end = -(wanted().width.bias + headroom()) * math.log(2)  # 2^n has an exponent field of zero there
+    series, scale = exp_factors(where(x < end, end, x), shift=headroom(), damped=True)  # the bound grows with |x|
+    return series * scale
 
 
 def _total(term: Real) -> Real:
@@ -17,13 +25,13 @@ def _total(term: Real) -> Real:
 
 
 def softmax(x: Real) -> Real:
-    term = _exp(x - row_max(x))
+    term = _scaled_exp(x - row_max(x))
     return term * (1 / _total(term))
 
 
 def log_softmax(x: Real) -> Real:
     shifted = x - row_max(x)
-    return shifted - log_of_sum(*row_sum(_exp(shifted)))
+    return shifted - log_of_sum(*(part * 2.0 ** -headroom() for part in row_sum(_scaled_exp(shifted))))
 
 
 def softmax_backward(dy: Real, y: Real) -> Real:
@@ -31,4 +39,4 @@ def softmax_backward(dy: Real, y: Real) -> Real:
 
 
 def log_softmax_backward(dy: Real, y: Real) -> Real:
-    return dy - _exp(y) * _total(dy)
+    return dy - keep_nan(exp_negative(y), y) * _total(dy)

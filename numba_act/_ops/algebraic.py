@@ -1,7 +1,5 @@
 """Powers, roots and ratios."""
 
-import math
-
 from .._math import arithmetic, logarithm
 from .._math.arithmetic import divide, huge, quotient
 from .._registry import builtin
@@ -46,7 +44,7 @@ def _sqrt_slope(y: Real) -> Number:
 @builtin(33, lambda x: _sqrt_slope(arithmetic.sqrt(x)), slope_from_output=_sqrt_slope)
 def sqrt(x: Real) -> Number:
     """√x, and NaN below 0. The slope at ±0 is +inf."""
-    return math.nan if x < 0 else arithmetic.sqrt(x)
+    return arithmetic.sqrt(x)
 
 
 def _softsign_slope(x: Real) -> Number:

@@ -17,7 +17,7 @@ from .._scalar.real import Number, Real, minimum
 )
 def elu(x: Real, alpha: Number = 1.0) -> Number:
     """x if x > 0, else α (e^x - 1). The slope at 0 is α; see also selu and celu."""
-    return x if x > 0 else expm1_negative(minimum(x, 0)) * alpha
+    return expm1_negative(x) * alpha if x <= 0 else x
 
 
 @builtin(
@@ -28,7 +28,7 @@ def elu(x: Real, alpha: Number = 1.0) -> Number:
 )
 def selu(x: Real, alpha: Number = 1.6732632423543772, gamma: Number = 1.0507009873554805) -> Number:
     """γ · elu(x, α), with the defaults that make a network self-normalising. The slope at 0 is γα."""
-    return times(gamma, x) if x > 0 else expm1_negative(minimum(x, 0)) * (gamma * alpha)
+    return expm1_negative(x) * (gamma * alpha) if x <= 0 else times(gamma, x)
 
 
 def _check_celu(alpha: float) -> None:
@@ -45,7 +45,7 @@ def _check_celu(alpha: float) -> None:
 )
 def celu(x: Real, alpha: Number = 1.0) -> Number:
     """x if x > 0, else α (e^(x/α) - 1). The slope at 0 is 1."""
-    return x if x > 0 else expm1(quotient(x, alpha), alpha)
+    return expm1(quotient(x, alpha), alpha) if x <= 0 else x
 
 
 @builtin(54, exponential.exp, slope_from_output=lambda y: y)

@@ -10,7 +10,7 @@ from .._math.normal import weighted_tail, weighted_tail_slope
 from .._op import Activation
 from .._parameters import matched
 from .._registry import builtin
-from .._scalar.real import Number, Real, maximum
+from .._scalar.real import Number, Real, where
 
 _TANH_CURVE = Curve(4 / SQRT_2PI, Fraction("0.044715"))
 _QUICK_CURVE = Curve(Fraction("1.702"))
@@ -36,7 +36,7 @@ class _Gelu(Activation):
 )
 def gelu(x: Real) -> Number:
     """x Φ(x), with Φ the normal distribution function. approximate="tanh" gives gelu_tanh."""
-    return maximum(x, 0) - weighted_tail(x)
+    return where(x < 0, 0, x) - weighted_tail(x)
 
 
 @builtin(

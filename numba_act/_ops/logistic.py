@@ -5,7 +5,7 @@ from .._math.arithmetic import divide, times
 from .._math.exponential import expm1_negative
 from .._math.logarithm import log1p_exp_negative
 from .._registry import builtin
-from .._scalar.real import Number, Real, minimum, where
+from .._scalar.real import Number, Real, minimum, where, worth_a_branch
 
 
 @builtin(1, logistic.sigmoid_slope, slope_from_output=lambda y: y * (1 - y))
@@ -38,13 +38,13 @@ def _check_softplus(beta: float) -> None:
 def softplus(x: Real, beta: Number = 1.0) -> Number:
     """log(1 + e^(βx)) / β, a smooth relu."""
     u = x * beta
-    return where(u > 0, x, 0) + log1p_exp_negative(abs(u), divide(1, beta))
+    return where(u <= 0, 0, x) + log1p_exp_negative(abs(u), divide(1, beta))
 
 
 @builtin(39, lambda x, beta: logistic.times_sigmoid_slope(times(beta, x)), aliases=["swish"])
 def silu(x: Real, beta: Number = 1.0) -> Number:
     """x σ(βx), also called swish. See also swiglu and silu_and_mul."""
-    return logistic.times_sigmoid(x, x * beta)
+    return where(worth_a_branch(beta == 0), x * 0.5, logistic.times_sigmoid(x, x * beta))
 
 
 @builtin(40, logistic.mish_slope)
@@ -56,7 +56,7 @@ def mish(x: Real) -> Number:
 @builtin(47, lambda x: logistic.sigmoid(-x), aliases=["log_sigmoid"])
 def logsigmoid(x: Real) -> Number:
     """log σ(x), which is -softplus(-x)."""
-    return minimum(x, 0) - log1p_exp_negative(abs(x))
+    return where(x >= 0, 0, x) - log1p_exp_negative(abs(x))
 
 
 @builtin(48, logistic.tanh_squared)

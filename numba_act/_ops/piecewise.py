@@ -28,7 +28,7 @@ def identity(x: Real) -> Number:
 @builtin(3, lambda x: x > 0, slope_from_output=lambda y: y > 0)
 def relu(x: Real) -> Number:
     """max(x, 0), never -0. The slope at 0 is 0."""
-    return maximum(x, 0)
+    return 0 if x <= 0 else x
 
 
 @builtin(5, lambda x: 0 if x == 0 else copysign(1, x))
@@ -50,7 +50,7 @@ def _leaky_slope(x: Real, negative_slope: Real) -> Number:
 @builtin(8, _leaky_slope, slope_from_output=_leaky_slope, output_needs_positive_parameters=True)
 def leaky_relu(x: Real, negative_slope: Number = 0.01) -> Number:
     """x if x > 0, else negative_slope · x. The slope at 0 is negative_slope; see also prelu."""
-    return x if x > 0 else times(negative_slope, x)
+    return times(negative_slope, x) if x <= 0 else x
 
 
 @builtin(10, lambda x, low, high: _above(x, low) & (x <= high), check=lambda *bounds: _ordered("low", "high", *bounds))
@@ -110,10 +110,10 @@ def softshrink(x: Real, lambd: Number = 0.5) -> Number:
 @builtin(50, _shrink_slope)
 def hardshrink(x: Real, lambd: Number = 0.5) -> Number:
     """x outside [-λ, λ], else 0. The slope at ±λ is 0."""
-    return x if builtins.abs(x) > lambd else 0
+    return 0 if builtins.abs(x) <= lambd else x
 
 
 @builtin(51, lambda x, threshold, value: x > threshold)
 def threshold(x: Real, threshold: Number = 0.0, value: Number = 0.0) -> Number:
     """x if x > threshold, else value. The slope at the threshold is 0."""
-    return x if x > threshold else value
+    return value if x <= threshold else x

@@ -57,6 +57,12 @@ class Emitter:
         arguments = [argument(str(k), self.width_of(operand)) for k, operand in enumerate(operands)]
         return self.evaluate(function(*arguments), bind(arguments, operands))
 
+    def hoist(self, roots: Sequence[Real], values: Values) -> None:
+        """Emit, here and once, all that the roots need and that `values` already determines."""
+        for node in list(walk(roots, values)):
+            if node.kind != "argument" and all(operand.key in values for operand in node.operands):
+                self.evaluate([node], values)
+
     def either_way(self, condition: Real | None, values: Values) -> Iterator[bool | None]:
         """Branch on a condition that every lane shares, and yield in each arm with the answer that holds there."""
         if condition is None:

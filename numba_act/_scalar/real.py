@@ -187,8 +187,6 @@ def convert(x: Real, width: Width) -> Real:
 
 def keep_nan(result: Real, *sources: Real) -> Real:
     """`result`, or NaN if any source is. It is always the same NaN: which operand's survives is up to the compiler."""
-    if all(source.key == result.key for source in sources) and result.kind == "argument":
-        return result
     return where(Real("unordered", (sources[0], sources[-1]), TRUTH), math.nan, result)
 
 

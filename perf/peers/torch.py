@@ -79,8 +79,11 @@ FUSED = {
 }
 
 
-def serf(x, beta=1.5):
-    return x * torch.erf(torch.log1p(torch.exp(beta * x)))
+OWN_ACTIVATIONS = {
+    "serf": lambda x: x * torch.erf(torch.nn.functional.softplus(1.5 * x)),
+    "serf_spelled_out": lambda x: x * torch.erf(torch.log1p(torch.exp(1.5 * x))),
+    "tanh_exp": lambda x: x * (0.1 + torch.tanh(torch.exp(1.5 * x))),
+}
 
 
 def tensor(x):

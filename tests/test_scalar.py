@@ -1,0 +1,39 @@
+"""The primitives that are not a single IEEE operation, and the analysis that drops a guard."""
+
+import numpy as np
+import pytest
+
+import numba_act as na
+from numba_act._scalar.accuracy import SINGLE, accuracy_for, carrier, wanting
+from numba_act._scalar.nans import hands_on_nan
+from numba_act._scalar.real import argument, maximum, operation, where
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_unscaling_rounds_as_a_multiplication_does(device, dtype):
+    info, room = np.finfo(dtype), carrier(dtype).headroom
+    rng = np.random.default_rng(0)
+    exponents = rng.integers(info.minexp + room - info.nmant - 4, info.minexp + room + 4, 100_000)
+    short = rng.integers(-64, 64, exponents.size) / 32  # many of these are ties
+    x = np.ldexp([short, rng.uniform(-2, 2, exponents.size)], exponents).astype(dtype)
+    got = device.call(na.activation(lambda x: operation("unscale", x), slope=lambda x: 0), x)
+    assert got.tobytes() == np.ldexp(x, -room).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("formula", "passes"),
+    [
+        (lambda x, p: where(x <= 0, 0, x), True),
+        (lambda x, p: x * p - maximum(x, 0), True),
+        (lambda x, p: where(p == 0, x, 2 * x), True),
+        (lambda x, p: where(x > 0, x, 0), False),
+        (lambda x, p: maximum(x, 0), False),
+        (lambda x, p: where(p == 0, 0, x), False),
+        (lambda x, p: x + abs(x), False),
+        (lambda x, p: operation("unscale", x), False),
+    ],
+)
+def test_a_guard_is_dropped_only_where_one_nan_surely_passes(formula, passes):
+    x, p = argument("x", SINGLE), argument("p", SINGLE)
+    with wanting(accuracy_for("float32", "default", cuda=False)):
+        assert hands_on_nan(formula(x, p), x) == passes
