@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -35,9 +36,12 @@ def first_call(measure, cache, statement, setup, rounds):
 
 
 @cases(step=["import"], who=["ours", "numba"])
-def test_startup_import(measure, step, who):
-    """`import numba_act` against `import numba`."""
-    measure.reported(lambda: seconds("import numba_act" if who == "ours" else "import numba"), rounds=5)
+def test_startup_import(measure, step, who, tmp_path):
+    """`import numba_act` against `import numba`, with the bytecode of both cached, as pip leaves it."""
+    statement = "import numba_act" if who == "ours" else "import numba"
+    run = partial(seconds, statement, PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=str(tmp_path))
+    run()
+    measure.reported(run, rounds=7)
 
 
 @cases(op=["gelu", "serf"], cache=["cold", "warm"])

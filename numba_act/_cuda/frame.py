@@ -124,11 +124,6 @@ class Frame:
         low, high = (builder.zext(self.emitter.narrow(value, dtype), INT32) for value in (low, high))
         return builder.or_(low, builder.shl(high, INT32(16)))
 
-    def finish_issuing_loads(self) -> None:
-        """Keeps the assembler from putting off a load until its value is wanted, to save registers."""
-        text = "{ .reg .b32 lanes; activemask.b32 lanes; bar.warp.sync lanes; }"
-        self.builder.asm(ir.FunctionType(ir.VoidType(), []), text, "~{memory}", [], side_effect=True)
-
     def prefetch(self, at: Int) -> None:
         self.builder.asm(
             ir.FunctionType(ir.VoidType(), [INT64]), "prefetch.global.L2 [$0];", "l", [at.value], side_effect=True

@@ -16,7 +16,6 @@ PARTIAL_DTYPE = "float32"
 _LARGEST_NARROW = 2**31 - 2**20  # leaves room for the indices of threads that are past the end
 _ELEMENTS_PER_WARP = 8192
 _PREFETCH_BYTES = 1 << 23  # beyond the rows that are running, and well within the L2 cache
-_SUM_PIPELINE = (1, 2)
 _LARGE = 1 << 20
 
 
@@ -74,8 +73,7 @@ def sum_kernel(formula: Formula, axes: Sequence[Axis], chunks: int, chunk_stride
     jobs, steps, bits = size_of(kept) * chunks, size_of(summed), access.index_bits
     geometry = [jobs, steps, _ceiling(steps, chunks), chunk_stride, *axis_words([Axis(size_of(kept), ())], bits)]
     geometry += axis_words(kept, bits) + axis_words(summed, bits)
-    unroll, ahead = _SUM_PIPELINE if len(formula.outputs) > 1 else (4, 0)
-    scheme = Sum(len(kept), len(summed), by_warp, unroll, ahead, len(formula.inputs) - 1)
+    scheme = Sum(len(kept), len(summed), by_warp, 2 if len(formula.outputs) > 1 else 4)
     return Kernel(formula, scheme, access, _ceiling(jobs * (WARP if by_warp else 1), THREADS), (THREADS, 1), geometry)
 
 

@@ -22,7 +22,6 @@ def _compute(
     """Store the first `stores` outputs of each vector, and return the last output of each."""
     first, last = len(frame.formula.inputs), []
     loaded = [frame.load_inputs(place, lanes) for place in places]
-    frame.finish_issuing_loads()
     for place, stored, wanted in zip(places, loaded, valid, strict=True):
         outputs = frame.outputs(frame.elements(stored, lanes), frame.parameters)
         with wanted.then():
@@ -68,8 +67,6 @@ class Sum(NamedTuple):
     summed_rank: int
     by_warp: bool
     unroll: int
-    ahead: int  # how many turns of its loop a thread prefetches for
-    streamed: int  # the leading inputs that are worth prefetching
     most_threads: int = THREADS
 
     def emit(self, frame: Frame) -> None:
@@ -91,9 +88,9 @@ class Sum(NamedTuple):
                 indices = [first + team * k for k in range(self.unroll)]
                 valid = [index < end for index in indices]
                 places = [locate_step(index.at_most(end - 1), bases) for index in indices]
-                for index in indices if self.ahead else []:
-                    later = locate_step((index + team * self.unroll * self.ahead).at_most(end - 1), bases)
-                    for place in later[: self.streamed]:
+                for index in indices:  # the next turn's, except for the bias, which is in the cache already
+                    later = locate_step((index + team * self.unroll).at_most(end - 1), bases)
+                    for place in later[: len(frame.formula.inputs) - 1]:
                         frame.prefetch(place)
                 for terms, wanted in zip(
                     _compute(frame, places, valid, lanes, len(frame.formula.outputs) - 1), valid, strict=True

@@ -148,7 +148,7 @@ def expm1_negative(x: Real) -> Real:
     """e^x - 1 for x ≤ 0, and anything at all for other x."""
     if not wanted().approximate_hardware:
         x = maximum(x, -negligible())
-    return fma(*exp_factors(x), -1) if wanted().absolute else expm1_near(x)
+    return expm1_near(x)
 
 
 def expm1(x: Real, gain: Number = 1) -> Real:

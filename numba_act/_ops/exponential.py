@@ -3,10 +3,10 @@
 import math
 
 from .._math import exponential, logarithm
-from .._math.arithmetic import divide, quotient, times
+from .._math.arithmetic import divide, quotient
 from .._math.exponential import exp_negative, expm1, expm1_negative
 from .._registry import builtin
-from .._scalar.real import Number, Real, minimum
+from .._scalar.real import Number, Real, minimum, where
 
 
 @builtin(
@@ -28,7 +28,8 @@ def elu(x: Real, alpha: Number = 1.0) -> Number:
 )
 def selu(x: Real, alpha: Number = 1.6732632423543772, gamma: Number = 1.0507009873554805) -> Number:
     """γ · elu(x, α), with the defaults that make a network self-normalising. The slope at 0 is γα."""
-    return expm1_negative(x) * (gamma * alpha) if x <= 0 else times(gamma, x)
+    ceiling = where(gamma == 0, 1, math.inf)  # so that a γ of 0 gives 0 at infinity too
+    return expm1_negative(x) * (gamma * alpha) if x <= 0 else where(x > ceiling, ceiling, x) * gamma
 
 
 def _check_celu(alpha: float) -> None:
