@@ -4,7 +4,7 @@ A plan holds nothing that depends on an address or a parameter's value, so calls
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -12,65 +12,73 @@ from typing import Any
 from ._arrays.layout import HOST, Axis, Layout, View, dense_strides, halves, memory_order, merged, stretched
 from ._arrays.overlap import Hazard
 from ._checks import looped_shape
-from ._routine import SUMMED, Routine, formula
+from ._routine import SUMMED, Form, Routine, formula
 from ._runtime.entry import Launch
-from ._scalar.accuracy import DOUBLE, accuracy_for
+from ._scalar.accuracy import DOUBLE, Accuracy, accuracy_for
 from ._scalar.formula import ITEMSIZE, Formula, copying
 
 _SCRATCH_ALIGNMENT = 256
+
+
+def _views(form: Form, layouts: Sequence[Layout], shape: Sequence[int], axis: int) -> list[View]:
+    """The kernel's operands. A packed x, and its gradient, are two each."""
+    views = []
+    for k, layout in enumerate(layouts):
+        view = stretched(k, layout, len(shape))
+        if form.halves and (k == form.lead or (k == len(form.inputs) and not form.gradient)):
+            views += [halves(view, axis, shape[axis])[half] for half in form.halves]
+        else:
+            views.append(view)
+    return views
+
+
+def _accuracy(form: Form, lead: Layout, precision: str) -> Accuracy:
+    dtype = lead.real
+    if form.along_rows and dtype != "float64":  # a row's bound is float32's for 16-bit data too, and never looser
+        dtype, precision = "float32", "high" if (dtype, precision) == ("float32", "high") else "default"
+    return accuracy_for(dtype, precision, cuda=lead.device != HOST)
+
+
+def _hazards(shape: Sequence[int], views: Sequence[View], reads: int, summed: bool) -> Iterator[Hazard]:
+    """A result may lie exactly on an input, unless it is a sum."""
+    for k, written in enumerate(views[reads:], reads):
+        pointwise = not (summed and k == len(views) - 1)
+        for j, other in enumerate(views[:k]):
+            if other.array != written.array:
+                yield Hazard(shape, written, other, in_place_is_safe=pointwise and j < reads)
 
 
 class Plan:
     """`launch` takes the addresses of the inputs, the results and, if there are `scratch_bytes`, a scratch array."""
 
     def __init__(self, routine: Routine, layouts: Sequence[Layout], precision: str, axis: int, parameters: int) -> None:
-        form, given = routine.form, len(routine.form.inputs)
-        lead = layouts[form.lead]
-        shape = looped_shape(form, lead, axis)
-        views = [stretched(k, layout, len(shape)) for k, layout in enumerate(layouts)]
-        if form.halves:
-            split = [k for k in range(len(views)) if k == form.lead or (k == given and not form.gradient)]
-            views = [
-                part for v in views for part in (_halved(v, form.halves, axis, shape) if v.array in split else [v])
-            ]
-        reads = sum(view.array < given for view in views)
+        form, lead = routine.form, layouts[routine.form.lead]
+        shape, accuracy = looped_shape(form, lead, axis), _accuracy(form, lead, precision)
+        views, summed = _views(form, layouts, shape, axis), form.results_like[-1] in SUMMED
+        reads = sum(view.array < len(form.inputs) for view in views)
 
-        # A row's bound is in units of float32 for 16-bit data too, and has no looser variant.
-        row_precision = "default" if precision == "fast" or lead.real != "float32" else precision
-        accuracy = accuracy_for(
-            "float32" if form.along_rows and lead.real != "float64" else lead.real,
-            row_precision if form.along_rows else precision,
-            cuda=lead.device != HOST,
-        )
+        self.device, self.scratch_bytes = lead.device, 0
         self.pack = struct.Struct(("d" if accuracy.width is DOUBLE else "f4x") * parameters).pack
-        self.device, self.scratch_bytes, self._scratch = lead.device, 0, len(layouts)
-        self.hazards: list[Hazard] = []
-        self._stages: list[tuple[Launch, Sequence[View]]] = []
+        self.hazards = [] if 0 in shape else list(_hazards(shape, views, reads, summed))
         self._backend: Any = import_module("._cpu" if lead.device == HOST else "._cuda", __package__)
+        self._scratch = len(layouts)
+        self._stages: list[tuple[Launch, Sequence[View]]] = []
         self.launch: Launch = self._launch_stages
-        summed = form.results_like[-1] in SUMMED
         if 0 in shape:
             if summed and 0 not in layouts[-1].shape:
                 self._plan_zeros(layouts[-1])
             return
 
-        for k, written in enumerate(views[reads:], reads):
-            pointwise = not (summed and k == len(views) - 1)
-            others = [(j, other) for j, other in enumerate(views[:k]) if other.array != written.array]
-            self.hazards += [Hazard(shape, written, v, in_place_is_safe=pointwise and j < reads) for j, v in others]
-
         traced = formula(routine, accuracy, lead.real, tuple(view.dtype for view in views), reads, parameters)
-        axes = [Axis(size, tuple(view.strides[k] for view in views)) for k, size in enumerate(shape)]
         order = memory_order(shape, views[reads].strides)
+        axes = {k: Axis(shape[k], tuple(view.strides[k] for view in views)) for k in order}
         if form.along_rows:
-            row = axes[axis] if shape and shape[axis] > 1 else Axis(1, traced.itemsizes)
-            batch = merged([axes[k] for k in order if k != axis % len(shape)], len(views))
+            row = axes.pop(axis % len(shape)) if shape and shape[axis] > 1 else Axis(1, traced.itemsizes)
+            batch = merged(axes.values(), len(views))
             self._stages.append((self._backend.prepare_rows(traced, batch, self.device, row), views))
-        elif summed:
-            self._plan_sum(traced, merged([axes[k] for k in order], len(views)), views)
         else:
-            self._plan_map(traced, merged([axes[k] for k in order], len(views)), views)
-        if len(self._stages) == 1 and not form.halves:
+            (self._plan_sum if summed else self._plan_map)(traced, merged(axes.values(), len(views)), views)
+        if len(self._stages) == 1 and not form.halves:  # the arrays are the operands, so nothing need come between
             self.launch = self._stages[0][0]
 
     def _plan_map(self, traced: Formula, axes: Sequence[Axis], views: Sequence[View]) -> None:
@@ -107,8 +115,3 @@ class Plan:
         for launch, views in self._stages:
             runs_the_op = views[0].array == 0  # the others only add up, and take no parameters
             launch([addresses[view.array] + view.offset for view in views], parameters if runs_the_op else b"", stream)
-
-
-def _halved(view: View, order: tuple[int, int], axis: int, shape: Sequence[int]) -> list[View]:
-    parts = halves(view, axis, shape[axis])
-    return [parts[k] for k in order]

@@ -14,7 +14,7 @@ from .map import map_task
 PARTIAL_DTYPE = "float64"
 _GRAIN = 256  # threads meet at multiples of this, and so on whole cache lines
 _SHORT_ROW = 12
-_TERMS_IN_A_CHUNK = 128
+_TERMS_IN_A_CHUNK = 96  # at least, which keeps float64 partial sums under 5% of 16-bit data
 _STREAMING_BYTES = 1 << 26  # more than a cache would keep
 
 
@@ -77,7 +77,7 @@ def prepare_map(formula: Formula, axes: Sequence[Axis], device: int) -> Launch:
 def chunks_for(formula: Formula, axes: Sequence[Axis]) -> int:
     """How many partial sums each total is first split into. The number of threads has no say, so bits never vary."""
     steps = size_of([axis for axis in _tiled(axes)[1] if not axis.strides[-1]])
-    return -(-steps // _TERMS_IN_A_CHUNK)
+    return max(1, steps // _TERMS_IN_A_CHUNK)
 
 
 def prepare_sum(formula: Formula, axes: Sequence[Axis], device: int, chunks: int, chunk_stride: int) -> Launch:

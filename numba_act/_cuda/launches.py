@@ -61,7 +61,7 @@ def chunks_for(formula: Formula, axes: Sequence[Axis]) -> int:
     if not axes[-1].strides[-1]:
         return _ceiling(terms, _ELEMENTS_PER_WARP)
     first_pass_is_large = len(formula.outputs) > 1 and size_of(axes) >= _LARGE
-    return _ceiling(terms, max(24, 96 // formula.itemsizes[0]) if first_pass_is_large else 16)
+    return max(1, terms // (max(24, 96 // formula.itemsizes[0]) if first_pass_is_large else 16))
 
 
 def sum_kernel(formula: Formula, axes: Sequence[Axis], chunks: int, chunk_stride: int, aligned: bool) -> Kernel:
