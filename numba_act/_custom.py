@@ -13,7 +13,7 @@ from typing import Any, overload
 from uuid import uuid4
 
 from ._definition import Definition, Scalar, scalar
-from ._op import Activation, defaults_of
+from ._op import Activation
 from ._parameters import real_scalar
 from ._runtime.numba_internals import pickle_by_value
 from ._scalar.accuracy import SINGLE, accuracy_for, wanting
@@ -30,10 +30,11 @@ class CustomActivation(Activation):
     def __init__(self, value: Scalar, slope: Scalar | None, token: str) -> None:
         defaults = _checked_defaults(value)
         name = getattr(value, "__name__", "activation")
-        traced_slope = slope and _traceable(slope, list(defaults)[: len(defaults_of(slope))], name)
-        super().__init__(
-            Definition(next(_ids), name, _traceable(value, list(defaults), name), traced_slope), defaults, value.__doc__
+        traced_value, traced_slope = (
+            _traceable(value, list(defaults), name),
+            slope and _traceable(slope, list(defaults), name),
         )
+        super().__init__(Definition(next(_ids), name, traced_value, traced_slope), defaults, value.__doc__)
         self.__module__, self.__qualname__ = value.__module__, getattr(value, "__qualname__", name)
         self._functions, self._token = (value, slope), token
         with suppress(NameError):  # a helper may be defined further down
@@ -43,8 +44,15 @@ class CustomActivation(Activation):
     def _try_out(self) -> None:
         x, *parameters = (argument(name, SINGLE) for name in ("x", *self._defaults))
         with wanting(accuracy_for("float32", "default", cuda=False)):
-            for part in ("value", "slope"):
-                scalar(self.id, part, x, parameters)
+            scalar(self.id, "value", x, parameters)
+            try:
+                scalar(self.id, "slope", x, parameters)
+            except TypeError as error:
+                if self._definition.slope:
+                    raise
+                raise TypeError(
+                    f"{self.name}'s slope cannot be derived{_place(error, self._functions[0])}: {error}"
+                ) from None
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where another process can import it, and otherwise, as from a notebook, with its code."""
@@ -68,7 +76,9 @@ def _checked_defaults(function: Scalar) -> dict[str, float]:
         raise TypeError("an activation takes x and then named parameters, as in `def f(x, alpha=1.0)`")
     for parameter in parameters[1:]:
         if parameter.name in _RESERVED:
-            raise TypeError(f"a parameter cannot be named {parameter.name!r}, which every op's calls use; rename it")
+            raise TypeError(
+                f"a parameter cannot be named {parameter.name!r}, which calls use; rename it or wrap the function"
+            )
         if parameter.default is parameter.empty:
             raise TypeError(f"the parameter {parameter.name} has no default; give it one, as in {parameter.name}=1.0")
     return {parameter.name: real_scalar(parameter.name, parameter.default) for parameter in parameters[1:]}
@@ -78,13 +88,16 @@ def _traceable(function: Scalar, names: list[str], op_name: str) -> Scalar:
     """The user's function on `Real`, with any failure traced to its line."""
     from ._math.rebinding import rebound  # not at import, which it would slow by a tenth
 
-    kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()][1:]
-    by_position = sum(kind is not inspect.Parameter.KEYWORD_ONLY for kind in kinds)
+    taken = list(inspect.signature(function).parameters.values())[1:]
+    if unknown := [parameter.name for parameter in taken if parameter.name not in names]:
+        raise TypeError(f"slope takes {unknown[0]}, but {op_name}'s parameters are {names}; use the same names")
 
     def trace(x: Any, *parameters: Any) -> Number:
-        named = dict(zip(names[by_position:], parameters[by_position:], strict=False))
+        given = dict(zip(names, parameters, strict=True))
+        args = [given[p.name] for p in taken if p.kind is p.POSITIONAL_ONLY]
+        named = {p.name: given[p.name] for p in taken if p.kind is not p.POSITIONAL_ONLY}
         try:
-            return lift(rebound(function)(x, *parameters[:by_position], **named), x)[0]
+            return lift(rebound(function)(x, *args, **named), x)[0]
         except NameError:
             raise
         except Exception as error:

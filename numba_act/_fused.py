@@ -11,6 +11,7 @@ from ._ops.logistic import sigmoid, silu
 from ._ops.piecewise import relu
 from ._registry import get
 from ._routine import NO_OP
+from ._scalar.real import Real
 
 
 def _axis(axis: Any) -> int:
@@ -27,6 +28,8 @@ class Gate(Operation):
     def __call__(
         self, gate: Any, up: Any, *args: Any, out: Any = None, precision: str = "default", **named: Any
     ) -> Any:
+        if type(gate) is Real:
+            return self._op(gate, *args, out=out, precision=precision, **named) * up
         op, parameters = self._op._bind(args, named)
         return Call("gate", op.id, (gate, up), parameters, precision, -1, out).run()
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import errors, types
-from numba.extending import infer_getattr, lower_builtin, lower_getattr, models, register_model
+from numba.extending import NativeValue, infer_getattr, lower_builtin, lower_getattr, models, register_model, unbox
 
 from ._definition import product, value
 from ._runtime.numba_internals import AttributeTemplate, link_function
@@ -24,6 +24,9 @@ class _Slot(NamedTuple):
     """The place of one of a call's arguments."""
 
     position: int
+
+    def __repr__(self) -> str:
+        return f"the number in argument {self.position}"
 
 
 class _Site(types.Dummy):
@@ -115,6 +118,12 @@ def numba_type(op: Any, backward: bool) -> Any:
 
 register_model(_OpType)(models.OpaqueModel)
 register_model(_Site)(models.OpaqueModel)
+
+
+@unbox(_OpType)
+def _unbox(kind: _OpType, _: Any, boxer: Any) -> NativeValue:
+    """An op passed as an argument: its type says it all."""
+    return NativeValue(boxer.context.get_dummy_value())
 
 
 @infer_getattr

@@ -12,6 +12,7 @@ from ._call import Call, shortcut, tracers
 from ._definition import DEFINITIONS, Definition, scalar, value
 from ._jit import numba_type
 from ._parameters import matched, real_scalar
+from ._scalar.accuracy import check_precision
 from ._scalar.real import Real, keep_nan
 from ._scalar.slopes import differentiable
 
@@ -105,7 +106,8 @@ class Activation(Operation):
 
     def _run(self, x: Any, args: Sequence[Any], named: Mapping[str, Any], bias: Any, out: Any, precision: str) -> Any:
         if type(x) is Real or ((args or named) and any(type(number) is Real for number in (*args, *named.values()))):
-            return self._inside_formula("value", x, args, named)
+            check_inside_formula(precision, out=out)
+            return self._inside_formula("value", x if bias is None else x + bias, args, named)
         op, parameters = self._bind(args, named)
         form, inputs = ("forward", (x,)) if bias is None else ("biased", (x, bias))
         return Call(form, op.id, inputs, parameters, precision, -1, out).run()
@@ -143,15 +145,17 @@ class Activation(Operation):
             )
 
     def _inside_formula(self, part: str, x: Any, args: Sequence[Any], named: Mapping[str, Any]) -> Real:
-        """This op as a step of another's formula."""
+        """This op as a step of another's formula, whose call decides the precision."""
         op, values = self._match(args, named)
+        if not any(type(number) is Real for number in values):
+            self._bind(args, named)
 
         def slope(x: Real, *parameters: Real) -> Real:
-            return keep_nan(scalar(op.id, "slope", x, parameters), x)
+            return keep_nan(scalar(op.id, "slope" if part == "value" else part, x, parameters), x)
 
-        if part == "slope":
-            return differentiable(slope, name=f"{op.name}.backward")(x, *values)
-        return differentiable(lambda x, *parameters: value(op.id, x, parameters), slope, name=op.name)(x, *values)
+        if part == "value":
+            return differentiable(lambda x, *parameters: value(op.id, x, parameters), slope, name=op.name)(x, *values)
+        return differentiable(slope, name=f"{op.name}.backward")(x, *values)
 
     @cached_property
     def _numba_type_(self) -> Any:
@@ -173,7 +177,11 @@ class ActivationBackward(Backward):
         """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
         if (x is None) == (y is None):
             raise ValueError(f"{self.name} got {'neither x nor' if x is None else 'both x and'} y; pass exactly one")
-        if isinstance(x, Real):
+        if type(x) is Real or type(y) is Real:
+            check_inside_formula(precision, out=out, bias=bias)
+            if x is None:
+                self._forward._check_from_output()
+                return dy * self._forward._inside_formula("slope_from_output", y, args, named)
             return dy * self._forward._inside_formula("slope", x, args, named)
         op, parameters = self._forward._bind(args, named)
         if x is None:
@@ -186,6 +194,13 @@ class ActivationBackward(Backward):
     @cached_property
     def _numba_type_(self) -> Any:
         return numba_type(self._forward, backward=True)
+
+
+def check_inside_formula(precision: str, **for_arrays: Any) -> None:
+    check_precision(precision)
+    for name, given in for_arrays.items():
+        if given is not None:
+            raise TypeError(f"{name} has no meaning here, inside a formula; leave it out")
 
 
 def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import difflib
 import operator
 from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any
 
 from ._definition import Definition, Scalar
@@ -43,7 +44,7 @@ def get(op: int | str | Activation) -> Activation:
         raise ValueError(f"there is no elementwise op named {op!r}; the nearest name is {nearest!r}")
     if isinstance(op, bool) or not hasattr(op, "__index__"):
         raise TypeError(f"op is {op!r}; it must be an elementwise op, or its name or ID")
-    op_id = operator.index(op)
+    op_id = op.value if isinstance(op, Enum) else operator.index(op)  # torch.compile cannot take an enum's index
     if op_id not in _BY_ID:
         closest = _BY_ID[min(_BY_ID, key=lambda known: abs(known - op_id))]
         raise ValueError(f"there is no op with the ID {op_id}; the nearest is {closest.id}, {closest.name!r}")

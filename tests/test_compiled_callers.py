@@ -90,6 +90,11 @@ def test_prange_and_vectorize():
         assert_same_bits(numba.vectorize(lambda v: na.mish(v))(X), na.mish(X))
 
 
+def test_an_op_can_be_an_argument():
+    apply = numba.njit(lambda op, v: op(v) + op.backward(10, v))
+    assert (apply(na.relu, 2.0), apply(na.square, 2.0)) == (12, 44)
+
+
 def test_x_alone_decides_the_type():
     call = numba.njit(lambda dy, v: na.elu.backward(dy, v, 0.5))
     for v in (np.float32(1), 1.0, 1):

@@ -1,5 +1,6 @@
 """@na.activation."""
 
+import functools
 import inspect
 import math
 import os
@@ -72,6 +73,18 @@ def _jitted_helper(v):
     return math.tanh(v)
 
 
+class _Holder:
+    @staticmethod
+    def static(v):
+        return math.atan(v)
+
+    def method(self, v):
+        return math.cos(v)
+
+
+_BOUND, _PARTIAL, _TABLE = _Holder().method, functools.partial(_helper, gain=1), {"sin": math.sin}
+
+
 def _with_statements(x):
     import math as local_math
 
@@ -105,6 +118,19 @@ STYLES = {
         lambda x: na.leaky_relu(x, 0.25) * na.gelu(x, approximate="none") + serf(x, beta=2),
         lambda x: max(x, x / 4) * x * mpmath.ncdf(x) + exact_serf(x, 2),
     ),
+    "bias and gate": (
+        lambda x: na.relu(x, bias=1.0) + na.reglu(x, x),
+        lambda x: max(x + 1, 0) + max(x, 0) * x,
+    ),
+    "flat then steep": (lambda x: math.sqrt(max(x, 0)) + na.sqrt(na.relu(x)), lambda x: 2 * mpmath.sqrt(max(x, 0))),
+    "held helpers": (
+        lambda x: _Holder.static(x) + _BOUND(x) + _PARTIAL(x) + _TABLE["sin"](x),
+        lambda x: mpmath.atan(x) + mpmath.cos(x) + mpmath.exp(-x * x) + mpmath.sin(x),
+    ),
+    "float types": (
+        lambda x: float(x) * np.array([2], np.float32)[0] + np.finfo(np.float32).eps * isinstance(x, float),
+        lambda x: 2 * x + mpmath.mpf(2) ** -23,
+    ),
     "statements": (_with_statements, _exact_statements),
 }
 
@@ -133,6 +159,25 @@ def test_a_supplied_slope_is_used(device):
     x = np.float32([-3, -0.5, 1.5])
     np.testing.assert_array_equal(device.call(straight_through, x), [-1, -1, 1])
     np.testing.assert_array_equal(device.call(straight_through.backward, 2.0, x, width=2), [0, 2, 2])
+
+
+def test_a_supplied_slope_gets_its_parameters_by_name():
+    assert na.activation(lambda x, a=2.0, b=3.0: a + b * x, slope=lambda x, b: b).backward(1.0, 1.0) == 3
+    assert na.activation(lambda x: x, slope=lambda x: na.sigmoid.backward(2, y=x)).backward(1.0, 0.5) == 0.5
+    with pytest.raises(TypeError, match="same names"):
+        na.activation(lambda x, a=2.0: a * x, slope=lambda x, c: c)
+
+
+def test_an_overflowing_step_leaves_the_slope_finite():
+    slopes = na.activation(lambda x: 1 / (1 + math.exp(-x))).backward(1.0, np.float32([-52, -100]))
+    np.testing.assert_allclose(slopes, [math.exp(-52), 0], rtol=1e-6)
+
+
+def test_huge_exponents_saturate():
+    np.testing.assert_array_equal(
+        na.activation(lambda x: 2**x)(np.float32([3e38, np.inf, -np.inf])), [np.inf, np.inf, 0]
+    )
+    np.testing.assert_array_equal(na.power(np.float64([0.5, 1, 2]), gamma=np.inf), [0, 1, np.inf])
 
 
 def test_it_has_all_that_a_built_in_has(device):
@@ -220,6 +265,9 @@ def test_what_cannot_be_compiled_names_its_line(function):
         (lambda x, mode="a": x, "real scalar"),
         (lambda *xs: 0, "named parameters"),
         (lambda x: None, "expected a real number"),
+        (lambda x: na.softplus(x, 0), "beta is 0"),
+        (lambda x: na.relu(x, out=x), "out has no meaning"),
+        (lambda x: na.sigmoid.backward(1.0, x), r"line \d+\): .* second derivative"),
         (3, "needs a function"),
     ],
 )

@@ -46,9 +46,10 @@ class Numba(Library):
 
     def scalar(self, value: float, like: Any) -> Any:
         host = host_scalar(value, like)
-        with cuda.on(self._device(like)):
-            memory = cuda.require().to_device(host.reshape(1).view(np.uint8), like.stream).gpu_data
-            return cuda.require().devicearray.DeviceNDArray((), (), host.dtype, like.stream, memory)
+        device, dtype = self._device(like), host.dtype.name
+        scalar = self.allocator(host, Layout(dtype, dtype, (), (), device))(like)
+        cuda.fill(device, self.stream(like), self.address(scalar), host.reshape(1).view(np.uint16).tolist())
+        return scalar
 
     def to_host(self, array: Any) -> np.ndarray:
         """Numba's own copy refuses gaps and negative strides, so this fetches the bytes that the view spans."""

@@ -43,7 +43,11 @@ def _in_vectors(inner: Axis, outer: Sequence[Axis], lanes: int, *more: int) -> t
 def _unroll(formula: Formula, lanes: int) -> int:
     """Vectors for each thread. The longer it computes, the more it must have asked for to keep memory busy."""
     instructions_per_byte = formula.cost / sum(formula.itemsizes)
-    return 4 if lanes == 1 or instructions_per_byte > (3.6 if len(formula.inputs) == 1 else 2) else 2
+    if len(formula.inputs) == 1:
+        return 4 if lanes == 1 or instructions_per_byte > 3.6 else 2
+    if formula.dtypes[0] == "float32" and instructions_per_byte > 3.1:
+        return 6
+    return 4 if lanes == 1 or instructions_per_byte > 2 else 2
 
 
 def map_kernel(formula: Formula, axes: Sequence[Axis], aligned: bool) -> Kernel:

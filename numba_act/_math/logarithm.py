@@ -3,7 +3,7 @@
 import math
 
 from .._scalar.accuracy import wanted
-from .._scalar.real import Number, Real, fma, maximum, minimum, operation, where
+from .._scalar.real import Number, Real, clip, fma, maximum, minimum, operation, where
 from .arithmetic import cheapest, horner, quotient
 from .coefficients import LN2, LOG, LOG_TO_TWO
 from .exponential import clipped_decay, exp, headroom, plus_scaled, unscaled
@@ -49,6 +49,12 @@ def log1p_exp_negative(a: Real, gain: Number = 1) -> Real:
     square = small * small
     series = horner([c / 2 for c in cheapest(LOG_TO_TWO).p], square)
     return unscaled(fma(s, square * series, s) * (2 * gain))
+
+
+def finite_exponent(exponent: Number) -> Real:
+    """One that saturates every base but 1 just as a larger would, and leaves the products in `power` finite."""
+    limit = 2.0 ** (wanted().width.fraction_bits + 16)
+    return clip(exponent, -limit, limit)
 
 
 def power(base: Real, exponent: Number, *, gain: Number = 1, exponent_low: Real | None = None) -> Real:

@@ -33,6 +33,12 @@ natural_log = _function("log", logarithm.log, lambda x: 1 / x)
 log1p = _function("log1p", _log1p, lambda x: 1 / (1 + x))
 sqrt = differentiable(arithmetic.sqrt, lambda x: 0.5 / arithmetic.sqrt(x), name="sqrt")
 tanh = _function("tanh", logistic.tanh, lambda x: logistic.sigmoid_slope(x, 2, 4))
+sinh: Callable[..., Real] = _function(
+    "sinh", lambda x: exponential.expm1(x, 0.5) - exponential.expm1(-x, 0.5), lambda x: cosh(x)
+)
+cosh: Callable[..., Real] = _function(
+    "cosh", lambda x: exponential.exp(x, gain=0.5) + exponential.exp(-x, gain=0.5), sinh
+)
 erf = _function("erf", normal.erf, _bell)
 erfc = _function("erfc", normal.erfc, lambda x: -_bell(x))
 sin: Callable[..., Real] = _function("sin", trigonometry.sin, lambda x: cos(x))
@@ -46,7 +52,8 @@ def _is_integer(x: Real) -> Real:
 
 
 def _any_power(base: Real, exponent: Real) -> Real:
-    size = where(base == 0, where(exponent < 0, math.inf, 0), logarithm.power(abs(base), exponent))
+    general = logarithm.power(abs(base), logarithm.finite_exponent(exponent))
+    size = where(base == 0, where(exponent < 0, math.inf, 0), general)
     of_negative = where(_is_integer(exponent), where(_is_integer(exponent / 2), size, -size), math.nan)
     return where(exponent == 0, 1, keep_nan(where(base < 0, of_negative, size), base, exponent))
 
@@ -85,9 +92,14 @@ def _picking(better: Callable[[Any, Any], Any]) -> Callable[..., Number]:
 smallest, largest = _picking(operator.lt), _picking(operator.gt)
 
 
-def _clip(x: Number, low: Any = None, high: Any = None) -> Number:
-    x = x if low is None else largest(x, low)
-    return x if high is None else smallest(x, high)
+def _keeping_nan(pick: Callable[..., Any]) -> Callable[[Number, Number], Real]:
+    return lambda a, b: keep_nan(pick(a, b), *lift(a, b))
+
+
+def _clip(x: Number, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Number:
+    for pick, bound in ((largest, a_min), (largest, min), (smallest, a_max), (smallest, max)):
+        x = x if bound is None else pick(x, bound)
+    return x
 
 
 def _on_reals(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -105,8 +117,8 @@ FUNCTIONS.update(
     log1p=log1p,
     sqrt=sqrt,
     tanh=tanh,
-    sinh=lambda x: (expm1(x) - expm1(-x)) / 2,
-    cosh=lambda x: (exp(x) + exp(-x)) / 2,
+    sinh=sinh,
+    cosh=cosh,
     erf=erf,
     erfc=erfc,
     sin=sin,
@@ -117,21 +129,19 @@ FUNCTIONS.update(
     pow=power,
     power=power,
     square=lambda x: x * x,
-    hypot=lambda a, b: sqrt(a * a + b * b),
     fabs=abs,
     absolute=abs,
     copysign=copysign,
-    sign=lambda x: (x > 0) - (x < 0),
+    sign=lambda x: keep_nan((x > 0) - (x < 0), x),
     isnan=lambda x: x != x,
     isinf=lambda x: abs(x) == math.inf,
     isfinite=lambda x: abs(x) < math.inf,
     min=smallest,
     max=largest,
-    minimum=smallest,
-    maximum=largest,
+    minimum=_keeping_nan(smallest),
+    maximum=_keeping_nan(largest),
     clip=_clip,
     where=where,
-    float=lambda x: lift(x)[0],
     negative=operator.neg,
     logical_and=operator.and_,
     logical_or=operator.or_,

@@ -7,13 +7,13 @@ our functions in place of those. No source is needed, and the original is left a
 import builtins
 import math
 from collections.abc import Callable
-from functools import wraps
-from types import CellType, FunctionType, ModuleType
+from functools import partial, wraps
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from .._scalar.real import FUNCTIONS, Real
+from .._scalar.real import FUNCTIONS, Real, lift
 from . import python_names  # noqa: F401  (fills FUNCTIONS)
 
 _PACKAGE = __name__.partition(".")[0]
@@ -27,25 +27,44 @@ def _also_for_reals(original: Callable[..., Any], name: str) -> Callable[..., An
     return call
 
 
-_STAND_INS = {
+class _FloatType(type):
+    """Stands in for `float` or one of NumPy's floats: as a cast it leaves a `Real` alone, and it is still a dtype."""
+
+    dtype: np.dtype
+    original: type
+
+    def __call__(cls, value: Any = 0) -> Any:
+        return lift(value)[0] if isinstance(value, Real) else cls.original(value)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, Real | cls.original)
+
+
+_STAND_INS: dict[int, Any] = {
     id(original): _also_for_reals(original, name)
-    for name, original in [
-        *((name, getattr(math, name)) for name in FUNCTIONS if hasattr(math, name)),
-        *(("min", min), ("max", max), ("float", float), ("float", np.float32), ("float", np.float64)),
-    ]
+    for name in FUNCTIONS
+    if (original := getattr(math, name, None) or getattr(builtins, name, None))
+} | {
+    id(kind): _FloatType(kind.__name__, (), {"original": kind, "dtype": np.dtype(kind)})
+    for kind in (float, np.float32, np.float64)
 }
 
 
-class _Module:
-    def __init__(self, module: ModuleType) -> None:
-        self.__module = module
+class _Namespace:
+    """A module, or a class that holds functions, whose attributes are rebound as they are asked for."""
+
+    def __init__(self, holder: Any) -> None:
+        self.__holder = holder
 
     def __getattr__(self, name: str) -> Any:
-        return rebound(getattr(self.__module, name))
+        return rebound(getattr(self.__holder, name))
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self.__holder(*args, **keywords)
 
 
 _BUILTINS = {name: _STAND_INS.get(id(value), value) for name, value in vars(builtins).items()}
-_BUILTINS["__import__"] = lambda *args, **keywords: _Module(builtins.__import__(*args, **keywords))
+_BUILTINS["__import__"] = lambda *args, **keywords: _Namespace(builtins.__import__(*args, **keywords))
 
 
 def _rebound_cell(cell: CellType) -> CellType:
@@ -55,13 +74,24 @@ def _rebound_cell(cell: CellType) -> CellType:
         return cell
 
 
+def _has_static_methods(kind: type) -> bool:
+    return any(type(found) in (staticmethod, classmethod) for name, found in vars(kind).items() if name[:2] != "__")
+
+
 def rebound(value: Any) -> Any:
     """`value` as a user's formula should see it."""
-    if isinstance(value, ModuleType):
-        return _Module(value)
-    if hasattr(type(value), "get_call_template"):  # a helper that is already jitted
-        value = value.py_func
-    if not isinstance(value, FunctionType) or (value.__module__ or "").partition(".")[0] in (_PACKAGE, "numpy"):
+    kind = type(value)
+    if issubclass(kind, ModuleType) or (kind is type and _has_static_methods(value)):
+        return _Namespace(value)
+    if kind is partial:
+        return partial(rebound(value.func), *value.args, **value.keywords)
+    if kind is MethodType:
+        return MethodType(rebound(value.__func__), value.__self__)
+    if kind is dict and any(type(item) is FunctionType or id(item) in _STAND_INS for item in value.values()):
+        return {key: rebound(item) if callable(item) else item for key, item in value.items()}
+    if hasattr(kind, "get_call_template"):  # a helper that is already jitted
+        return rebound(value.py_func)
+    if kind is not FunctionType or (value.__module__ or "").partition(".")[0] in (_PACKAGE, "numpy"):
         return _STAND_INS.get(id(value), value)
 
     @wraps(value)
@@ -69,7 +99,7 @@ def rebound(value: Any) -> Any:
         scope = {name: rebound(found) for name, found in list(value.__globals__.items())} | {"__builtins__": _BUILTINS}
         defaults = tuple(map(rebound, value.__defaults__ or ()))
         copy = FunctionType(value.__code__, scope, None, defaults, tuple(map(_rebound_cell, value.__closure__ or ())))
-        copy.__kwdefaults__ = value.__kwdefaults__
+        copy.__kwdefaults__ = {name: rebound(found) for name, found in (value.__kwdefaults__ or {}).items()}
         return copy(*args, **keywords)
 
     return call

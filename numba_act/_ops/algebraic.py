@@ -15,6 +15,7 @@ def _is_simple(gamma: Number) -> Real:
 
 
 def _power_slope(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
+    gamma = logarithm.finite_exponent(gamma)
     v, gain, lowered = _base(x, alpha, beta), beta * gamma, gamma - 1
     general = logarithm.power(v, lowered, gain=gain, exponent_low=gamma - (lowered + 1))
     return where(v > maximum(epsilon, 0), where(_is_simple(gamma), where(gamma == 1, gain, gain * v), general), 0)
@@ -26,7 +27,7 @@ def power(x: Real, alpha: Number = 0.0, beta: Number = 1.0, gamma: Number = 1.0,
 
     This is MIOpen's power, so a negative base gives 0 whatever γ is. For x², use square.
     """
-    v = _base(x, alpha, beta)
+    v, gamma = _base(x, alpha, beta), logarithm.finite_exponent(gamma)
     raised = where(_is_simple(gamma), where(gamma == 1, v, v * v), logarithm.power(v, gamma))
     return where(v > maximum(epsilon, 0), raised, 0)
 

@@ -130,6 +130,14 @@ def order(device: int, earlier: int, later: int) -> None:
             _call("cuEventDestroy_v2", event)
 
 
+def fill(device: int, stream: int, address: int, halves: list[int]) -> None:
+    """Write a few 16-bit words. Unlike a copy from the host, this does not wait for the stream."""
+    with on(device):
+        for k, half in enumerate(halves):
+            place, count = ctypes.c_uint64(address + 2 * k), ctypes.c_size_t(1)
+            _call("cuMemsetD16Async", place, ctypes.c_ushort(half), count, ctypes.c_void_p(stream))
+
+
 def download(device: int, stream: int, address: int, into: np.ndarray) -> None:
     """Copy to the host, after the work that is queued on the stream."""
     with on(device):

@@ -12,7 +12,6 @@ _PARTIALS: dict[str, tuple[Partial, ...]] = {
     "add": (lambda a, b: 1, lambda a, b: 1),
     "sub": (lambda a, b: 1, lambda a, b: -1),
     "mul": (lambda a, b: b, lambda a, b: a),
-    "div": (lambda a, b: 1 / b, lambda a, b: -(a / b) / b),
     "fma": (lambda a, b, c: b, lambda a, b, c: a, lambda a, b, c: 1),
     "neg": (lambda a: -1,),
     "abs": (lambda a: where(a == 0, 0, copysign(1, a)),),
@@ -73,10 +72,23 @@ def _slope(node: Real, slopes: dict[bytes, Real]) -> Real:
     arguments = _arguments(node)
     if node.kind == "select":
         return where(node.operands[0], *(slopes.get(arm.key, 0) for arm in arguments))
-    partials = node.detail.partials if node.kind == "function" else _PARTIALS[node.kind]
+    if node.kind == "div":  # in this order, so that a large divisor's square does not overflow
+        a, b = arguments
+        by_a = [slopes[a.key] / b] if a.key in slopes else []
+        return reduce(Real.__add__, by_a + ([_absorbing(slopes[b.key] / b, -node)] if b.key in slopes else []))
+    is_function = node.kind == "function"
+    partials = node.detail.partials if is_function else _PARTIALS[node.kind]
     if any(argument.key in slopes for argument in arguments[len(partials) :]):
+        if not partials:
+            raise TypeError(f"the slope of {node.detail} is a second derivative, which no op has; supply slope=")
         raise TypeError(f"a parameter of {node.detail} depends on x, and only its first argument may")
-    terms = [
-        slopes[a.key] * partial(*arguments) for a, partial in zip(arguments, partials, strict=False) if a.key in slopes
-    ]
-    return reduce(Real.__add__, terms)
+    times = _absorbing if is_function else Real.__mul__
+    pairs = zip(arguments, partials, strict=False)
+    return reduce(Real.__add__, [times(slopes[a.key], partial(*arguments)) for a, partial in pairs if a.key in slopes])
+
+
+def _absorbing(inner: Real, outer: Number) -> Real:
+    """Their product, where 0 beats infinity: √max(x, 0) is flat below 0, and so is tanh(e^x) once e^x overflows."""
+    if inner.kind == "constant":
+        return inner * outer
+    return where((inner == 0) | (outer == 0), 0, inner * outer)
