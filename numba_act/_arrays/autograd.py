@@ -20,7 +20,9 @@ def is_traced() -> bool:
 
 
 def is_watched() -> bool:
-    return forward_ad._current_level >= 0 or _are_functorch_transforms_active() or is_traced()
+    """Traced or transformed. Every call asks, so it makes no further Python call."""
+    transformed = forward_ad._current_level >= 0 or _are_functorch_transforms_active()
+    return transformed or _len_torch_dispatch_stack() > 0 or _is_tracing()
 
 
 def refuse_transforms() -> None:

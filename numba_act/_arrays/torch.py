@@ -40,10 +40,11 @@ class Torch(Library):
     def plain_signature(self, value: Any) -> Hashable:
         if type(value) not in _PLAIN or (value.requires_grad and autograd.is_recorded(value)) or autograd.is_watched():
             return None
-        if value.layout is not torch.strided or value.is_nested or value.is_neg() or not value.data_ptr():
+        try:
+            plain = (dtype := value.dtype).is_floating_point and value.data_ptr() and not value.is_neg()
+            return (dtype, value.shape, value.stride(), value.device) if plain else None
+        except RuntimeError:  # a sparse tensor has no address, and a nested one no shape
             return None
-        dtype = value.dtype
-        return (dtype, value.shape, value.stride(), value.device) if dtype.is_floating_point else None
 
     def deferral(self, array: Any) -> Callable[..., Any] | None:
         if autograd.is_watched():

@@ -26,13 +26,12 @@ def jit(function: Any, name: str, *, parallel: bool = False) -> Any:
 
 def task(label: str, define: Callable[[], Any], *ingredients: object, parallel: bool = False) -> int:
     """The address of what `define` returns, compiled. `ingredients` must tell it from all else with this label."""
-    name = unique_name(label, host_description(), ingredients)
-    if name not in _addresses:
-        with COMPILER_LOCK:
-            if name not in _addresses:
-                code = cached(name, lambda: object_code(jit(define(), name, parallel=parallel)))
-                _addresses[name] = load_object_code(code)
-    return _addresses[name]
+    with COMPILER_LOCK:  # even asking about the host takes a lock of LLVM's, which a fork must not copy
+        name = unique_name(label, host_description(), ingredients)
+        if name not in _addresses:
+            code = cached(name, lambda: object_code(jit(define(), name, parallel=parallel)))
+            _addresses[name] = load_object_code(code)
+        return _addresses[name]
 
 
 @intrinsic
