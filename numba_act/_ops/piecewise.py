@@ -116,4 +116,4 @@ def hardshrink(x: Real, lambd: Number = 0.5) -> Number:
 @builtin(51, lambda x, threshold, value: x > threshold)
 def threshold(x: Real, threshold: Number = 0.0, value: Number = 0.0) -> Number:
     """x if x > threshold, else value. The slope at the threshold is 0."""
-    return value if x <= threshold else x
+    return x if x > threshold else value
