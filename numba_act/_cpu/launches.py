@@ -7,6 +7,7 @@ from typing import Any
 
 from .._arrays.layout import Axis, size_of
 from .._runtime.entry import Launch, launcher
+from .._scalar import real
 from .._scalar.formula import ITEMSIZE, Formula, copying
 from . import rows, spread, table, walk
 from .map import map_task
@@ -30,7 +31,8 @@ def _spread(inner: int, count: int, grain: int, nanoseconds: float, before: byte
 def _launch(
     inner: int, formula: Formula, count: int, grain: int, elements: int, before: bytes = b"", after: bytes = b""
 ) -> Launch:
-    nanoseconds = elements * (0.01 * sum(formula.itemsizes) + 0.016 * formula.cost)
+    slow_steps = sum(node.kind in ("div", "sqrt") for node in real.walk(formula.outputs))
+    nanoseconds = elements * (0.01 * sum(formula.itemsizes) + 0.016 * formula.cost + 0.2 * slow_steps)
     return _spread(inner, count, grain, nanoseconds, before, len(formula.dtypes), len(formula.parameters), after)
 
 

@@ -74,21 +74,21 @@ def sigmoid_slope(x: Real, rate: Rate = 1, gain: Number = 1) -> Real:
     return unscaled(minimum(quotient(e, denominator * denominator), 2.0 ** (headroom() - 2)) * gain)
 
 
-def _over_exp_plus(x: Real, u: Real, curve: Curve, addend: Callable[[Real, Real], Number]) -> Real:
+def _over_exp_plus(x: Real, u: Real, curve: Curve, addend: Callable[[Real, Real], Number], extra_bits: int) -> Real:
     """x / (f + addend), with f = e^-curve(u) in two factors. Both are scaled down, so that f cannot overflow.
 
     u is proportional to x, by a factor that is not tiny: an x that would overflow when scaled has saturated.
     """
     end = -curve.reaching(overflowing())
     high, rate, low = curve.exponent(maximum(u, end))
-    factors = exp_factors(high, -rate, shift=-headroom(), low=low, extra_bits=_spare_bits() if u is x else -1)
+    factors = exp_factors(high, -rate, shift=-headroom(), low=low, extra_bits=extra_bits)
     result = unscaled(quotient(where(u < end, 0, x), fma(*factors, addend(*factors))))
     return where(u < curve.reaching(negligible()), result, x)
 
 
 def times_sigmoid(x: Real, u: Real, curve: Curve = STRAIGHT) -> Real:
     """x σ(curve(u))."""
-    return _over_exp_plus(x, u, curve, lambda *_: 2.0 ** -headroom())
+    return _over_exp_plus(x, u, curve, lambda *_: 2.0 ** -headroom(), _spare_bits() if u is x else -1)
 
 
 def times_sigmoid_slope(u: Real, curve: Curve = STRAIGHT) -> Real:
@@ -133,7 +133,8 @@ def mish(x: Real) -> Real:
     def addend(series: Real, scale: Real) -> Real:  # the scaled ¼ would be subnormal, so it comes in two factors
         return fma(quotient(2.0**-8, fma(series, scale, half)), 2.0**8 * half * half, half)
 
-    return _over_exp_plus(x, x, STRAIGHT, addend)
+    u = where(x > negligible(), negligible(), x)  # beyond it, the unused quotient would be a slow subnormal
+    return _over_exp_plus(x, u, STRAIGHT, addend, _spare_bits())
 
 
 def mish_slope(x: Real) -> Real:
