@@ -94,6 +94,25 @@ def test_users_ops_that_share_a_name_stay_apart():
     assert [y.item() for y in compiled(lambda x: (double(x), triple(x)))(torch.ones(1))] == [2, 3]
 
 
+def test_compile_an_activation_that_was_defined_wrongly_first():
+    """As in a notebook, where a cell is mended and run again."""
+    with pytest.raises(TypeError):
+
+        @na.activation
+        def mended(x):
+            return None
+
+    @na.activation
+    def mended(x):  # noqa: F811
+        return misspelt(x)  # noqa: F821
+
+    @na.activation
+    def mended(x):  # noqa: F811
+        return 5 * x
+
+    assert compiled(lambda x: mended(x))(torch.tensor(2.0)).item() == 10
+
+
 def test_a_gate_that_is_first_asked_for_in_compiled_code():
     cube = na.activation(lambda x: x * x * x)
     function = compiled(lambda x: na.gated(cube)(x, x))

@@ -1,5 +1,6 @@
 """What a traced program calls an op. It may be saved and run by another process, where users' ops have other IDs."""
 
+from contextlib import suppress
 from functools import cache
 
 import torch
@@ -29,8 +30,9 @@ def name_of(op_id: int) -> str:
 def id_of(name: str) -> int:
     stem = name.partition("@")[0]
     for op in list(OPS.values()):
-        if op.name == stem and _name(op.id) == name:
-            return op.id
+        with suppress(TypeError, NameError):  # a namesake that cannot be compiled is not the op that is meant
+            if op.name == stem and _name(op.id) == name:
+                return op.id
     raise ValueError(
         f"the program uses the op {name!r}, which this process lacks; "
         f"first define or import the activation {stem}, with the formula that it had when the program was made"
