@@ -103,7 +103,7 @@ def test_compile_an_activation_that_was_defined_wrongly_first():
             return None
 
     @na.activation
-    def mended(x):  # noqa: F811
+    def mended(x):
         return misspelt(x)  # noqa: F821
 
     @na.activation
