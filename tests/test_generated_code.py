@@ -101,9 +101,8 @@ def test_an_op_in_a_users_kernel_stays_in_float32(compile_ptx):
 @each_op
 @pytest.mark.skipif(processor().vector_bytes < 32, reason="without AVX there may be no fused multiply-add")
 def test_cpu_loops_are_vectors_with_no_library_call(op):
-    code = assembly(
-        native.jit(cpu_map.define(traced("gate_backward", op, "float32", on_gpu=False)), f"probe_{op.name}")
-    )
+    kernel = cpu_map.define(traced("gate_backward", op, "float32", on_gpu=False), prefetching=True)
+    code = assembly(native.jit(kernel, f"probe_{op.name}"))
     (loops,) = re.findall(r"^loops:.*?^\.Lfunc_end", code, re.DOTALL | re.MULTILINE)
     assert re.search(r"vmulps.*%[yz]mm", loops)
     assert not re.search(r"\bcallq?\b|\bv(fn?madd\d+|div|sqrt)ss\b|\bv(mul|add|div)[sp]d\b", loops)

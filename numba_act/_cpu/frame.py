@@ -104,6 +104,11 @@ class Frame:
         pointers = self.builder.inttoptr(places, self.emitter.many(kind.element.as_pointer()))
         return f"llvm.masked.{names[1]}.{mangled(kind)}.v{self.lanes}p0", pointers
 
+    def prefetch(self, at: Int) -> None:
+        """A hint, so any address will do."""
+        for_reading, second_level, as_data = INT32(0), INT32(2), INT32(1)
+        call(self.builder, "llvm.prefetch.p0", ir.VoidType(), at.pointer(INT32), for_reading, second_level, as_data)
+
     def load(self, operand: int, at: Int, mask: ir.Value | None = None, stride: Int | None = None) -> ir.Value:
         """An operand's lanes, ready for arithmetic. A stride needs a mask."""
         dtype = self.formula.dtypes[operand]

@@ -17,6 +17,7 @@ _GRAIN = 256  # threads meet at multiples of this, and so on whole cache lines
 _SHORT_ROW = 12
 _TERMS_IN_A_CHUNK = 96  # at least, which keeps float64 partial sums under 5% of 16-bit data
 _STREAMING_BYTES = 1 << 26  # more than a cache would keep
+_LONG_FORMULA = 14  # from this cost the processor cannot look far enough ahead by itself; below it, prefetching loses
 
 
 def _spread(inner: int, count: int, grain: int, nanoseconds: float, before: bytes, *rest_of_job: Any) -> Launch:
@@ -44,18 +45,25 @@ def _tiled(axes: Sequence[Axis]) -> tuple[Axis, list[Axis], Axis]:
     return inner, [*axes[:cut], tiles, *axes[cut + 1 :]], tiles
 
 
-def _job_words(formula: Formula) -> int:
-    return len(formula.dtypes) + len(formula.parameters)
+def _job_words(formula: Formula, own: bytes) -> int:
+    return len(formula.dtypes) + len(formula.parameters) + len(own) // 8
+
+
+def _ahead(formula: Formula, inner: Axis, loops: Sequence[Axis]) -> bytes:
+    """How far each operand's next tile is, for the map kernel to prefetch. One with gaps lies in a buffer."""
+    step = next((axis for axis in reversed(loops) if axis.size > 1), loops[-1])
+    operands = zip(step.strides, inner.strides, formula.itemsizes, strict=True)
+    return struct.pack(f"{len(formula.dtypes)}q", *(far if near == size else 0 for far, near, size in operands))
 
 
 def prepare_map(formula: Formula, axes: Sequence[Axis], device: int) -> Launch:
     elements = size_of(axes)
+    inner, outer, tiles = _tiled(axes)
+    ahead, prefetching = _ahead(formula, inner, outer), formula.cost >= _LONG_FORMULA
     if len(axes) > 1 or (elements > 1 and axes[0].strides != formula.itemsizes):
-        inner, outer, tiles = _tiled(axes)
-        plan = walk.header(
-            map_task(formula), _job_words(formula), len(formula.inputs), formula.itemsizes, inner, outer, tiles
-        )
-        return _launch(walk.walk_task(), formula, size_of(outer), 1, elements, plan)
+        kernel, words = map_task(formula, prefetching=prefetching), _job_words(formula, ahead)
+        plan = walk.header(kernel, words, len(formula.inputs), formula.itemsizes, inner, outer, tiles)
+        return _launch(walk.walk_task(), formula, size_of(outer), 1, elements, plan, ahead)
     if table.is_worthwhile(formula, elements):
         look_up = _spread(table.look_up_task(), elements, _GRAIN, 0.4 * elements, b"", 3, 0, b"")
         return table.through_table(formula, look_up)
@@ -64,7 +72,8 @@ def prepare_map(formula: Formula, axes: Sequence[Axis], device: int) -> Launch:
 
     @cache
     def contiguous(streaming: bool) -> Launch:
-        return _launch(map_task(formula, streaming=streaming), formula, elements, _GRAIN, elements)
+        kernel = map_task(formula, streaming=streaming, prefetching=prefetching)
+        return _launch(kernel, formula, elements, _GRAIN, elements, after=ahead)
 
     if elements * itemsize < _STREAMING_BYTES:
         return contiguous(False)
@@ -85,10 +94,10 @@ def chunks_for(formula: Formula, axes: Sequence[Axis]) -> int:
 def prepare_sum(formula: Formula, axes: Sequence[Axis], device: int, chunks: int, chunk_stride: int) -> Launch:
     inner, outer, tiles = _tiled(axes)
     kept, summed = ([axis for axis in outer if bool(axis.strides[-1]) is keep] for keep in (True, False))
-    terms = formula.outputs[-1].width.dtype
+    terms, ahead = formula.outputs[-1].width.dtype, _ahead(formula, inner, kept + summed)
     plan = walk.header(
-        map_task(formula.storing_last_as(terms)),
-        _job_words(formula),
+        map_task(formula.storing_last_as(terms), prefetching=True),
+        _job_words(formula, ahead),
         len(formula.inputs),
         formula.itemsizes,
         inner,
@@ -100,7 +109,7 @@ def prepare_sum(formula: Formula, axes: Sequence[Axis], device: int, chunks: int
         chunk_stride=chunk_stride,
         convert=map_task(copying(PARTIAL_DTYPE, formula.dtypes[-1])),
     )
-    return _launch(walk.walk_task(), formula, size_of(kept) * chunks, 1, size_of(axes), plan)
+    return _launch(walk.walk_task(), formula, size_of(kept) * chunks, 1, size_of(axes), plan, ahead)
 
 
 def prepare_rows(formula: Formula, axes: Sequence[Axis], device: int, row: Axis) -> Launch:
@@ -113,6 +122,6 @@ def prepare_rows(formula: Formula, axes: Sequence[Axis], device: int, row: Axis)
         return _launch(kernel, formula, inner.size, 1 if mode == rows.ALONG else 32, elements, after=geometry)
     tiles = Axis(-(-inner.size // walk.TILE), tuple(stride * walk.TILE for stride in inner.strides))
     # With its strides as itemsizes, the walker takes each row for one item of a contiguous array, and copies nothing.
-    words = _job_words(formula) + len(geometry) // 8
+    words = _job_words(formula, geometry)
     plan = walk.header(kernel, words, len(formula.inputs), inner.strides, inner, [*outer, tiles], tiles)
     return _launch(walk.walk_task(), formula, size_of([*outer, tiles]), 1, elements, plan, geometry)

@@ -1,7 +1,8 @@
 """The map kernel: a formula over contiguous operands.
 
 It is written in vectors, not left to the vectoriser, which gives up when an output is also an input. All of an
-element's inputs are read before any of its outputs is written.
+element's inputs are read before any of its outputs is written. If it prefetches, its job ends with how many bytes
+ahead to do so for each operand.
 """
 
 from collections.abc import Callable
@@ -29,16 +30,16 @@ def _apply(frame: Frame, index: Int, mask: ir.Value | None = None) -> list[ir.In
     return [frame.store(k, places[k], value, mask) for k, value in enumerate(outputs, len(inputs))]
 
 
-def _emit(formula: Formula, streaming: bool, job: Int, start: Int, stop: Int) -> None:
+def _emit(formula: Formula, streaming: bool, prefetching: bool, job: Int, start: Int, stop: Int) -> None:
     edge = Frame(job, formula, native_lanes(formula))
     bulk = Frame(job, formula, edge.lanes * _REGISTERS_IN_FLIGHT)
     for holds in edge.emitter.either_way(formula.branch, edge.parameters):
         for frame in (edge, bulk):
             frame.parameters |= frame.emitter.assuming(formula.branch, holds)
-        _emit_loops(edge, bulk, streaming, start, stop)
+        _emit_loops(edge, bulk, streaming, prefetching, start, stop)
 
 
-def _emit_loops(edge: Frame, bulk: Frame, streaming: bool, start: Int, stop: Int) -> None:
+def _emit_loops(edge: Frame, bulk: Frame, streaming: bool, prefetching: bool, start: Int, stop: Int) -> None:
     formula, builder, written = edge.formula, edge.builder, len(edge.formula.inputs)
 
     # The bulk starts where the first output meets a cache line, so that no store straddles two.
@@ -47,7 +48,12 @@ def _emit_loops(edge: Frame, bulk: Frame, streaming: bool, start: Int, stop: Int
     first = (start + (head if streaming else head.only_if(stop - start > _WORTH_ALIGNING, 0))).at_most(stop)
     last = first + ((stop - first) & -bulk.lanes)
 
+    cached = bulk.addresses[:written] if streaming else bulk.addresses
+    ahead = [address + bulk.extra(k) for k, address in enumerate(cached) if prefetching]
     with loop(first, last, bulk.lanes) as index:
+        for place, size in zip(ahead, formula.itemsizes, strict=False):
+            for line in range(0, bulk.lanes * size, _CACHE_LINE):
+                bulk.prefetch(place + index * size + line)
         store, *_ = _apply(bulk, index)
         if streaming:
             store.align = min(_CACHE_LINE, bulk.lanes * itemsize)
@@ -60,10 +66,11 @@ def _emit_loops(edge: Frame, bulk: Frame, streaming: bool, start: Int, stop: Int
         builder.fence("seq_cst")
 
 
-def define(formula: Formula, streaming: bool = False) -> Callable[[int, int, int], int]:
-    return kernel(partial(_emit, formula, streaming))
+def define(formula: Formula, streaming: bool = False, prefetching: bool = False) -> Callable[[int, int, int], int]:
+    return kernel(partial(_emit, formula, streaming, prefetching))
 
 
-def map_task(formula: Formula, *, streaming: bool = False) -> int:
+def map_task(formula: Formula, *, streaming: bool = False, prefetching: bool = False) -> int:
     """`streaming` writes past the caches, and needs the first output aligned to its itemsize."""
-    return task(formula.name, partial(define, formula, streaming), "map", formula.digest, streaming)
+    options = streaming, prefetching
+    return task(formula.name, partial(define, formula, *options), "map", formula.digest, options)
