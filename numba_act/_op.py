@@ -15,6 +15,7 @@ from ._parameters import matched, real_scalar
 from ._scalar.accuracy import check_precision
 from ._scalar.real import Real, keep_nan
 from ._scalar.slopes import differentiable
+from ._shortcuts import plain_parameters
 
 _MOST_SHORTCUTS = 512
 
@@ -94,15 +95,16 @@ class Activation(Operation):
     def __call__(
         self, x: Any, *args: Any, bias: Any = None, out: Any = None, precision: str = "default", **named: Any
     ) -> Any:
-        if args or named or bias is not None or out is not None or (tracers and tracers[0].is_compiling()):
+        if bias is not None or out is not None or (tracers and tracers[0].is_compiling()):
             return self._run(x, args, named, bias, out, precision)
         kind: type = type(x)
         signature = library_of(kind).plain_signature(x)
-        if signature is None or type(precision) is not str:
+        parameters = plain_parameters(args, named) if args or named else ()
+        if signature is None or parameters is None or type(precision) is not str:
             return self._run(x, args, named, bias, out, precision)
-        if repeat := self._shortcuts.get(key := (kind, signature, precision)):
+        if repeat := self._shortcuts.get(key := (kind, signature, parameters, precision)):
             return repeat(x)
-        return self._run_and_remember(key, x, precision)
+        return self._run_and_remember(key, x, *self._bind(args, named), precision)
 
     def _run(self, x: Any, args: Sequence[Any], named: Mapping[str, Any], bias: Any, out: Any, precision: str) -> Any:
         if type(x) is Real or ((args or named) and any(type(number) is Real for number in (*args, *named.values()))):
@@ -112,9 +114,11 @@ class Activation(Operation):
         form, inputs = ("forward", (x,)) if bias is None else ("biased", (x, bias))
         return Call(form, op.id, inputs, parameters, precision, -1, out).run()
 
-    def _run_and_remember(self, key: Hashable, x: Any, precision: str) -> Any:
+    def _run_and_remember(
+        self, key: Hashable, x: Any, op: Activation, parameters: tuple[float, ...], precision: str
+    ) -> Any:
         """The commonest call, on one plain array, is checked and planned once for all the arrays that are like it."""
-        call = Call("forward", self.id, (x,), self._default_values, precision)
+        call = Call("forward", op.id, (x,), parameters, precision)
         result = call.run()
         if len(self._shortcuts) >= _MOST_SHORTCUTS:
             self._shortcuts.clear()

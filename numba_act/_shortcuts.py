@@ -1,6 +1,7 @@
 """A call that has once succeeded, cut down to the work that other arrays with the same signatures still need."""
 
-from collections.abc import Callable, Hashable, Sequence
+import marshal
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ._arrays.layout import HOST
@@ -9,6 +10,8 @@ from ._arrays.lookup import library_of
 from ._plan import Plan
 
 Repeat = Callable[[Sequence[Any], Sequence[float]], Any]  # of arrays and parameters
+
+_PLAIN_PARAMETERS = frozenset((float, int, str))
 
 
 class Prepared(NamedTuple):
@@ -27,6 +30,12 @@ def plain_signatures(arrays: Sequence[Any]) -> tuple[Hashable, ...] | None:
             return None
         signatures.append(signature)
     return None if library.streams_by_array else tuple(signatures)
+
+
+def plain_parameters(args: Sequence[Any], named: Mapping[str, Any]) -> Hashable:
+    """A key for a call's parameters, or None. It holds their bytes, since -0.0 equals 0.0 and True equals 1."""
+    values = (*args, *named.values())
+    return (*named, marshal.dumps(values, 2)) if _PLAIN_PARAMETERS.issuperset(map(type, values)) else None
 
 
 def for_any_inputs(prepared: Prepared, library: Library) -> Repeat:

@@ -108,3 +108,16 @@ def test_to_device_without_a_gpu_changes_nothing():
     moved = na.to_device(X)
     assert (moved is X) == (not na.cuda_available())
     np.testing.assert_array_equal(na.to_host(moved), X)
+
+
+def test_a_repeated_call_never_takes_the_parameters_of_an_earlier_one(device):
+    """These are equal to Python, or the same numbers under other names."""
+    x = device.put(np.float32([-2]))
+    for _ in range(2):
+        signs = [np.signbit(na.to_host(na.threshold(x, 0, zero)))[0] for zero in (0.0, -0.0, 0)]
+        assert signs == [False, True, False]
+        calls = [na.linear(x, 3), na.linear(x, beta=3), na.linear(x, alpha=1, beta=3), na.linear(x, beta=1, alpha=3)]
+        assert [na.to_host(y)[0] for y in calls] == [1, -6, -5, 1]
+        assert na.to_host(na.linear(x, 1))[0] == -1
+        with pytest.raises(TypeError, match="alpha is True"):
+            na.linear(x, True)

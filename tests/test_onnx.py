@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import numba_act as na
-from numba_act import _call
+from numba_act import _call, _op
 
 onnx = pytest.importorskip("onnx")
 
@@ -49,7 +49,7 @@ def launches(monkeypatch):
     seen, compute = [], _call._compute
     monkeypatch.setattr(_call, "_compute", lambda of, call: seen.append(call) or compute(of, call))
     monkeypatch.setattr(_call, "plain_signatures", lambda arrays: None)  # a shortcut would go round the spy
-    for op in na.activations():
+    for op in _op.OPS.values():
         monkeypatch.setattr(op, "_shortcuts", {})
     return seen
 
