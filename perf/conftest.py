@@ -9,10 +9,12 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numba
 import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_name
 from measuring import THREADS, Measure
 
 import numba_act as na
 from numba_act._runtime import cuda
+from numba_act._runtime.processor import processor
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # on a GPU, JAX would take most of its memory
 os.environ["PJRT_NPROC"] = str(THREADS)  # the size of JAX's thread pool
@@ -42,11 +44,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_benchmark_update_machine_info(machine_info):
-    flags = machine_info["cpu"].get("flags", [])
+    isa = {64: "AVX-512", 32: "AVX2"}.get(processor().vector_bytes, machine_info["machine"])
+    held_back = ", held back" if isa != "AVX-512" and "avx512bw" in machine_info["cpu"].get("flags", []) else ""
+    brand = machine_info["cpu"].get("brand_raw", machine_info["machine"]).partition("@")[0]
     versions = {name: found.version for name in PACKAGES for found in importlib.metadata.distributions(name=name)}
     machine_info["summary"] = {
-        "cpu": machine_info["cpu"].get("brand_raw", machine_info["machine"]),
-        "isa": "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else machine_info["machine"],
+        "cpu": f"{brand} ({get_host_cpu_name()}{held_back})",
+        "isa": isa,
         "threads": numba.get_num_threads(),
         "threading": numba.threading_layer(),
         "gpu": cuda.describe() if na.cuda_available() else None,

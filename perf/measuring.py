@@ -56,7 +56,9 @@ class Measure:
             return math.nan
         _let_threads_settle()
         warm = time.perf_counter() + WARM_UP_SECONDS
-        while time.perf_counter() < warm and not rounds:
+        while time.perf_counter() < warm and (setup or not rounds):
+            if setup:
+                setup()
             call()
         benchmark = self._benchmark()
         if rounds:

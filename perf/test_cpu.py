@@ -55,7 +55,7 @@ def test_cpu_in_place(measure, normal, op, size, who):
     def restore():  # for both contenders, so that both find x in the same caches
         na.identity(values, out=x)
 
-    measure(call, setup=restore, rounds=60)
+    measure(call, setup=restore, rounds=300)
 
 
 @cases(op=EVERY_OP, who=["ours", "ours saturated"])
