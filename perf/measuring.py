@@ -15,6 +15,7 @@ it a target:
 import inspect
 import itertools
 import math
+import statistics
 import time
 import tracemalloc
 from types import SimpleNamespace
@@ -66,6 +67,19 @@ class Measure:
         else:
             benchmark(call)
         return _median(benchmark)
+
+    def in_turn(self, ours, *, rival, who, rounds):
+        """Alternate two calls, for a difference that is smaller than the machine's drift from one test to the next."""
+        rival()
+        times = []
+
+        def time_rival():
+            start = time.perf_counter()
+            rival()
+            times.append(time.perf_counter() - start)
+
+        self(ours, rounds=rounds, setup=time_rival)
+        self._notes[who] = statistics.median(times[-rounds:])
 
     def reported(self, run, *, rounds):
         """The seconds that `run` itself returns, for time that passes on a device or in another process."""

@@ -5,6 +5,7 @@ import functools
 import pytest
 from measuring import THREADS, cases
 
+MODELS = ["distilgpt2", "distilbert"]
 TOKENS = 512
 
 
@@ -56,19 +57,16 @@ def training(model, tokens):
     return step
 
 
-STEPS = {"prefill": (prefill, 15), "decoding": (decoding, 101), "training": (training, 5)}  # with their rounds
+STEPS = {"prefill": (prefill, 31), "decoding": (decoding, 101), "training": (training, 9)}  # with their rounds
 
 
-@cases(
-    lambda case: (case.model, case.step) != ("distilbert", "decoding"),
-    model=["distilgpt2", "distilbert"],
-    step=STEPS,
-    who=["ours", "torch"],
-)
-def test_cpu_models(measure, build, model, step, who):
+@cases(lambda case: (case.model, case.step) != ("distilbert", "decoding"), model=MODELS, step=STEPS)
+def test_cpu_models(measure, build, model, step):
     """Models after `swap`, float32: prefill and a training step on 512 tokens, and decoding one token after 64."""
     import torch
 
-    (network, tokens), (prepare, rounds) = build(model, who), STEPS[step]
+    prepare, rounds = STEPS[step]
     with torch.set_grad_enabled(step == "training"):
-        measure(prepare(network.train(step == "training"), tokens), rounds=rounds)
+        built = [build(model, who) for who in ("ours", "torch")]
+        swapped, stock = (prepare(network.train(step == "training"), tokens) for network, tokens in built)
+        measure.in_turn(swapped, rival=stock, who="torch", rounds=rounds)
