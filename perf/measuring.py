@@ -70,7 +70,6 @@ class Measure:
 
     def in_turn(self, ours, *, rival, who, rounds):
         """Alternate two calls, for a difference that is smaller than the machine's drift from one test to the next."""
-        rival()
         times = []
 
         def time_rival():

@@ -58,7 +58,7 @@ class Results:
 
     @property
     def cpu(self) -> str:
-        model = " ".join(re.sub(r"\((R|TM)\)|CPU|Processor|@.*", "", self.machine["cpu"]).split())
+        model = " ".join(re.sub(r"\((R|TM)\)|CPU|Processor", "", self.machine["cpu"]).split())
         return f"{model}, {self.machine['isa']}, {self.machine['threads']} threads"
 
     @property
