@@ -49,10 +49,22 @@ def test_value_and_derived_slope_in_every_dtype(device, dtype):
     assert_matches(device, serf, lambda x: exact_serf(x, 1.5), X.astype(dtype), ulps, beta=1.5)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(
+each_function = pytest.mark.parametrize(
     "name", ["exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf", "erfc", "sin", "cos", "atan", "sinh", "cosh"]
 )
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+@each_function
+def test_each_math_function_hands_on_a_nan_made_inside_the_formula(device, name, dtype):
+    function = getattr(math, name)
+    op = na.activation(lambda x: function(math.sqrt(x)))
+    x = np.resize([-1, 1], 200).astype(dtype)
+    assert np.array_equal(np.isnan(device.call(op, x)), x < 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@each_function
 def test_each_math_function_keeps_its_digits(device, name, dtype):
     function = getattr(math, name)
     op = na.activation(lambda x: function(x))

@@ -16,7 +16,7 @@ def test_unscaling_rounds_as_a_multiplication_does(device, dtype):
     exponents = rng.integers(info.minexp + room - info.nmant - 4, info.minexp + room + 4, 100_000)
     short = rng.integers(-64, 64, exponents.size) / 32  # many of these are ties
     x = np.ldexp([short, rng.uniform(-2, 2, exponents.size)], exponents).astype(dtype)
-    got = device.call(na.activation(lambda x: operation("unscale", x), slope=lambda x: 0), x)
+    got = device.call(na.activation(lambda x: operation("unscale", x, x), slope=lambda x: 0), x)
     assert got.tobytes() == np.ldexp(x, -room).tobytes()
 
 
@@ -30,7 +30,7 @@ def test_unscaling_rounds_as_a_multiplication_does(device, dtype):
         (lambda x, p: maximum(x, 0), False),
         (lambda x, p: where(p == 0, 0, x), False),
         (lambda x, p: x + abs(x), False),
-        (lambda x, p: operation("unscale", x), False),
+        (lambda x, p: operation("unscale", x, x), False),
     ],
 )
 def test_a_guard_is_dropped_only_where_one_nan_surely_passes(formula, passes):

@@ -21,9 +21,9 @@ def headroom() -> int:
     return wanted().width.headroom if wanted().scales_tails else 0
 
 
-def unscaled(x: Real) -> Real:
-    """x / 2**headroom: the one step that may give a subnormal."""
-    return operation("unscale", x) if headroom() else x
+def unscaled(x: Real, sign: Number) -> Real:
+    """x / 2**headroom: the one step that may give a subnormal. Wherever it does, or gives 0, x has this `sign`."""
+    return operation("unscale", x, sign) if headroom() else x
 
 
 def negligible() -> float:
@@ -60,7 +60,10 @@ def _reduce(x: Real, rate: Rate, shift: Number, low: Real | None, *, damped: boo
     step, step_low = split(LN2 / rate)
     r = fma(n, -step, x)
     if wanted().tight and not damped:
-        r = fma(n, -step_low, r) if low is None else r + fma(n, -step_low, low)
+        if low is None:
+            r = fma(n, -step_low, r)
+        else:
+            r += fma(n, -step_low, low) if step_low else low
     return r, operation("low_bits_as_exponent", z)
 
 
@@ -108,7 +111,7 @@ def plus_scaled(constant: float, scaled: Real) -> Real:
 
 def exp_negative(x: Real, gain: Number = 1) -> Real:
     """gain · e^x, for x ≤ 0."""
-    return unscaled(clipped_decay(-x) * gain)
+    return unscaled(clipped_decay(-x) * gain, gain)
 
 
 def exp(x: Real, rate: Rate = 1, *, gain: Number = 1, low: Real | None = None) -> Real:
@@ -121,7 +124,7 @@ def exp(x: Real, rate: Rate = 1, *, gain: Number = 1, low: Real | None = None) -
     negative = x < 0
     series, scale = exp_factors(x, rate, shift=where(negative, headroom(), -room), low=low, extra_bits=0)
     scaled = series * gain * scale
-    return where(negative, unscaled(scaled), scaled * 2.0**room)
+    return where(negative, unscaled(scaled, gain), scaled * 2.0**room)
 
 
 def _expm1_series(ladder: Sequence[Fit], r: Real, rate: Rate) -> Real:

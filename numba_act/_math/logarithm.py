@@ -48,7 +48,7 @@ def log1p_exp_negative(a: Real, gain: Number = 1) -> Real:
     small = maximum(s, 2.0 ** (headroom() - 40)) * 2.0 ** -headroom() if headroom() else s
     square = small * small
     series = horner([c / 2 for c in cheapest(LOG_TO_TWO).p], square)
-    return unscaled(fma(s, square * series, s) * (2 * gain))
+    return unscaled(fma(s, square * series, s) * (2 * gain), gain)
 
 
 def finite_exponent(exponent: Number) -> Real:

@@ -64,14 +64,14 @@ def _spare_bits() -> int:
 def sigmoid(x: Real) -> Real:
     """1 / (1 + e^-x), with the denominator scaled down so that it cannot overflow before the result vanishes."""
     factors = exp_factors(clip(x, -overflowing(), negligible()), -1, shift=-headroom(), extra_bits=_spare_bits())
-    return unscaled(quotient(1, fma(*factors, 2.0 ** -headroom())))
+    return unscaled(quotient(1, fma(*factors, 2.0 ** -headroom())), 1)
 
 
 def sigmoid_slope(x: Real, rate: Rate = 1, gain: Number = 1) -> Real:
     """gain · σ'(rate · x), as e / (1 + e)² with e = e^-|rate · x|. σ (1 - σ) would cancel."""
     e = clipped_decay(abs(x), rate)
     denominator = plus_scaled(1, e)
-    return unscaled(minimum(quotient(e, denominator * denominator), 2.0 ** (headroom() - 2)) * gain)
+    return unscaled(minimum(quotient(e, denominator * denominator), 2.0 ** (headroom() - 2)) * gain, gain)
 
 
 def _over_exp_plus(x: Real, u: Real, curve: Curve, addend: Callable[[Real, Real], Number], extra_bits: int) -> Real:
@@ -82,8 +82,8 @@ def _over_exp_plus(x: Real, u: Real, curve: Curve, addend: Callable[[Real, Real]
     end = -curve.reaching(overflowing())
     high, rate, low = curve.exponent(maximum(u, end))
     factors = exp_factors(high, -rate, shift=-headroom(), low=low, extra_bits=extra_bits)
-    result = unscaled(quotient(where(u < end, 0, x), fma(*factors, addend(*factors))))
-    return where(u < curve.reaching(negligible()), result, x)
+    scaled = quotient(where(u < end, 0, x), fma(*factors, addend(*factors)))
+    return where(u < curve.reaching(negligible()), unscaled(scaled, scaled), x)
 
 
 def times_sigmoid(x: Real, u: Real, curve: Curve = STRAIGHT) -> Real:
@@ -97,7 +97,7 @@ def times_sigmoid_slope(u: Real, curve: Curve = STRAIGHT) -> Real:
     high, rate, low = curve.exponent(a)
     e = decay(high, rate, low=low, extra_bits=1)
     denominator = plus_scaled(1, e)
-    w = unscaled(quotient(e * (denominator - curve.log_slope(a)), denominator * denominator))
+    w = unscaled(quotient(e * (denominator - curve.log_slope(a)), denominator * denominator), -1)
     return where(u < 0, w, 1 - w)
 
 
@@ -144,4 +144,4 @@ def mish_slope(x: Real) -> Real:
     n = fma(e, e * 2.0 ** -headroom(), e + e)
     denominator = plus_scaled(2, n)
     bend = quotient(4 * near * plus_scaled(1, e), denominator)
-    return where(x > 0.6 * negligible(), 1, unscaled(quotient(fma(e, bend, n), denominator)))
+    return where(x > 0.6 * negligible(), 1, unscaled(quotient(fma(e, bend, n), denominator), -1))

@@ -51,20 +51,21 @@ def weighted_tail(x: Real) -> Real:
         return a * square * square
     a, extra_bits = _within_reach(x, _HALF), 2 if wanted().tight else -1
     _, weighted, denominator = _mills(a, extra_bits)
-    return unscaled(quotient(_bell(a, _HALF, extra_bits, weighted), denominator))
+    return unscaled(quotient(_bell(a, _HALF, extra_bits, weighted), denominator), 1)
 
 
 def weighted_tail_slope(x: Real) -> Real:
     """Φ(-|x|) - |x| φ(x)."""
     a = _within_reach(x, _HALF)
     q, _, denominator = _mills(a, -2.5 if wanted().absolute else 1)
-    return unscaled(_bell(a, _HALF, -1 if wanted().absolute else 0) * fma(a, -1 / SQRT_2PI, quotient(q, denominator)))
+    bell = _bell(a, _HALF, -1 if wanted().absolute else 0)
+    return unscaled(bell * fma(a, -1 / SQRT_2PI, quotient(q, denominator)), -1)
 
 
 def erfc(x: Real) -> Real:
     a = _within_reach(x, 1)
     q, _, denominator = _mills(a * SQRT2, 1)
-    tail = unscaled(quotient(_bell(a, 1, 0, 2 * q), denominator))
+    tail = unscaled(quotient(_bell(a, 1, 0, 2 * q), denominator), 1)
     return where(x < 0, 2 - tail, tail)
 
 
@@ -77,4 +78,4 @@ def erf(x: Real) -> Real:
     else:
         series, scale = exp_factors(exponent, LN2, damped=True)
         far = fma(-series, scale, 1)
-    return where(abs(x) < 1, x * horner(cheapest(ERF, 1).p, x * x), copysign(far, x))
+    return where(abs(x) >= 1, copysign(far, x), x * horner(cheapest(ERF, 1).p, x * x))  # NaN takes the second

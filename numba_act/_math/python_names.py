@@ -16,6 +16,7 @@ _LARGEST_UNROLLED_POWER = 16
 
 
 def _function(name: str, value: Callable[[Real], Real], slope: Callable[[Real], Number]) -> Callable[..., Real]:
+    """For a `value` that would lose a NaN where it clamps x."""
     return differentiable(lambda x: keep_nan(value(x), x), slope, name=name)
 
 
@@ -29,8 +30,8 @@ def _log1p(x: Real) -> Real:
 
 exp: Callable[..., Real] = _function("exp", exponential.exp, lambda x: exp(x))
 expm1 = _function("expm1", exponential.expm1, exp)
-natural_log = _function("log", logarithm.log, lambda x: 1 / x)
-log1p = _function("log1p", _log1p, lambda x: 1 / (1 + x))
+natural_log = differentiable(logarithm.log, lambda x: 1 / x, name="log")
+log1p = differentiable(_log1p, lambda x: 1 / (1 + x), name="log1p")
 sqrt = differentiable(arithmetic.sqrt, lambda x: 0.5 / arithmetic.sqrt(x), name="sqrt")
 tanh = _function("tanh", logistic.tanh, lambda x: logistic.sigmoid_slope(x, 2, 4))
 sinh: Callable[..., Real] = _function(
@@ -39,7 +40,7 @@ sinh: Callable[..., Real] = _function(
 cosh: Callable[..., Real] = _function(
     "cosh", lambda x: exponential.exp(x, gain=0.5) + exponential.exp(-x, gain=0.5), sinh
 )
-erf = _function("erf", normal.erf, _bell)
+erf = differentiable(normal.erf, _bell, name="erf")
 erfc = _function("erfc", normal.erfc, lambda x: -_bell(x))
 sin: Callable[..., Real] = _function("sin", trigonometry.sin, lambda x: cos(x))
 cos: Callable[..., Real] = _function("cos", trigonometry.cos, lambda x: -sin(x))

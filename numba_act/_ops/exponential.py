@@ -6,12 +6,12 @@ from .._math import exponential, logarithm
 from .._math.arithmetic import divide, quotient
 from .._math.exponential import exp_negative, expm1, expm1_negative
 from .._registry import builtin
-from .._scalar.real import Number, Real, minimum, where
+from .._scalar.real import Number, Real, where
 
 
 @builtin(
     9,
-    lambda x, alpha: 1 if x > 0 else exp_negative(minimum(x, 0), alpha),
+    lambda x, alpha: 1 if x > 0 else exp_negative(-abs(x), alpha),
     slope_from_output=lambda y, alpha: 1 if y > 0 else y + alpha,
     output_needs_positive_parameters=True,
 )
@@ -22,7 +22,7 @@ def elu(x: Real, alpha: Number = 1.0) -> Number:
 
 @builtin(
     35,
-    lambda x, alpha, gamma: gamma if x > 0 else exp_negative(minimum(x, 0), gamma * alpha),
+    lambda x, alpha, gamma: gamma if x > 0 else exp_negative(-abs(x), gamma * alpha),
     slope_from_output=lambda y, alpha, gamma: gamma if y > 0 else y + gamma * alpha,
     output_needs_positive_parameters=True,
 )

@@ -1,7 +1,7 @@
 """Ops built on the logistic function σ."""
 
 from .._math import logistic
-from .._math.arithmetic import divide, times
+from .._math.arithmetic import divide
 from .._math.exponential import expm1_negative
 from .._math.logarithm import log1p_exp_negative
 from .._registry import builtin
@@ -41,7 +41,11 @@ def softplus(x: Real, beta: Number = 1.0) -> Number:
     return where(u <= 0, 0, x) + log1p_exp_negative(abs(u), divide(1, beta))
 
 
-@builtin(39, lambda x, beta: logistic.times_sigmoid_slope(times(beta, x)), aliases=["swish"])
+def _silu_slope(x: Real, beta: Real) -> Number:
+    return where(worth_a_branch(beta == 0), 0.5, logistic.times_sigmoid_slope(x * beta))
+
+
+@builtin(39, _silu_slope, aliases=["swish"])
 def silu(x: Real, beta: Number = 1.0) -> Number:
     """x σ(βx), also called swish. See also swiglu and silu_and_mul."""
     return where(worth_a_branch(beta == 0), x * 0.5, logistic.times_sigmoid(x, x * beta))

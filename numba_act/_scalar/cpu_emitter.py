@@ -41,7 +41,7 @@ class CpuEmitter(Emitter):
     def max(self, x: ir.Value, limit: ir.Value) -> ir.Value:
         return self.select(self.builder.fcmp_ordered(">", x, limit), x, limit)
 
-    def unscale(self, x: ir.Value) -> ir.Value:
+    def unscale(self, x: ir.Value, sign: ir.Value) -> ir.Value:
         """x / 2**headroom, without a multiplication, since a subnormal product costs up to 150 cycles.
 
         Adding the scaled image of the smallest normal number rounds a small x onto the subnormals' grid. The larger
@@ -49,7 +49,7 @@ class CpuEmitter(Emitter):
         """
         width, builder = self.width_of(x), self.builder
         half_smallest = self.constant(2.0 ** (width.headroom - width.bias), width)
-        gridded = self.fma(x, self.constant(0.5, width), self.copysign(half_smallest, x))
+        gridded = self.fma(x, self.constant(0.5, width), self.copysign(half_smallest, sign))
         larger = self.intrinsic("umax", self.bits(gridded), self.bits(x))
         return builder.bitcast(self.integer("sub", larger, width.headroom << width.fraction_bits), x.type)
 

@@ -145,7 +145,7 @@ class Emitter:
     def mul(self, a: ir.Value, b: ir.Value) -> ir.Value:
         raise NotImplementedError
 
-    def unscale(self, x: ir.Value) -> ir.Value:
+    def unscale(self, x: ir.Value, sign: ir.Value) -> ir.Value:
         width = self.width_of(x)
         return self.mul(x, self.constant(2.0**-width.headroom, width))
 
