@@ -182,4 +182,9 @@ class Frame:
 
 
 def advanced(places: Sequence[Int], steps: Int, strides: Sequence[Int]) -> list[Int]:
-    return [place + steps.to(INT64) * stride.to(INT64) for place, stride in zip(places, strides, strict=True)]
+    """Left to itself, the compiler would spend five instructions on each 32-bit product, where one will do."""
+    builder, instruction = steps.builder, "mad.wide.s32" if steps.value.type == INT32 else "mad.lo.s64"
+    return [
+        Int(builder, ptx(builder, instruction, INT64, steps.value, stride.value, place.value))
+        for place, stride in zip(places, strides, strict=True)
+    ]
