@@ -91,11 +91,17 @@ class Torch(Library):
         return torch._C._cuda_getCurrentRawStream(array.get_device())  # the public way builds an object: 4 µs
 
     def allocator(self, like: Any, layout: Layout) -> Callable[[Any], Any]:
-        if layout == self.layout(like):
-            return torch.empty_like
-        strides = [stride // ITEMSIZE[layout.dtype] for stride in layout.strides]
-        dtype = getattr(torch, layout.dtype)
-        return lambda like: like.new_empty_strided(layout.shape, strides, dtype=dtype)
+        shape, dtype, device = layout.shape, getattr(torch, layout.dtype), layout.device
+        strides = tuple(stride // ITEMSIZE[layout.dtype] for stride in layout.strides)
+
+        def anywhere(like: Any) -> Any:
+            return like.new_empty_strided(shape, strides, dtype=dtype)
+
+        if device == HOST or type(like) not in _PLAIN:
+            return torch.empty_like if layout == self.layout(like) else anywhere
+        # Inductor's allocator takes half the time of `empty_like`, but knows only the current GPU.
+        on_current, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+        return lambda like: on_current(shape, strides, dtype) if current() == device else anywhere(like)
 
     def scalar(self, value: float, like: Any) -> Any:
         dtype = getattr(torch, self.layout(like).real)
