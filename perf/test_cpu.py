@@ -64,6 +64,12 @@ def test_cpu_saturated(measure, normal, op, who):
     measure(forward("ours", op, in_domain(op, normal(SIZE)) * (200 if who == "ours saturated" else 1)))
 
 
+@cases(op=HEADLINE_OPS, who=["ours", "ours saturated"])
+def test_cpu_saturated_backward(measure, normal, op, who):
+    """Saturated inputs (200 × normal): float32 backward from x, 2^20 elements."""
+    measure(backward("ours", op, normal(SIZE, seed=1), normal(SIZE) * (200 if who == "ours saturated" else 1)))
+
+
 @cases(op=HEADLINE_OPS, who=["ours", "copy"])
 def test_cpu_streaming(measure, normal, op, who):
     """2^26 float32 elements with `out=`, against a parallel copy."""

@@ -101,6 +101,7 @@ TARGETS = [
     Target("A whole call on 256 elements against PyTorch eager", "cpu_small", 1.2),
     slowdown("Time in place over time out of place, worst op", "cpu_in_place", 1.15, "ours in place"),
     slowdown("Time on saturated inputs over ordinary ones, worst op", "cpu_saturated", 1.3, "ours saturated"),
+    slowdown("The same for the backward pass", "cpu_saturated_backward", 1.3, "ours saturated"),
     Target("2^26 elements with `out=` against a parallel copy", "cpu_streaming", {"AVX-512": 90},
            of=("copy",), unit="%"),
     linear_growth("Time per element from 2^24 to 2^28 elements, most over least", "cpu_scaling"),
