@@ -39,6 +39,24 @@ def test_any_op_gates_as_an_ieee_product(device, op):
         np.testing.assert_array_equal(device.call(na.gated(op), g, up), device.call(op, g) * up)
 
 
+@pytest.mark.parametrize("op", [na.sigmoid, na.tanh, na.selu, na.gelu, na.silu, na.mish, na.exp], ids=str)
+def test_products_with_tiny_tails_are_ieee_products(device, op):
+    """Sorted, so that some vectors hold only ordinary tails, some only tiny ones, and some both."""
+    g = np.linspace(-120, 120, 4001, dtype=np.float32)
+    exponents = np.random.default_rng(0).integers(-40, 40, g.size, np.int32)
+    factor = np.ldexp(normal(g.size), exponents)
+    factor[::97], factor[1::97], factor[2::97] = np.inf, -0.0, 1e-42
+    values = device.call(op, g)
+    ones = np.ones(7, np.float32)  # too few for the CPU's main loop
+    slopes = np.concatenate([device.call(op.backward, ones, part) for part in np.resize(g, (572, 7))])[: g.size]
+    dgate, dup = device.call(na.gated(op).backward, factor, g, np.ones_like(g))
+    results = [device.call(op.backward, factor, g), dgate, device.call(na.gated(op), g, factor), dup]
+    with np.errstate(all="ignore"):
+        for result, exact in zip(results, [factor * slopes] * 2 + [factor * values] * 2, strict=True):
+            np.testing.assert_array_equal(result, exact)
+            assert np.array_equal(np.signbit(result[exact == 0]), np.signbit(exact[exact == 0]))
+
+
 @pytest.mark.parametrize("precision", ["default", "high", "fast"])
 def test_gates_take_a_precision_and_their_ops_parameters(device, precision):
     dy, g, up = (normal(100, seed=seed) for seed in range(3))

@@ -14,6 +14,7 @@ from numba_act._runtime import cuda, native
 from numba_act._runtime.numba_internals import assembly
 from numba_act._runtime.processor import processor
 from numba_act._scalar.accuracy import accuracy_for
+from numba_act._scalar.real import walk
 
 HOPPER, TURING = (9, 0), (7, 5)
 each_op = pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name)
@@ -101,8 +102,10 @@ def test_an_op_in_a_users_kernel_stays_in_float32(compile_ptx):
 @each_op
 @pytest.mark.skipif(processor().vector_bytes < 32, reason="without AVX there may be no fused multiply-add")
 def test_cpu_loops_are_vectors_with_no_library_call(op):
-    kernel = cpu_map.define(traced("gate_backward", op, "float32", on_gpu=False), prefetching=True)
-    code = assembly(native.jit(kernel, f"probe_{op.name}"))
+    gate_backward = traced("gate_backward", op, "float32", on_gpu=False)
+    code = assembly(native.jit(cpu_map.define(gate_backward, prefetching=True), f"probe_{op.name}"))
     (loops,) = re.findall(r"^loops:.*?^\.Lfunc_end", code, re.DOTALL | re.MULTILINE)
     assert re.search(r"vmulps.*%[yz]mm", loops)
-    assert not re.search(r"\bcallq?\b|\bv(fn?madd\d+|div|sqrt)ss\b|\bv(mul|add|div)[sp]d\b", loops)
+    assert not re.search(r"\bcallq?\b|\bv(fn?madd\d+|div|sqrt)ss\b|\bv(mulsd|(add|div)[sp]d)\b", loops)
+    has_a_tail = any(node.kind == "unscale" for node in walk(gate_backward.outputs))
+    assert ("vmulpd" in loops) == has_a_tail  # float64 serves only for the products with tiny tails

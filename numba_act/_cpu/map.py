@@ -16,17 +16,19 @@ from .._scalar.emitter import bind
 from .._scalar.formula import Formula
 from .._scalar.integers import INT32, Int, loop
 from .frame import Frame, kernel, native_lanes
+from .tails import evaluate_around_tails
 
 _CACHE_LINE = 64
 _WORTH_ALIGNING = 1024
 _REGISTERS_IN_FLIGHT = 4  # independent chains, to hide the latency of a polynomial
 
 
-def _apply(frame: Frame, index: Int, mask: ir.Value | None = None) -> list[ir.Instruction]:
+def _apply(frame: Frame, index: Int, mask: ir.Value | None = None, *, with_tails: bool = False) -> list[ir.Instruction]:
     formula = frame.formula
     places = [address + index * size for address, size in zip(frame.addresses, formula.itemsizes, strict=True)]
     inputs = [frame.load(k, places[k], mask) for k in range(len(formula.inputs))]
-    outputs = frame.emitter.evaluate(formula.outputs, frame.parameters | bind(formula.inputs, inputs))
+    evaluate = partial(evaluate_around_tails, frame.emitter) if with_tails else frame.emitter.evaluate
+    outputs = evaluate(formula.outputs, frame.parameters | bind(formula.inputs, inputs))
     return [frame.store(k, places[k], value, mask) for k, value in enumerate(outputs, len(inputs))]
 
 
@@ -36,10 +38,12 @@ def _emit(formula: Formula, streaming: bool, prefetching: bool, job: Int, start:
     for holds in edge.emitter.either_way(formula.branch, edge.parameters):
         for frame in (edge, bulk):
             frame.parameters |= frame.emitter.assuming(formula.branch, holds)
-        _emit_loops(edge, bulk, streaming, prefetching, start, stop)
+        _emit_loops(edge, bulk, streaming, prefetching, start, stop, with_tails=not holds)  # a shortcut spares them
 
 
-def _emit_loops(edge: Frame, bulk: Frame, streaming: bool, prefetching: bool, start: Int, stop: Int) -> None:
+def _emit_loops(
+    edge: Frame, bulk: Frame, streaming: bool, prefetching: bool, start: Int, stop: Int, *, with_tails: bool
+) -> None:
     formula, builder, written = edge.formula, edge.builder, len(edge.formula.inputs)
 
     # The bulk starts where the first output meets a cache line, so that no store straddles two.
@@ -54,7 +58,7 @@ def _emit_loops(edge: Frame, bulk: Frame, streaming: bool, prefetching: bool, st
         for place, size in zip(ahead, formula.itemsizes, strict=False):
             for line in range(0, bulk.lanes * size, _CACHE_LINE):
                 bulk.prefetch(place + index * size + line)
-        store, *_ = _apply(bulk, index)
+        store, *_ = _apply(bulk, index, with_tails=with_tails)
         if streaming:
             store.align = min(_CACHE_LINE, bulk.lanes * itemsize)
             store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))

@@ -3,7 +3,7 @@
 from llvmlite import ir
 
 from .._runtime.processor import processor
-from .accuracy import SINGLE
+from .accuracy import SINGLE, Width
 from .emitter import Emitter
 
 
@@ -47,11 +47,13 @@ class CpuEmitter(Emitter):
         Adding the scaled image of the smallest normal number rounds a small x onto the subnormals' grid. The larger
         bit pattern of that and x is then the result's, but for the exponent.
         """
-        width, builder = self.width_of(x), self.builder
+        width = self.width_of(x)
         half_smallest = self.constant(2.0 ** (width.headroom - width.bias), width)
         gridded = self.fma(x, self.constant(0.5, width), self.copysign(half_smallest, sign))
-        larger = self.intrinsic("umax", self.bits(gridded), self.bits(x))
-        return builder.bitcast(self.integer("sub", larger, width.headroom << width.fraction_bits), x.type)
+        return self.without_headroom(self.intrinsic("umax", self.bits(gridded), self.bits(x)), width)
+
+    def without_headroom(self, bits: ir.Value, width: Width) -> ir.Value:
+        return self.builder.bitcast(self.integer("sub", bits, width.headroom << width.fraction_bits), self.real(width))
 
     def from_float16(self, stored: ir.Value) -> ir.Value:
         builder, real = self.builder, self.real(SINGLE)
