@@ -141,7 +141,8 @@ def mish_slope(x: Real) -> Real:
     """(n + 4x e (1 + e) / (n + 2)) / (n + 2), with e = e^x and n = e (e + 2)."""
     near = clip(x, -vanishing(), negligible())
     e = decay(-near, extra_bits=0)
-    n = e * plus_scaled(2, e)
+    # The tight form rounds once. Its 2**-100 is lost in that, and keeps the factor from being a slow subnormal.
+    n = fma(e, plus_scaled(2.0**-100, e), e + e) if wanted().tight else e * plus_scaled(2, e)
     denominator = plus_scaled(2, n)
     bend = quotient(4 * near * plus_scaled(1, e), denominator)
     return where(x > 0.6 * negligible(), 1, unscaled(quotient(fma(e, bend, n), denominator), -1))
