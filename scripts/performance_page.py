@@ -31,10 +31,11 @@ def publish(root: Path) -> None:
     machines = [Results.load(path) for path in sorted(root.glob("docs/data/perf-*.json"))]
     page, images = root / "docs" / "performance.md", root / "docs" / "images"
     images.mkdir(exist_ok=True)
-    charts = draw_charts(machines, images)
+    at_full_speed = [results for results in machines if "held back" not in results.cpu]
+    charts = draw_charts(at_full_speed, images)
     rewrite(page, "charts", "\n\n".join(f"![{description}](images/{name})" for name, description in charts.items()))
     rewrite(page, "results", "\n\n".join(map(machine_section, machines)))
-    rewrite(root / "README.md", "headline", headline_table(machines))
+    rewrite(root / "README.md", "headline", headline_table(at_full_speed))
 
 
 def machine_section(results: Results) -> str:
