@@ -22,8 +22,8 @@ PEERS = {"gelu": {"ours": 1, "torch": 8, "jax": 2}, "gelu_tanh": {"ours": 2, "to
 def run(tmp_path):
     """Writes medians in pytest-benchmark's format and reads them back."""
 
-    def run(group, cases, isa="AVX2", notes=None):
-        machine = {"cpu": "Abacus(R) 9", "isa": isa, "threads": 2, "threading": "omp", "gpu": None, "versions": {}}
+    def run(group, cases, isa="AVX2", notes=None, cpu="Abacus(R) 9"):
+        machine = {"cpu": cpu, "isa": isa, "threads": 2, "threading": "omp", "gpu": None, "versions": {}}
         benchmarks = [
             {
                 "group": group,
@@ -83,11 +83,24 @@ def test_tables_show_losses_and_leave_out_what_was_not_measured(run):
     assert "|gelu_tanh|2.00s|0.50x|1.50x|" in group_table(results.groups["cpu_peers"]).replace(" ", "")
 
 
-def test_a_partial_run_replaces_whole_cases_and_reaches_the_pages(run, tmp_path):
+@pytest.fixture
+def pages(tmp_path):
     (tmp_path / "docs").mkdir()
     shutil.copy(ROOT / "docs" / "performance.md", tmp_path / "docs")
     (tmp_path / "README.md").write_text("before <!-- headline --> stale <!-- /headline --> after")
 
+
+def test_a_held_back_processor_is_in_the_results_but_not_the_headline(run, pages, tmp_path):
+    keep(run("cpu_peers", PEERS), tmp_path)
+    keep(run("cpu_peers", PEERS, cpu="Slide rule (held back)"), tmp_path)
+    publish(tmp_path)
+
+    assert "Slide rule" in (tmp_path / "docs" / "performance.md").read_text(encoding="utf-8")
+    readme = (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert "Abacus" in readme and "Slide rule" not in readme
+
+
+def test_a_partial_run_replaces_whole_cases_and_reaches_the_pages(run, pages, tmp_path):
     keep(run("cpu_peers", PEERS), tmp_path)
     keep(run("cpu_peers", {"gelu": {"ours": 1, "torch": 18}}), tmp_path)
     publish(tmp_path)
