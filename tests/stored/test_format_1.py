@@ -1,0 +1,200 @@
+"""Files written by the release 0.1.0 still open, and give the results that they gave then.
+
+Each is opened in a process that has not imported numba_act, as a user's would be.
+"""
+
+import io
+import json
+import pickle
+import re
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fresh_process import run
+
+FOLDER = Path(__file__).parent / "format_1"
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+FILES = sorted(path for path in FOLDER.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+
+# The stored result and today's may each be 8 ULP from the exact one. Where terms cancel, that is a ULP of 1.
+TOLERANCE = 16 * float(np.finfo(np.float32).eps)
+OPERATORS = """forward backward from_output biased biased_backward biased_from_output gate gate_backward packed
+    packed_backward glu glu_backward prelu prelu_backward softmax softmax_backward log_softmax log_softmax_backward"""
+
+PRELUDE = f"""
+import json, pickle, sys
+from pathlib import Path
+
+FOLDER = Path({str(FOLDER)!r})
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+
+def load(name):
+    return pickle.loads((FOLDER / name).read_bytes())
+
+def listed(results):
+    return [result.tolist() for result in (results if isinstance(results, tuple) else [results])]
+
+def repeat(target, call, arrays):
+    inputs = [arrays[name] for name in call["inputs"]]
+    keywords = {{name: arrays.get(value, value) for name, value in call["keywords"].items()}}
+    return listed(getattr(target, call["method"])(*inputs, **keywords))
+
+assert "numba_act" not in sys.modules
+"""
+NUMPY_INPUTS = """
+import numpy as np
+arrays = {name: np.array(values, np.float32) for name, values in EXPECTED["inputs"].items()}
+"""
+TORCH_INPUTS = """
+import torch
+arrays = {name: torch.tensor(values) for name, values in EXPECTED["inputs"].items()}
+"""
+
+
+def printed_by(*parts):
+    return json.loads(run(PRELUDE, *parts))
+
+
+def assert_close(results, expected, name, tolerance=TOLERANCE):
+    for result, stored in zip(results, expected, strict=True):
+        np.testing.assert_allclose(result, stored, rtol=tolerance, atol=tolerance, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize("folder", ["ops", "notebook", "miopen", "cann", "onnx", "torch"])
+def test_pickled_objects_give_the_same_results(folder):
+    if folder in ("onnx", "torch"):
+        pytest.importorskip(folder)
+    if folder == "notebook" and sys.version_info[:2] != (3, 11):
+        pytest.skip("these pickles hold the bytecode of Python 3.11")
+    names = [name for name in EXPECTED if name.startswith(f"{folder}/")]
+    found = printed_by(
+        TORCH_INPUTS if folder == "torch" else NUMPY_INPUTS,
+        f"print(json.dumps([[repeat(load(name), call, arrays) for call in EXPECTED[name]] for name in {names}]))",
+    )
+    assert names
+    for name, results_of_calls in zip(names, found, strict=True):
+        for results, call in zip(results_of_calls, EXPECTED[name], strict=True):
+            assert_close(results, call["results"], name)
+
+
+PUBLIC_NAMES = {
+    "numba_act": {
+        f"names/{name}": name
+        for name in ("get", "activations", "activation", "gated", "to_device", "to_host", "cuda_available")
+    }
+    | {"names/op_member": "Op.GELU", "ops/gelu": "gelu", "ops/swiglu_backward": "swiglu.backward"},
+    "numba_act.compat.miopen": {"miopen/mode": "Mode.ELU", "miopen/glu_forward": "glu_forward"},
+    "numba_act.torch": {"torch/swap": "swap"},
+}
+
+
+@pytest.mark.parametrize("module", PUBLIC_NAMES)
+def test_pickled_names_are_the_public_objects(module):
+    if module == "numba_act.torch":
+        pytest.importorskip("torch")
+    script = f"""
+        from operator import attrgetter
+
+        loaded = {{public: load(file + ".pickle") for file, public in {PUBLIC_NAMES[module]}.items()}}
+        import {module} as module
+        print(json.dumps([public for public, found in loaded.items() if found is not attrgetter(public)(module)]))
+    """
+    assert printed_by(script) == []
+
+
+def test_the_numba_type_of_an_op_still_types_it():
+    script = """
+        forward, backward = load("numba/gelu_type.pickle"), load("numba/gelu_backward_type.pickle")
+        import numba
+        import numba_act as na
+
+        assert (forward, backward) == (numba.typeof(na.gelu), numba.typeof(na.gelu.backward))
+        compiled = numba.njit((forward, numba.float32))(lambda op, x: op(x))
+        print([[compiled(na.gelu, x) for x in row] for row in EXPECTED["inputs"]["x"]])
+    """
+    assert_close([printed_by(script)], EXPECTED["ops/gelu.pickle"][0]["results"], "gelu")
+
+
+def test_a_report_keeps_its_class_and_its_figures():
+    pytest.importorskip("mpmath")
+    pytest.importorskip("scipy")
+    script = """
+        report = load("testing/report.pickle")
+        from numba_act.testing import grade
+
+        assert type(report) is type(grade(lambda x: x, "relu", "float16"))
+        print([report.worst_ulp, report.worst_input, report.wrong_specials])
+    """
+    assert printed_by(script) == [65504 * 2**24, -65504, 2]  # identity as a float16 relu: -inf and -0 are wrong
+
+
+def test_a_swapped_model_runs_trains_and_can_be_saved_again():
+    pytest.importorskip("torch")
+    script = """
+        import io
+
+        model = torch.load(FOLDER / "swapped_model.pt", weights_only=False)
+        y = model(arrays["x"])
+        gradients = torch.autograd.grad(y, list(model.parameters()), arrays["dy"])
+        torch.save(model, file := io.BytesIO())
+        assert torch.equal(torch.load(io.BytesIO(file.getvalue()), weights_only=False)(arrays["x"]), y)
+
+        from numba_act.torch import Activation
+
+        swapped = [k for k, module in enumerate(model) if isinstance(module, Activation)]
+        print(json.dumps([swapped, list(model.state_dict()), listed((y, *gradients))]))
+    """
+    swapped, keys, results = printed_by(TORCH_INPUTS, script)
+    expected = EXPECTED["swapped_model.pt"]
+    assert (swapped, keys) == ([0, 2, 3, 4], expected["keys"])
+    assert_close(results, expected["results"], "the model", 5 * TOLERANCE)  # five layers
+
+
+def run_program(name, definitions=""):
+    """The operators that it names, and its results."""
+    pytest.importorskip("torch", minversion="2.13", reason="PyTorch need not read a later version's programs")
+    script = f"""
+        import numba_act.torch
+
+        program = torch.export.load(FOLDER / {name!r})
+        operators = [str(node.target) for node in program.graph.nodes if str(node.target).startswith("numba_act.")]
+        print(json.dumps([operators, listed(tuple(program.module()(*arrays.values())))]))
+    """
+    return printed_by(TORCH_INPUTS, definitions, script)
+
+
+def test_an_exported_program_with_every_operator():
+    operators, results = run_program("every_operator.pt2")
+    assert sorted(operators) == sorted(f"numba_act.{name}.default" for name in OPERATORS.split())
+    assert_close(results, EXPECTED["every_operator.pt2"], "the program")
+
+
+def test_an_exported_program_finds_a_users_ops_once_they_are_defined():
+    """It names them by digests of their graphs in that release, with gelu, sin and exp as they were then."""
+    operators, results = run_program("own_ops.pt2", (FOLDER / "notebook.py").read_text())
+    assert len(operators) == 4
+    assert_close(results, EXPECTED["own_ops.pt2"], "the program")
+
+
+def paths_in(data):
+    if data.startswith(b"PK") and zipfile.is_zipfile(io.BytesIO(data)):
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            return [path for member in archive.namelist() for path in paths_in(archive.read(member))]
+    return re.findall(rb"(?:/[\w.-]+){2,}|[\w-]+\.py\b", data)
+
+
+def test_no_stored_file_holds_a_path():
+    assert {path.suffix for path in FILES} >= {".pickle", ".pt", ".pt2"}
+    assert {path.name: found for path in FILES if (found := paths_in(path.read_bytes()))} == {}
+
+
+def test_a_path_is_found_even_in_an_archive_within_an_archive():
+    data = pickle.dumps("/somewhere/private")
+    for _ in range(2):
+        with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("member", data)
+        data = file.getvalue()
+    assert paths_in(data) == [b"/somewhere/private"]
