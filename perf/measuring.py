@@ -6,8 +6,8 @@
         measure(forward(who, op, normal(2**20)))
 
 The function names a group, `cpu_example`. Each `who` is a contender, and the other parameters, one word each, name the
-case in which the contenders are compared. The group gets its table unasked; a line in `scripts/_perf_targets.py` gives
-it a target:
+case in which the contenders are compared. The group gets its table unasked; a line in `scripts/pages/perf_targets.py`
+gives it a target:
 
     Target("Example against PyTorch eager", "cpu_example", goal=2)
 '''

@@ -14,10 +14,10 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
-from _pages import rewrite
-from _sweep_judges import run
-from _sweep_records import PATTERNS, RESULTS, Key, Record, load
+from pages.markdown import rewrite
 from sweep import hardware
+from sweeping.judges import run
+from sweeping.records import PATTERNS, RESULTS, Key, Record, load
 from tqdm import tqdm
 
 import numba_act as na

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from _pages import rewrite
+from pages.markdown import rewrite
 
 import numba_act as na
 from numba_act._op import Activation, Operation

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from _pages import rewrite
-from _perf_charts import draw_charts
-from _perf_results import Results
-from _perf_tables import group_table, headline_table, targets_table
+from pages.markdown import rewrite
+from pages.perf_charts import draw_charts
+from pages.perf_results import Results
+from pages.perf_tables import group_table, headline_table, targets_table
 
 ROOT = Path(__file__).resolve().parents[1]
 

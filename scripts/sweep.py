@@ -17,8 +17,8 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from _sweep_judges import CupyJudge, NumpyJudge
-from _sweep_records import PATTERNS, RESULTS, Column, Key, Record, load, multiples, save
+from sweeping.judges import CupyJudge, NumpyJudge
+from sweeping.records import PATTERNS, RESULTS, Column, Key, Record, load, multiples, save
 from tqdm import tqdm
 
 import numba_act as na

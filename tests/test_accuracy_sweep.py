@@ -38,7 +38,7 @@ def test_parts_merged_or_resumed_equal_the_whole(sweep, script, tmp_path):
     status, whole = sweep("whole")
     assert status == 0
     assert [(record["swept"], record["stride"]) for record in whole] == [([[0, 2**32]], STRIDE)] * 2
-    assert script("_sweep_records").Record(**whole[0]).inputs == len(range(0, 2**32, STRIDE))
+    assert script("sweeping.records").Record(**whole[0]).inputs == len(range(0, 2**32, STRIDE))
 
     assert sweep("first", "--part", 1, 2)[1][0]["swept"] == [[0, 2**31]]
     assert sweep("second", "--part", 2, 2)[1][0]["swept"] == [[2**31, 2**32]]
@@ -47,7 +47,7 @@ def test_parts_merged_or_resumed_equal_the_whole(sweep, script, tmp_path):
 
 
 def test_a_wrong_kernel_fails_and_is_counted_once(sweep, script, monkeypatch, capsys):
-    monkeypatch.setattr(script("_sweep_judges"), "run", lambda contract, precision, dy, x: 2 * dy)
+    monkeypatch.setattr(script("sweeping.judges"), "run", lambda contract, precision, dy, x: 2 * dy)
     sweep("results", "--part", 1, 2)
     status, records = sweep("results", "--resume")
     assert status == 1
@@ -72,7 +72,7 @@ def test_results_that_do_not_belong_together_are_refused(sweep, tmp_path):
 def test_every_reference_compiles_for_the_gpu(script, op):
     from cuda.core import Program, ProgramOptions
 
-    source = script("_sweep_source").kernel_source(Contract(op.name, True, np.dtype(np.float32)), ["default"])
+    source = script("sweeping.judge_source").kernel_source(Contract(op.name, True, np.dtype(np.float32)), ["default"])
     assert b"judge" in Program(source, "c++", ProgramOptions(arch="sm_90")).compile("cubin").code
 
 
@@ -84,7 +84,7 @@ def test_every_reference_compiles_for_the_gpu(script, op):
 def test_the_gpu_judges_as_numpy_does(script, monkeypatch, name, kernel):
     """On good kernels, and on the kernels of another op."""
     pytest.importorskip("cupy")
-    judges, float32 = script("_sweep_judges"), np.dtype(np.float32)
+    judges, float32 = script("sweeping.judges"), np.dtype(np.float32)
     run = judges.run
     monkeypatch.setattr(judges, "run", lambda contract, *rest: run(Contract(kernel, contract.backward, float32), *rest))
     columns = [judges.Column(device, precision) for device in ("cpu", "cuda") for precision in PRECISIONS]

@@ -10,9 +10,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "scripts"))
 
-from _perf_results import Results  # noqa: E402
-from _perf_tables import group_table, targets_table  # noqa: E402
-from _perf_targets import TARGETS, Target, by_isa, ceiling, linear_growth, of_limit, slowdown  # noqa: E402
+from pages.perf_results import Results  # noqa: E402
+from pages.perf_tables import group_table, targets_table  # noqa: E402
+from pages.perf_targets import TARGETS, Target, by_isa, ceiling, linear_growth, of_limit, slowdown  # noqa: E402
 from performance_page import keep, publish  # noqa: E402
 
 PEERS = {"gelu": {"ours": 1, "torch": 8, "jax": 2}, "gelu_tanh": {"ours": 2, "torch": 1, "jax": 3}}

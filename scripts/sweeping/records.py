@@ -10,7 +10,7 @@ import numpy as np
 from numba_act.testing._contract import Contract
 from numba_act.testing._oracle import Tally
 
-RESULTS = Path(__file__).resolve().parents[1] / "docs" / "data" / "sweep.json"
+RESULTS = Path(__file__).resolve().parents[2] / "docs" / "data" / "sweep.json"
 PATTERNS = 2**32
 
 

@@ -1,7 +1,7 @@
 """Markdown tables of a machine's results, padded so that they read well in a terminal too."""
 
-from _perf_results import Case, Results
-from _perf_targets import TARGETS, Target
+from .perf_results import Case, Results
+from .perf_targets import TARGETS, Target
 
 
 def targets_table(results: Results) -> str:

@@ -4,12 +4,13 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from _sweep_records import Column
-from _sweep_source import THREADS, kernel_source
 
 import numba_act as na
 from numba_act.testing._contract import Contract
 from numba_act.testing._oracle import Oracle, Tally
+
+from .judge_source import THREADS, kernel_source
+from .records import Column
 
 
 def run(contract: Contract, precision: str, dy: Any, x: Any, out: Any = None) -> Any:

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from _perf_results import Case, Results
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from .perf_results import Case, Results
 
 CONTENDERS = {
     "ours": ("numba_act", "#0b5cad"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Literal
 
-from _perf_results import Case, Results
+from .perf_results import Case, Results
 
 
 @dataclass(frozen=True)
