@@ -2,7 +2,8 @@
 
 With a GPU (and CuPy), the float64 reference and the comparison run there, for the CPU's results too. Without one they
 run in NumPy, which takes hours unless --stride thins the inputs out. Results are saved after every block of 2**24 bit
-patterns. The exit status is 1 if any selected result breaks the contract.
+patterns, each with the digest of the graph that was swept. The exit status is 1 if any selected result breaks the
+contract.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+from sweeping.digests import graph_digest
 from sweeping.judges import CupyJudge, NumpyJudge
 from sweeping.records import PATTERNS, RESULTS, Column, Key, Record, load, multiples, save
 from tqdm import tqdm
@@ -39,6 +41,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--stride", type=int, default=1, metavar="N", help="only sample every Nth bit pattern; choose an odd N")
     add("--part", type=int, nargs=2, default=[1, 1], metavar=("K", "N"), help="sweep only the Kth of N equal ranges")
     add("--resume", action="store_true", help="continue the selected results instead of starting them again")
+    add("--stale", action="store_true", help="only results that are missing, out of date, unfinished or thinner")
     add("--merge", type=Path, nargs="+", metavar="FILE", help="sweep nothing: join these parts into --results")
     add("--results", type=Path, default=RESULTS, metavar="FILE", help="default: docs/data/sweep.json")
     add("--compile-jobs", type=int, default=0, metavar="N", help="first compile in N processes (more host memory)")
@@ -49,6 +52,8 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         parser.error(f"--part K N needs 1 <= K <= N <= {BLOCKS}, got {options.part}")
     if options.compile_jobs < 0:
         parser.error(f"--compile-jobs must be 0 or more, got {options.compile_jobs}")
+    if options.stale and options.merge:
+        parser.error("--merge sweeps nothing, so it cannot go with --stale")
     if not gpu and ("cuda" in options.devices or options.judge == "cupy"):
         parser.error("--devices cuda and --judge cupy need a working GPU, and none was found")
     return options
@@ -76,28 +81,50 @@ def compile_kernels(kind: str, columns: list[Column], contract: Contract) -> Non
 
 
 def select(
-    records: dict[Key, Record], contracts: list[Contract], columns: list[Column], stride: int, resume: bool
-) -> dict[Contract, list[Record]]:
-    """Each contract's record for each column, started afresh unless resuming. Other records stay as they are."""
+    records: dict[Key, Record], contracts: list[Contract], columns: list[Column], options: argparse.Namespace
+) -> dict[Contract, dict[Column, Record]]:
+    """The records to add to, started afresh unless resuming. Other records stay as they are."""
     names = {column.device: hardware(column.device) for column in columns}
-    selected: dict[Contract, list[Record]] = {contract: [] for contract in contracts}
-    for contract, (device, precision) in product(contracts, columns):
-        fresh = Record(contract.name, contract.backward, device, precision, names[device], stride)
-        if resume and fresh.key in records:
-            records[fresh.key].require_same_setting(fresh)
+    selected: dict[Contract, dict[Column, Record]] = {}
+    for contract, column in product(contracts, columns):
+        key = (contract.name, contract.backward, *column)
+        fresh = Record(*key, names[column.device], options.stride, digest=graph_digest(*key))
+        earlier = records.get(key)
+        if options.stale and earlier:
+            if earlier.current and earlier.finished and earlier.stride <= options.stride:
+                continue
+            if earlier.finished or not earlier.current:
+                earlier = None  # nothing that --resume could carry on
+        if options.resume and earlier:
+            earlier.require_same_setting(fresh)
         else:
-            records[fresh.key] = fresh
-        selected[contract].append(records[fresh.key])
+            records[key] = fresh
+        selected.setdefault(contract, {})[column] = records[key]
     return selected
+
+
+def drop_unrenewable(records: dict[Key, Record], options: argparse.Namespace) -> None:
+    """A GPU's graph cannot run on a CPU, so a run without one can only withdraw what no longer vouches for it."""
+    existing = {op.name for op in na.activations()}
+    dropped = [key for key, record in records.items() if record.op not in existing]
+    if "cuda" not in options.devices:
+        on_gpu = [record for record in records.values() if record.device == "cuda" and record.op in options.ops]
+        dropped += [record.key for record in on_gpu if not (record.current and record.finished)]
+    for key in dropped:
+        del records[key]
+    if dropped:
+        print(f"Dropped {len(dropped)} results that are out of date or unfinished, and that this run cannot redo.")
 
 
 def sweep(options: argparse.Namespace) -> list[Record]:
     float32 = np.dtype(np.float32)
-    contracts = [Contract(name, backward, float32) for name in dict.fromkeys(options.ops) for backward in (False, True)]
+    wanted = [Contract(name, backward, float32) for name in dict.fromkeys(options.ops) for backward in (False, True)]
     # The CPU's columns come first, so that their copies start early.
     columns = [Column(*pair) for pair in sorted(set(product(options.devices, options.precisions)))]
     records = load(options.results) if options.results.exists() else {}
-    selected = select(records, contracts, columns, options.stride, options.resume)
+    selected = select(records, wanted, columns, options)
+    contracts = list(selected)
+    drop_unrenewable(records, options)
 
     if options.compile_jobs:
         with ProcessPoolExecutor(options.compile_jobs, get_context("spawn")) as pool:
@@ -109,18 +136,19 @@ def sweep(options: argparse.Namespace) -> list[Record]:
     blocks = range((part - 1) * BLOCKS // parts, part * BLOCKS // parts)
     for block in tqdm(blocks, "sweeping", unit="block", mininterval=1):
         start, stop = block * BLOCK, (block + 1) * BLOCK
-        due = [each for each in contracts if not all(record.touches(start, stop) for record in selected[each])]
+        due = [each for each in contracts if not all(record.touches(start, stop) for record in selected[each].values())]
         if not due:
             continue
         patterns = multiples(start, stop, options.stride)
         bits = np.arange(0, stop - patterns.start, patterns.step, dtype=np.uint32)
         bits += patterns.start
         for contract, tallies in zip(due, judge(due, bits.view(np.float32)), strict=True):
-            for record, tally in zip(selected[contract], tallies, strict=True):
-                if not record.touches(start, stop):
+            for column, tally in zip(columns, tallies, strict=True):
+                if (record := selected[contract].get(column)) and not record.touches(start, stop):
                     record.add(tally, [[start, stop]])
         save(options.results, records)
-    return [record for contract in contracts for record in selected[contract]]
+    save(options.results, records)  # some may have been dropped, with nothing to sweep
+    return [record for contract in contracts for record in selected[contract].values()]
 
 
 def merge(parts: list[Path], results: Path) -> list[Record]:
@@ -139,6 +167,9 @@ def merge(parts: list[Path], results: Path) -> list[Record]:
 def main(arguments: list[str] | None = None) -> int:
     options = parse(arguments)
     records = merge(options.merge, options.results) if options.merge else sweep(options)
+    if not records:
+        print("There is nothing to sweep.")
+        return 0
     failures = [record for record in records if not record.passed]
     for record in failures:
         unit = "of the tolerance" if record.precision == "fast" else "ULP"
@@ -149,7 +180,7 @@ def main(arguments: list[str] | None = None) -> int:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(
         f"{len(records) - len(failures)} of {len(records)} results keep the contract, on at least "
-        f"{min((record.inputs for record in records), default=0):,} inputs each. Peak host memory: {peak / 1e9:.2f} GB."
+        f"{min(record.inputs for record in records):,} inputs each. Peak host memory: {peak / 1e9:.2f} GB."
     )
     return 1 if failures else 0
 

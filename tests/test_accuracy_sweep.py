@@ -1,4 +1,4 @@
-"""scripts/sweep.py finds faults, says what it swept, and can be split and resumed."""
+"""scripts/sweep.py finds faults, says what it swept, and can be split and resumed. What it swept is today's code."""
 
 import importlib
 import json
@@ -6,17 +6,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fresh_process import copy_of_the_package
+from fresh_process import run as run_in_fresh_process
 
 import numba_act as na
 from numba_act.testing._contract import PRECISIONS, Contract
 from numba_act.testing._inputs import sample
 
+ROOT = Path(__file__).parents[1]
 STRIDE = 1_000_003
+UPDATE_THE_PAGE = "python scripts/accuracy_page.py --only float32"
 
 
 @pytest.fixture
 def script(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "scripts")
+    monkeypatch.syspath_prepend(ROOT / "scripts")
     return importlib.import_module
 
 
@@ -24,14 +28,14 @@ def script(monkeypatch):
 def sweep(script, tmp_path):
     """Runs a thin sweep of sigmoid, and gives its exit status and its records."""
 
-    def run(file, *options):
+    def thin_sweep(file, *options):
         common = ["--ops", "sigmoid", "--precisions", "default", "--devices", "cpu", "--judge", "numpy"]
         status = script("sweep").main(
             [*common, f"--stride={STRIDE}", f"--results={tmp_path / file}", *map(str, options)]
         )
         return status, json.loads((tmp_path / file).read_text())
 
-    return run
+    return thin_sweep
 
 
 def test_parts_merged_or_resumed_equal_the_whole(sweep, script, tmp_path):
@@ -66,6 +70,111 @@ def test_results_that_do_not_belong_together_are_refused(sweep, tmp_path):
     with pytest.raises(SystemExit, match="overlap"):
         sweep("part", "--merge", tmp_path / "part", tmp_path / "part")
     assert (tmp_path / "part").read_text() == before
+
+
+def test_the_published_sweep_is_of_the_present_formulas(script):
+    records = script("sweeping.records")
+    gaps = [f"{records.label_of(key)}: {why}" for key, why in records.gaps(records.load(records.RESULTS)).items()]
+    if gaps:
+        pytest.fail(
+            f"{len(gaps)} results do not vouch for the present code, such as:\n  " + "\n  ".join(gaps[:10]) + "\n"
+            f"Run `python scripts/sweep.py --stale` (with no GPU, add `--stride 4099`), then `{UPDATE_THE_PAGE}`."
+        )
+
+
+def test_the_page_shows_the_published_sweep(script):
+    records = script("sweeping.records")
+    section = script("pages.accuracy_tables").float32_section(records.load(records.RESULTS))
+    is_shown = f"<!-- float32 -->\n{section}\n" in (ROOT / "docs" / "accuracy.md").read_text("utf-8")
+    assert is_shown, f"run `{UPDATE_THE_PAGE}`"
+
+
+def test_an_edit_to_a_formula_is_noticed(sweep, tmp_path):
+    sweep("results", "--ops", "faster_gelu", "sigmoid")
+    report = f"""
+        import sys
+        from pathlib import Path
+
+        sys.path.append({str(ROOT / "scripts")!r})
+        from sweeping.records import gaps, label_of, load
+
+        records = load(Path("results"))
+        print([f"{{label_of(key)}}: {{why}}" for key, why in gaps(records).items() if key in records])
+    """
+    package = copy_of_the_package(tmp_path)
+    assert run_in_fresh_process(report, root=tmp_path) == "[]"
+    for source in package.rglob("*.py"):
+        source.write_bytes(source.read_bytes().replace(b"1.702", b"1.70201"))
+    changed = [f"faster_gelu {part}, cpu, default: the formula has changed" for part in ("value", "slope")]
+    assert run_in_fresh_process(report, root=tmp_path) == str(changed)
+
+
+def test_each_direction_precision_and_device_has_its_own_graph(script):
+    graph_digest = script("sweeping.digests").graph_digest
+    digests = [graph_digest("sigmoid", backward, "cpu", each) for backward in (False, True) for each in PRECISIONS]
+    assert len({*digests, graph_digest("sigmoid", False, "cuda", "fast")}) == 7
+
+
+def test_only_a_gpus_record_may_be_missing(sweep, script, tmp_path):
+    value, slope = sweep("results")[1]
+    unfinished, outdated = value | {"swept": [[0, 2**24]]}, value | {"device": "cuda", "digest": "earlier"}
+    del slope["digest"]
+    (tmp_path / "results").write_text(json.dumps([unfinished, slope, outdated]))
+    records = script("sweeping.records")
+    gaps = records.gaps(records.load(tmp_path / "results"))
+    assert gaps.pop(("sigmoid", False, "cpu", "default")) == "unfinished"
+    assert gaps.pop(("sigmoid", True, "cpu", "default")) == "no digest"
+    assert gaps.pop(("sigmoid", False, "cuda", "default")) == "the formula has changed"
+    assert {(device, why) for (_, _, device, _), why in gaps.items()} == {("cpu", "not swept")}
+
+
+@pytest.mark.parametrize("digest", ["earlier", None])
+def test_results_of_different_formulas_are_not_mixed(sweep, tmp_path, digest):
+    before = json.dumps([record | {"digest": digest} for record in sweep("first", "--part", 1, 64)[1]])
+    (tmp_path / "first").write_text(before)
+    sweep("second", "--part", 2, 64)
+    for options in (["--resume"], ["--merge", tmp_path / "first", tmp_path / "second"]):
+        with pytest.raises(SystemExit, match="cannot add results for the formula"):
+            sweep("first", *options)
+    assert (tmp_path / "first").read_text() == before
+    assert {record["digest"] for record in sweep("copy", "--merge", tmp_path / "first")[1]} == {digest}
+
+
+@pytest.mark.parametrize(
+    "flaw", [{"digest": "earlier"}, {"digest": None}, {"swept": [[0, 2**24]]}, {"stride": STRIDE + 2}, None], ids=str
+)
+def test_stale_redoes_only_what_needs_it(sweep, tmp_path, flaw):
+    """The flawed record shares its reference with one that is in order, and that was swept on every input."""
+    both = ["--precisions", "default", "high"]
+    first, *others = sweep("results", *both)[1]
+    others = [record | {"stride": 1, "hardware": "another"} for record in others]
+    flawed = [first | {"worst_error": 99.0} | flaw] if flaw else []
+    (tmp_path / "results").write_text(json.dumps(flawed + others))
+    assert sweep("results", "--stale", *both) == (0, [first, *others])
+
+
+def test_stale_with_resume_finishes_what_is_current_and_restarts_the_rest(sweep, tmp_path):
+    whole = sweep("whole")[1]
+    value, slope = (record | {"worst_error": 3.99} for record in sweep("half", "--part", 1, 2)[1])
+    (tmp_path / "half").write_text(json.dumps([value, slope | {"digest": "earlier"}]))
+    value, slope = sweep("half", "--stale", "--resume")[1]
+    assert (value["worst_error"], value["swept"], slope) == (3.99, [[0, 2**32]], whole[1])
+
+
+def test_a_run_with_no_gpu_withdraws_outdated_gpu_records_and_the_page_says_so(sweep, script, tmp_path):
+    value, slope = sweep("results", "--precisions", "high")[1]
+    digest = script("sweeping.digests").graph_digest("sigmoid", False, "cuda", "high")
+    current = value | {"device": "cuda", "stride": 1, "digest": digest}
+    outdated, of_no_op = slope | {"device": "cuda", "stride": 1, "digest": "earlier"}, value | {"op": "removed"}
+    (tmp_path / "results").write_text(json.dumps([value, slope, current, outdated, of_no_op]))
+    assert sweep("results", "--stale", "--precisions", "high") == (0, [value, current, slope])
+
+    sweep("results", "--stale", "--precisions", *PRECISIONS)
+    page = script("pages.accuracy_tables").float32_section(script("sweeping.records").load(tmp_path / "results"))
+    assert "**Only sampled (†) on the CPU**, so some float32 bounds are not proven there for `sigmoid`." in page
+    assert "**Not swept on the GPU**" in page
+    _, slopes = (line for line in page.splitlines() if line.startswith("| `sigmoid`"))
+    assert slopes.endswith("† | not swept | not swept | not swept |")
 
 
 @pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name)

@@ -2,13 +2,17 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from numba_act.testing._contract import Contract
+import numba_act as na
+from numba_act.testing._contract import PRECISIONS, Contract
 from numba_act.testing._oracle import Tally
+
+from .digests import graph_digest
 
 RESULTS = Path(__file__).resolve().parents[2] / "docs" / "data" / "sweep.json"
 PATTERNS = 2**32
@@ -37,6 +41,7 @@ class Record:
     worst_input: float = 0.0
     wrong_specials: int = 0
     out_of_range: int = 0
+    digest: str | None = None  # of the graph that was swept
 
     @property
     def key(self) -> Key:
@@ -44,7 +49,16 @@ class Record:
 
     @property
     def label(self) -> str:
-        return f"{self.op} {'slope' if self.backward else 'value'}, {self.device}, {self.precision}"
+        return label_of(self.key)
+
+    @property
+    def current(self) -> bool:
+        """Whether the graph that was swept is the one that the package has now."""
+        return any(op.name == self.op for op in na.activations()) and self.digest == graph_digest(*self.key)
+
+    @property
+    def finished(self) -> bool:
+        return self.swept == [[0, PATTERNS]]
 
     @property
     def inputs(self) -> int:
@@ -71,6 +85,11 @@ class Record:
         self.swept = joined
 
     def require_same_setting(self, other: "Record") -> None:
+        if self.digest != other.digest:
+            raise SystemExit(
+                f"{self.label}: cannot add results for the formula with digest {other.digest} to those for "
+                f"{self.digest}. Sweep every part with the same code, or start again with --stale."
+            )
         if (self.hardware, self.stride) != (other.hardware, other.stride):
             raise SystemExit(
                 f"{self.label}: cannot add stride {other.stride} on {other.hardware} to stride {self.stride} on "
@@ -82,6 +101,23 @@ class Record:
         if any(self.touches(start, stop) for start, stop in other.swept):
             raise SystemExit(f"{self.label}: the ranges {other.swept} and {self.swept} overlap. Merge each part once.")
         self.add(Tally(other.worst_error, other.worst_input, other.wrong_specials, other.out_of_range), other.swept)
+
+
+def label_of(key: Key) -> str:
+    op, backward, device, precision = key
+    return f"{op} {'slope' if backward else 'value'}, {device}, {precision}"
+
+
+def gaps(records: dict[Key, Record]) -> dict[Key, str]:
+    """Where the records fail to vouch for the present code, and why. A GPU's may be absent: not everyone has one."""
+    required = product((op.name for op in na.activations()), (False, True), ["cpu"], PRECISIONS)
+    found = {key: "not swept" for key in required if key not in records}
+    for key, record in records.items():
+        if not record.current:
+            found[key] = "the formula has changed" if record.digest else "no digest"
+        elif not record.finished:
+            found[key] = "unfinished"
+    return found
 
 
 def multiples(start: int, stop: int, stride: int) -> range:
