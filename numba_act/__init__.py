@@ -2,9 +2,9 @@
 
 from enum import IntEnum as _IntEnum
 
-from ._custom import activation
-from ._devices import cuda_available, to_device, to_host
-from ._fused import (
+from ._api.custom import activation
+from ._api.devices import cuda_available, to_device, to_host
+from ._api.fused import (
     gated,
     geglu,
     gelu_and_mul,
@@ -17,9 +17,9 @@ from ._fused import (
     softmax,
     swiglu,
 )
+from ._api.registry import activations, get
 from ._ops import algebraic as _algebraic  # noqa: F401  (each family registers its ops)
 from ._ops import exponential as _exponential  # noqa: F401
-from ._registry import activations, get
 
 Op = _IntEnum("Op", {op.name.upper(): op.id for op in activations()}, module=__name__)
 Op.__doc__ = "The ID of each built-in elementwise op. 0 to 10 are MIOpen's."

@@ -5,15 +5,15 @@
 from enum import IntEnum
 from typing import Any
 
-from ._custom import activation as activation
-from ._devices import cuda_available as cuda_available
-from ._devices import to_device as to_device
-from ._devices import to_host as to_host
-from ._fused import gated as gated
-from ._op import Activation as _Activation
-from ._op import Operation as _Operation
-from ._registry import activations as activations
-from ._registry import get as get
+from ._api.activation import Activation as _Activation
+from ._api.activation import Operation as _Operation
+from ._api.custom import activation as activation
+from ._api.devices import cuda_available as cuda_available
+from ._api.devices import to_device as to_device
+from ._api.devices import to_host as to_host
+from ._api.fused import gated as gated
+from ._api.registry import activations as activations
+from ._api.registry import get as get
 
 class Op(IntEnum):
     IDENTITY = 0

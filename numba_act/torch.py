@@ -5,10 +5,10 @@ try:
 except ImportError as _error:
     raise ImportError("numba_act.torch needs PyTorch; install it with `pip install 'numba_act[torch]'`") from _error
 
-from ._call import tracers as _tracers
-from ._torch.modules import Activation
-from ._torch.swapping import swap
-from ._torch.tracing import TorchTracer as _TorchTracer
+from ._dispatch.call import tracers as _tracers
+from ._hosts.torch.modules import Activation
+from ._hosts.torch.swapping import swap
+from ._hosts.torch.tracing import TorchTracer as _TorchTracer
 
 __all__ = ["Activation", "swap"]
 

@@ -10,7 +10,7 @@ import numpy as np
 from pages.markdown import rewrite
 
 import numba_act as na
-from numba_act._op import Activation, Operation
+from numba_act._api.activation import Activation, Operation
 
 ROOT = Path(__file__).parents[1]
 STUB = ROOT / "numba_act" / "__init__.pyi"

@@ -96,7 +96,7 @@ def test_approximate_chooses_the_form_of_gelu(device):
 
 
 def test_a_new_parameter_compiles_nothing():
-    from numba_act._runtime import native
+    from numba_act._kernels import tasks as native
 
     na.elu(X)
     compiled = len(native._addresses)

@@ -107,7 +107,7 @@ def in_a_copy(tmp_path):
     )
 
 
-BREAK_MULTIPLICATION = "edit('_scalar/cpu_emitter.py', 'builder.fmul', 'builder.fadd')"
+BREAK_MULTIPLICATION = "edit('_kernels/primitives/cpu_arithmetic.py', 'builder.fmul', 'builder.fadd')"
 
 
 def test_an_edit_to_a_helper_is_seen(in_a_copy):
@@ -116,7 +116,7 @@ def test_an_edit_to_a_helper_is_seen(in_a_copy):
 
 
 def test_a_process_that_outlives_an_upgrade_does_not_save_old_code_as_new(in_a_copy):
-    assert in_a_copy(f"import numba_act._cpu; {BREAK_MULTIPLICATION}; square()") == "9.0"
+    assert in_a_copy(f"import numba_act._kernels.cpu; {BREAK_MULTIPLICATION}; square()") == "9.0"
     assert in_a_copy("square()") == "6.0"
 
 

@@ -13,7 +13,7 @@ from scipy import special
 from scipy.special import expit
 
 import numba_act as na
-from numba_act import _call
+from numba_act._dispatch import call as _call
 from numba_act._runtime import threads
 
 dask = pytest.importorskip("dask")

@@ -6,15 +6,16 @@ from types import SimpleNamespace
 import pytest
 
 import numba_act as na
-from numba_act._arrays.layout import Axis
-from numba_act._cpu import map as cpu_map
-from numba_act._cuda import launches
-from numba_act._routine import FORMS, formula, routine
-from numba_act._runtime import cuda, native
+from numba_act._dispatch.arrays.layout import Axis
+from numba_act._dispatch.signature import FORMS, formula, routine
+from numba_act._graph.accuracy import accuracy_for
+from numba_act._graph.real import walk
+from numba_act._kernels import tasks as native
+from numba_act._kernels.cpu import map as cpu_map
+from numba_act._kernels.cuda import choices as launches
+from numba_act._runtime import cuda
 from numba_act._runtime.numba_internals import assembly
 from numba_act._runtime.processor import processor
-from numba_act._scalar.accuracy import accuracy_for
-from numba_act._scalar.real import walk
 
 HOPPER, TURING = (9, 0), (7, 5)
 each_op = pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name)

@@ -305,7 +305,7 @@ def test_provoked_driver_failure_raises():
 
 
 def test_provoked_launch_failure_raises_and_the_next_call_works(monkeypatch):
-    from numba_act._cuda.kernel import Kernel
+    from numba_act._kernels.cuda.launch import Kernel
 
     launcher = Kernel.launcher
     with monkeypatch.context() as patch:

@@ -12,8 +12,8 @@ from fresh_process import PACKAGE, run
 from llvmlite import binding, ir
 from numba.extending import intrinsic
 
+from numba_act._kernels.tasks import jit
 from numba_act._runtime import cuda, numba_internals
-from numba_act._runtime.native import jit
 
 
 @pytest.fixture(scope="module")

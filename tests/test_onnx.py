@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import numba_act as na
-from numba_act import _call, _op
+from numba_act._api import activation as _op
+from numba_act._dispatch import call as _call
 
 onnx = pytest.importorskip("onnx")
 

@@ -54,8 +54,8 @@ def with_layer(request):
 def test_large_calls_use_numbas_threads_and_its_thread_count(with_layer):
     with_layer("""
         import ctypes
-        from numba_act._cpu.spread import over_threads
-        from numba_act._runtime.entry import launcher
+        from numba_act._kernels.cpu.par_ford import over_threads
+        from numba_act._kernels.entry import launcher
 
         work()
         assert numba.threading_layer() == os.environ["NUMBA_THREADING_LAYER"]

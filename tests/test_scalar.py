@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import numba_act as na
-from numba_act._scalar.accuracy import SINGLE, accuracy_for, carrier, wanting
-from numba_act._scalar.nans import hands_on_nan
-from numba_act._scalar.real import argument, maximum, operation, where
+from numba_act._graph.accuracy import SINGLE, accuracy_for, carrier, wanting
+from numba_act._graph.nans import hands_on_nan
+from numba_act._graph.real import argument, maximum, operation, where
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -12,7 +12,7 @@ from torch.autograd import gradcheck
 from torch_cases import assert_same, normal, on_each_device, serf, with_gradients
 
 import numba_act as na
-from numba_act._torch.swapping import MATCHES
+from numba_act._hosts.torch.swapping import MATCHES
 from numba_act.torch import Activation, swap
 
 

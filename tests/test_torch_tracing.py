@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch_cases import CALLS, X, assert_same, for_each_call, normal, on_each_device, operands, serf, with_gradients
 
 import numba_act as na
-from numba_act._routine import FORMS
+from numba_act._dispatch.signature import FORMS
 from numba_act.torch import Activation
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
-from .._scalar.accuracy import SINGLE, wanted
-from .._scalar.real import Number, Real, fma, lift, minimum, operation, rounded, where
+from .._graph.accuracy import SINGLE, wanted
+from .._graph.real import Number, Real, fma, lift, minimum, operation, rounded, where
 from .coefficients import Fit
 
 

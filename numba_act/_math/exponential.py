@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from .._scalar.accuracy import SINGLE, wanted
-from .._scalar.real import Number, Real, clip, fma, lift, maximum, minimum, operation, where
+from .._graph.accuracy import SINGLE, wanted
+from .._graph.real import Number, Real, clip, fma, lift, maximum, minimum, operation, where
 from .arithmetic import cheapest, horner, split
 from .coefficients import EXP, EXPM1, EXPM1_SMALL, LN2, Fit
 

@@ -2,8 +2,8 @@
 
 import math
 
-from .._scalar.accuracy import wanted
-from .._scalar.real import Number, Real, clip, fma, maximum, minimum, operation, where
+from .._graph.accuracy import wanted
+from .._graph.real import Number, Real, clip, fma, maximum, minimum, operation, where
 from .arithmetic import cheapest, horner, quotient
 from .coefficients import LN2, LOG, LOG_TO_TWO
 from .exponential import clipped_decay, exp, headroom, plus_scaled, unscaled

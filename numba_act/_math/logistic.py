@@ -5,8 +5,8 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
-from .._scalar.accuracy import wanted
-from .._scalar.real import Number, Real, clip, copysign, fma, maximum, minimum, where
+from .._graph.accuracy import wanted
+from .._graph.real import Number, Real, clip, copysign, fma, maximum, minimum, where
 from .arithmetic import cheapest, horner, quotient
 from .coefficients import ROUGH_TANH, TANH_GAP
 from .exponential import (

@@ -6,8 +6,8 @@
 import math
 from fractions import Fraction
 
-from .._scalar.accuracy import DOUBLE, SINGLE, wanted
-from .._scalar.real import Number, Real, copysign, fma, minimum, operation, where
+from .._graph.accuracy import DOUBLE, SINGLE, wanted
+from .._graph.real import Number, Real, copysign, fma, minimum, operation, where
 from .arithmetic import cheapest, horner, quotient, split
 from .coefficients import ERF, ERF_FAR_TAIL, ERF_TAIL, LN2, MILLS, ROUGH_TAIL, SQRT2, SQRT_2PI
 from .exponential import Rate, decay, exp_factors, unscaled, vanishing

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from .._scalar.accuracy import wanted
-from .._scalar.real import FUNCTIONS, Number, Real, copysign, keep_nan, lift, where
-from .._scalar.slopes import differentiable
+from .._graph.accuracy import wanted
+from .._graph.derivatives import differentiable
+from .._graph.real import FUNCTIONS, Number, Real, copysign, keep_nan, lift, where
 from . import arithmetic, exponential, logarithm, logistic, normal, trigonometry
 from .coefficients import LN2, SQRT2, SQRT_2PI
 

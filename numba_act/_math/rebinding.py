@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .._scalar.real import FUNCTIONS, Real, lift
+from .._graph.real import FUNCTIONS, Real, lift
 from . import python_names  # noqa: F401  (fills FUNCTIONS)
 
 _PACKAGE = __name__.partition(".")[0]

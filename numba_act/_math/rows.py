@@ -2,9 +2,9 @@
 
 import math
 
-from .._scalar.accuracy import wanted
-from .._scalar.folds import row_max, row_sum
-from .._scalar.real import Real, keep_nan, where
+from .._graph.accuracy import wanted
+from .._graph.real import Real, keep_nan, where
+from .._graph.reductions import row_max, row_sum
 from .exponential import exp_factors, exp_negative, headroom
 from .logarithm import log_of_sum
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from .._scalar.accuracy import wanted
-from .._scalar.real import Real, clip, copysign, fma, where
+from .._graph.accuracy import wanted
+from .._graph.real import Real, clip, copysign, fma, where
 from .arithmetic import cheapest, divide, horner, split
 from .coefficients import ATAN, COS, PI, SIN, Fit
 

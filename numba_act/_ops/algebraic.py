@@ -1,9 +1,9 @@
 """Powers, roots and ratios."""
 
+from .._api.registry import builtin
+from .._graph.real import Number, Real, clip, fma, maximum, minimum, where, worth_a_branch
 from .._math import arithmetic, logarithm
 from .._math.arithmetic import divide, huge, quotient
-from .._registry import builtin
-from .._scalar.real import Number, Real, clip, fma, maximum, minimum, where, worth_a_branch
 
 
 def _base(x: Real, alpha: Number, beta: Number) -> Real:

@@ -2,11 +2,11 @@
 
 import math
 
+from .._api.registry import builtin
+from .._graph.real import Number, Real, where
 from .._math import exponential, logarithm
 from .._math.arithmetic import divide, quotient
 from .._math.exponential import exp_negative, expm1, expm1_negative
-from .._registry import builtin
-from .._scalar.real import Number, Real, where
 
 
 @builtin(

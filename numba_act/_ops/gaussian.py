@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
+from .._api.activation import Activation
+from .._api.parameters import matched
+from .._api.registry import builtin
+from .._graph.real import Number, Real, where
 from .._math.coefficients import SQRT_2PI
 from .._math.logistic import Curve, times_sigmoid, times_sigmoid_slope
 from .._math.normal import weighted_tail, weighted_tail_slope
-from .._op import Activation
-from .._parameters import matched
-from .._registry import builtin
-from .._scalar.real import Number, Real, where
 
 _TANH_CURVE = Curve(4 / SQRT_2PI, Fraction("0.044715"))
 _QUICK_CURVE = Curve(Fraction("1.702"))

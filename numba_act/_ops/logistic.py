@@ -1,11 +1,11 @@
 """Ops built on the logistic function σ."""
 
+from .._api.registry import builtin
+from .._graph.real import Number, Real, minimum, where, worth_a_branch
 from .._math import logistic
 from .._math.arithmetic import divide
 from .._math.exponential import expm1_negative
 from .._math.logarithm import log1p_exp_negative
-from .._registry import builtin
-from .._scalar.real import Number, Real, minimum, where, worth_a_branch
 
 
 @builtin(1, logistic.sigmoid_slope, slope_from_output=lambda y: y * (1 - y))

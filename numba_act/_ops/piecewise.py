@@ -4,9 +4,9 @@ import builtins
 import math
 from fractions import Fraction
 
+from .._api.registry import builtin
+from .._graph.real import Number, Real, clip, copysign, fma, maximum, where
 from .._math.arithmetic import times
-from .._registry import builtin
-from .._scalar.real import Number, Real, clip, copysign, fma, maximum, where
 
 
 def _ordered(low_name: str, high_name: str, low: float, high: float) -> None:

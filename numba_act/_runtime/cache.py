@@ -16,12 +16,12 @@ import numba
 
 from .numba_internals import cache_folder
 
-_GENERATORS = ("_scalar", "_runtime", "_cpu", "_cuda")  # a formula is covered by its own digest
+_GENERATORS = ("_graph", "_runtime", "_kernels")  # a formula is covered by its own digest
 
 
 def _toolchain_digest() -> bytes:
     package = Path(__file__).parents[1]
-    sources = [path.read_bytes() for folder in _GENERATORS for path in sorted((package / folder).glob("*.py"))]
+    sources = [path.read_bytes() for folder in _GENERATORS for path in sorted((package / folder).rglob("*.py"))]
     return sha256(
         repr((numba.__version__, llvmlite.__version__, numba.config.OPT)).encode() + b"".join(sources)
     ).digest()

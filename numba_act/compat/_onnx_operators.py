@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .._custom import activation
-from .._devices import to_host
-from .._fused import geglu, log_softmax, prelu, softmax, swiglu
-from .._registry import get
+from .._api.custom import activation
+from .._api.devices import to_host
+from .._api.fused import geglu, log_softmax, prelu, softmax, swiglu
+from .._api.registry import get
 from ._views import as_array, reshaped
 
 Operator = Callable[..., Any]

@@ -7,10 +7,10 @@ reshape misreads Fortran order and forgets the stream.
 from collections.abc import Sequence
 from typing import Any
 
-from .._arrays.layout import dense_strides
-from .._arrays.lookup import NUMPY, library_of
+from .._dispatch.arrays.layout import dense_strides
+from .._dispatch.arrays.lookup import NUMPY, library_of
+from .._graph.formula import ITEMSIZE
 from .._ops.piecewise import identity
-from .._scalar.formula import ITEMSIZE
 
 
 def as_array(name: str, value: Any) -> Any:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.layout import stretched
-from .._arrays.lookup import library_of
-from .._arrays.overlap import Hazard
-from .._checks import check_inputs, check_out
-from .._op import Activation
+from .._api.activation import Activation
+from .._dispatch.arrays.layout import stretched
+from .._dispatch.arrays.lookup import library_of
+from .._dispatch.arrays.overlap import Hazard
+from .._dispatch.checks import check_inputs, check_out
+from .._dispatch.signature import FORMS
 from .._ops import gaussian
 from .._ops.piecewise import identity
-from .._routine import FORMS
 from ._views import window
 
 __all__ = ["faster_gelu", "gelu"]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from .._custom import activation
-from .._fused import glu
-from .._op import Activation
-from .._parameters import real_scalar
-from .._registry import get
+from .._api.activation import Activation
+from .._api.custom import activation
+from .._api.fused import glu
+from .._api.parameters import real_scalar
+from .._api.registry import get
 from ._views import as_array, dtype_name
 
 __all__ = ["ActivationDescriptor", "Mode", "glu_backward", "glu_forward"]

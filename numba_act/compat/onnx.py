@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import check_axis
-from .._parameters import real_scalar
+from .._api.parameters import real_scalar
+from .._dispatch.checks import check_axis
 from ._onnx_operators import MICROSOFT, OPERATORS, TAKE_INTEGERS, Operator
 from ._views import as_array, dtype_name
 

@@ -1,0 +1,1 @@
+"""The callable objects that ops are, and the registry that finds them."""

@@ -1,5 +1,0 @@
-"""The CPU back end: vector loops over a formula, spread over threads by one `prange` loop."""
-
-from .launches import PARTIAL_DTYPE, chunks_for, prepare_map, prepare_rows, prepare_sum
-
-__all__ = ["PARTIAL_DTYPE", "chunks_for", "prepare_map", "prepare_rows", "prepare_sum"]

@@ -1,0 +1,1 @@
+"""The one way from a call to a kernel: signature, checks, plan, runner."""

@@ -1,0 +1,89 @@
+"""The geometry of arrays: memory order, broadcasting, and merging axes into the fewest loops."""
+
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import NamedTuple
+
+from ..._graph.formula import ITEMSIZE
+
+HOST = -1
+MOST_DIMENSIONS = 64
+
+
+class Layout(NamedTuple):
+    dtype: str  # as stored
+    real: str  # what it computes as, which differs for integers
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    device: int  # HOST, or a GPU's ordinal
+
+
+class View(NamedTuple):
+    """A kernel's operand: all or part of one of a call's arrays, stretched to the shape that is looped over."""
+
+    array: int
+    offset: int
+    dtype: str
+    strides: tuple[int, ...]
+
+
+class Axis(NamedTuple):
+    size: int
+    strides: tuple[int, ...]  # one for each operand
+
+
+def size_of(axes: Iterable[Axis]) -> int:
+    return prod(axis.size for axis in axes)
+
+
+def device_name(device: int) -> str:
+    return "the CPU" if device == HOST else f"GPU {device}"
+
+
+def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """The axes from outermost to innermost. Those whose stride says nothing stay where they are."""
+    telling = [k for k, size in enumerate(shape) if size > 1 and strides[k]]
+    ranked = iter(sorted(telling, key=lambda k: -abs(strides[k])))
+    return [next(ranked) if k in telling else k for k in range(len(shape))]
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    strides = [0] * len(shape)
+    for k in reversed(order):
+        strides[k], itemsize = itemsize, itemsize * max(shape[k], 1)
+    return tuple(strides)
+
+
+def result_like(like: Layout, shape: tuple[int, ...]) -> Layout:
+    """A dense layout in the memory order of `like`, and its very own where that is dense."""
+    strides = dense_strides(shape, memory_order(like.shape, like.strides), ITEMSIZE[like.real])
+    same = (like.dtype, like.shape) == (like.real, shape) and 0 not in shape
+    if same and all(size == 1 or a == b for size, a, b in zip(shape, strides, like.strides, strict=True)):
+        return like
+    return Layout(like.real, like.real, shape, strides, like.device)
+
+
+def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
+    return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
+
+
+def stretched(array: int, layout: Layout, rank: int) -> View:
+    strides = tuple(0 if size == 1 else stride for size, stride in zip(layout.shape, layout.strides, strict=True))
+    return View(array, 0, layout.dtype, (0,) * (rank - len(strides)) + strides)
+
+
+def halves(view: View, axis: int, size: int) -> tuple[View, View]:
+    """The two halves, each of `size`, along an axis."""
+    return view, view._replace(offset=view.offset + size * view.strides[axis])
+
+
+def merged(axes: Iterable[Axis], operands: int) -> list[Axis]:
+    """The same elements in the same order, in as few axes as every operand allows, and at least one."""
+    result: list[Axis] = []
+    for axis in axes:
+        if axis.size == 1:
+            continue
+        if result and result[-1].strides == tuple(stride * axis.size for stride in axis.strides):
+            axis = Axis(result.pop().size * axis.size, axis.strides)
+        result.append(axis)
+    return result or [Axis(1, (0,) * operands)]

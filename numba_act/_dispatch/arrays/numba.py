@@ -1,0 +1,62 @@
+"""Numba's device arrays."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from ..._runtime import cuda
+from .adapter import Library, real_dtype
+from .layout import Layout
+from .numpy import host_scalar, result_dtype
+
+
+class Numba(Library):
+    streams_by_array = True
+
+    def adopt(self, name: str, value: Any) -> Any:
+        if not value.dtype.isnative:
+            raise TypeError(f"{name} is byte-swapped; swap it back before it goes to the GPU")
+        return value
+
+    def _device(self, array: Any) -> int:
+        return array.gpu_data.context.device.id
+
+    def signature(self, array: Any) -> Hashable:
+        return array.dtype, array.shape, array.strides, self._device(array)
+
+    def layout(self, array: Any) -> Layout:
+        dtype = array.dtype.name
+        return Layout(dtype, real_dtype(dtype), tuple(array.shape), tuple(array.strides), self._device(array))
+
+    def address(self, array: Any) -> int:
+        return int(array.gpu_data.device_pointer)
+
+    def stream(self, array: Any) -> int:
+        return int(array.stream or 0)
+
+    def allocator(self, like: Any, layout: Layout) -> Callable[[Any], Any]:
+        dtype, new = result_dtype(like, layout.dtype), cuda.require().devicearray.DeviceNDArray
+
+        def allocate(like: Any) -> Any:
+            with cuda.on(layout.device):
+                return new(layout.shape, layout.strides, dtype, like.stream)
+
+        return allocate
+
+    def scalar(self, value: float, like: Any) -> Any:
+        host = host_scalar(value, like)
+        device, dtype = self._device(like), host.dtype.name
+        scalar = self.allocator(host, Layout(dtype, dtype, (), (), device))(like)
+        cuda.fill(device, self.stream(like), self.address(scalar), host.reshape(1).view(np.uint16).tolist())
+        return scalar
+
+    def to_host(self, array: Any) -> np.ndarray:
+        """Numba's own copy refuses gaps and negative strides, so this fetches the bytes that the view spans."""
+        if not array.size:
+            return np.empty(array.shape, array.dtype)
+        reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+        before = -sum(min(reach, 0) for reach in reaches)
+        spanned = np.empty(sum(map(abs, reaches)) + array.dtype.itemsize, np.uint8)
+        cuda.download(self._device(array), self.stream(array), self.address(array) - before, spanned)
+        return np.ndarray(array.shape, array.dtype, spanned, before, array.strides)

@@ -1,0 +1,121 @@
+"""NumPy arrays, and all other host data that NumPy takes."""
+
+import sys
+from collections.abc import Callable, Hashable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..._kernels.entry import numpy_address
+from ..._runtime import cuda
+from .adapter import Library, check_dtype, real_dtype
+from .layout import HOST, Layout, dense_strides, memory_order
+
+_DLPACK_HOSTS = (1, 3)  # pageable and pinned
+_SUBNORMAL_STEPS = {"float32": 2.0**-149, "bfloat16": 2.0**-133}
+
+
+def result_dtype(like: Any, real: str) -> np.dtype:
+    """NumPy knows bfloat16 by name only once ml_dtypes is loaded, which is slow; an array of it has the dtype."""
+    return like.dtype if real == like.dtype.name else np.dtype(real)
+
+
+def _as_float(name: str, number: float) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        raise ValueError(f"{name} is too large; it must fit in a float64") from None
+
+
+def host_scalar(value: float, like: Any) -> np.ndarray:
+    number, dtype = _as_float("a Python integer in this call", value), result_dtype(like, real_dtype(like.dtype.name))
+    if 0 < abs(number) < 2.0**-126 and dtype.name in _SUBNORMAL_STEPS:  # a cast would obey another's flush-to-zero
+        bits = round(abs(number) / _SUBNORMAL_STEPS[dtype.name]) | (number < 0) << (8 * dtype.itemsize - 1)
+        return np.array(bits, f"u{dtype.itemsize}").view(dtype)
+    with np.errstate(over="ignore"):
+        return np.array(number, dtype)
+
+
+def _is_on_a_device(value: Any) -> bool:
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] not in _DLPACK_HOSTS
+    return hasattr(value, "__cuda_array_interface__") and not isinstance(value, np.ndarray)
+
+
+def _as_array(name: str, value: Any) -> np.ndarray:
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(...)")
+    if hasattr(value, "todense"):
+        raise TypeError(f"{name} is a sparse array; make it dense first")
+    if _is_on_a_device(value):
+        raise TypeError(f"{name} is a {type(value).__name__} on a device; pass a PyTorch, CuPy or Numba array")
+    if type(value) is int:  # NumPy would make an object of a large one
+        value = _as_float(name, value)
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a regular array: {error}") from None
+
+
+class NumPy(Library):
+    def plain_signature(self, value: Any) -> Hashable:
+        return (value.dtype, value.shape, value.strides) if type(value) is np.ndarray and value.dtype.isnative else None
+
+    def is_scalar(self, given: Any, result: Any) -> bool:
+        return type(result) is np.ndarray and not result.ndim and not isinstance(given, np.ndarray)
+
+    def adopt(self, name: str, value: Any) -> np.ndarray:
+        array = _as_array(name, value)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+    def adopt_out(self, name: str, value: Any) -> np.ndarray:
+        if not isinstance(value, np.ndarray):
+            raise ValueError(f"{name} is a {type(value).__name__}; it must be an array")
+        array = _as_array(name, value)
+        if not array.flags.writeable:
+            raise ValueError(f"{name} is read-only; pass a writable array, or leave it out")
+        return array
+
+    def wrote(self, array: np.ndarray) -> None:
+        if not array.dtype.isnative:
+            array.byteswap(inplace=True)
+
+    def signature(self, array: np.ndarray) -> Hashable:
+        return array.dtype, array.shape, array.strides
+
+    def layout(self, array: np.ndarray) -> Layout:
+        dtype = array.dtype.name
+        return Layout(dtype, real_dtype(dtype), array.shape, array.strides, HOST)
+
+    def address(self, array: np.ndarray) -> int:
+        self.address = numpy_address()  # type: ignore[method-assign, assignment]  # compiled, so not before it is needed
+        return self.address(array)
+
+    def allocator(self, like: np.ndarray, layout: Layout) -> Callable[[Any], Any]:
+        shape, dtype = layout.shape, result_dtype(like, layout.dtype)
+        if prod(shape) * dtype.itemsize > sys.maxsize:  # NumPy calls this a ValueError
+            raise MemoryError(f"a result of shape {shape} and dtype {dtype} is too large to allocate")
+        if 0 in shape or layout.strides == dense_strides(shape, range(len(shape)), dtype.itemsize):
+            return lambda _: np.empty(shape, dtype)
+        return lambda _: np.ndarray(shape, dtype, strides=layout.strides)
+
+    def scalar(self, value: float, like: np.ndarray) -> np.ndarray:
+        return host_scalar(value, like)
+
+    def to_host(self, array: Any) -> np.ndarray:
+        array = _as_array("x", array)
+        check_dtype("x", array.dtype.name)
+        return array
+
+    def to_device(self, array: Any) -> Any:
+        """A Numba device array, in the same memory order."""
+        host = self.adopt("x", self.to_host(array))
+        order = memory_order(host.shape, host.strides)
+        flat = np.ascontiguousarray(host.transpose(order)).reshape(-1)
+        numba_cuda = cuda.require()
+        memory = numba_cuda.to_device(flat.view(np.uint8)).gpu_data
+        strides = dense_strides(host.shape, order, host.itemsize)
+        return numba_cuda.devicearray.DeviceNDArray(host.shape, strides, host.dtype, gpu_data=memory)

@@ -1,0 +1,204 @@
+"""`Real`, a number that is known only at run time. Arithmetic on it records a graph instead of computing."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Container, Iterable, Iterator
+from fractions import Fraction
+from hashlib import blake2b
+from typing import Any, NoReturn, TypeAlias
+
+from .accuracy import SINGLE, TRUTH, Width, wanted
+from .branches import decide
+
+Number: TypeAlias = "Real | float | Fraction"
+
+
+class Real:
+    """A node of the graph. Conditions are nodes too, of the width TRUTH.
+
+    Equal expressions have equal keys, in every process: that shares common terms and names kernels in the cache.
+    """
+
+    __slots__ = ("detail", "key", "kind", "operands", "width")
+
+    def __init__(self, kind: str, operands: tuple[Real, ...], width: Width, detail: Any = None) -> None:
+        self.kind, self.operands, self.width, self.detail = kind, operands, width, detail
+        label = f"{kind} {width.size} {detail!r}".encode()
+        self.key: bytes = blake2b(label + b"".join(operand.key for operand in operands), digest_size=16).digest()
+
+    def __bool__(self) -> bool:
+        return decide(as_condition(self))
+
+    def __add__(self, other: Number) -> Real:
+        return operation("add", self, other)
+
+    def __sub__(self, other: Number) -> Real:
+        return operation("sub", self, other)
+
+    def __rsub__(self, other: Number) -> Real:
+        return operation("sub", other, self)
+
+    def __mul__(self, other: Number) -> Real:
+        a, b = lift(self, other)
+        return a if _is_one(b) else b if _is_one(a) else operation("mul", a, b)
+
+    def __truediv__(self, other: Number) -> Real:
+        return operation("div", self, other)
+
+    def __rtruediv__(self, other: Number) -> Real:
+        return operation("div", other, self)
+
+    def __neg__(self) -> Real:
+        return operation("neg", self)
+
+    def __pos__(self) -> Real:
+        return self
+
+    def __abs__(self) -> Real:
+        return operation("abs", self)
+
+    def __lt__(self, other: Number) -> Real:
+        return Real("<", lift(self, other), TRUTH)
+
+    def __le__(self, other: Number) -> Real:
+        return Real("<=", lift(self, other), TRUTH)
+
+    def __gt__(self, other: Number) -> Real:
+        return Real("<", lift(other, self), TRUTH)
+
+    def __ge__(self, other: Number) -> Real:
+        return Real("<=", lift(other, self), TRUTH)
+
+    def __eq__(self, other: Number) -> Real:  # type: ignore[override]
+        return Real("==", lift(self, other), TRUTH)
+
+    def __ne__(self, other: Number) -> Real:  # type: ignore[override]
+        return ~(self == other)
+
+    def __invert__(self) -> Real:
+        return Real("not", (as_condition(self),), TRUTH)
+
+    def __and__(self, other: Number) -> Real:
+        return Real("and", (as_condition(self), as_condition(other)), TRUTH)
+
+    def __or__(self, other: Number) -> Real:
+        return Real("or", (as_condition(self), as_condition(other)), TRUTH)
+
+    __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
+
+    # These need the maths library, which is built on this class and fills in `FUNCTIONS`.
+
+    def __pow__(self, other: Number) -> Real:
+        return FUNCTIONS["pow"](self, other)
+
+    def __rpow__(self, other: Number) -> Real:
+        return FUNCTIONS["pow"](other, self)
+
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, **keywords: Any) -> Real:
+        return self.__array_function__(function, (), args, keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Real:
+        if function.__name__ not in FUNCTIONS:
+            raise TypeError(f"{function.__name__} is not among the functions that can be compiled")
+        return FUNCTIONS[function.__name__](*args, **keywords)
+
+    def __float__(self) -> NoReturn:
+        raise TypeError("this needs the value of x, which is not known until the kernel runs")
+
+    __index__ = __int__ = __float__
+
+
+FUNCTIONS: dict[str, Any] = {}
+
+
+def _is_one(x: Real) -> bool:
+    return x.kind == "constant" and x.detail == 1
+
+
+def argument(name: str, width: Width) -> Real:
+    return Real("argument", (), width, name)
+
+
+def rounded(value: float | Fraction, width: Width) -> float:
+    return ctypes.c_float(float(value)).value if width is SINGLE else float(value)
+
+
+def lift(*numbers: Number) -> tuple[Real, ...]:
+    """Give literals and conditions the width of the reals beside them, so that no literal widens float32."""
+    width = next((n.width for n in numbers if isinstance(n, Real) and n.width is not TRUTH), None) or wanted().width
+
+    def lifted(number: Number) -> Real:
+        if isinstance(number, Real):
+            return number if number.width is not TRUTH else Real("select", (number, lifted(1), lifted(0)), width)
+        if not hasattr(number, "__float__"):
+            raise TypeError(f"expected a real number, but got {number!r}")
+        return Real("constant", (), width, rounded(number, width))
+
+    return tuple(map(lifted, numbers))
+
+
+def as_condition(x: Number) -> Real:
+    return x if isinstance(x, Real) and x.width is TRUTH else lift(x)[0] != 0
+
+
+def operation(kind: str, *numbers: Number) -> Real:
+    operands = lift(*numbers)
+    return Real(kind, operands, operands[0].width)
+
+
+def where(condition: Number, a: Number, b: Number) -> Real:
+    a, b = lift(a, b)
+    return a if a.key == b.key else Real("select", (as_condition(condition), a, b), a.width)
+
+
+def worth_a_branch(condition: Number) -> Real:
+    """A condition on parameters alone that spares most of a formula. A map kernel has a loop for each answer."""
+    return Real("function", (as_condition(condition),), TRUTH, "branch")
+
+
+def fma(a: Number, b: Number, c: Number) -> Real:
+    """a·b + c, rounded once. Nothing else is ever fused."""
+    return operation("fma", a, b, c)
+
+
+def minimum(x: Number, limit: Number) -> Real:
+    """The smaller; `limit` if x is NaN."""
+    return operation("min", x, limit)
+
+
+def maximum(x: Number, limit: Number) -> Real:
+    """The larger; `limit` if x is NaN."""
+    return operation("max", x, limit)
+
+
+def clip(x: Number, low: Number, high: Number) -> Real:
+    return minimum(maximum(x, low), high)
+
+
+def copysign(magnitude: Number, sign: Number) -> Real:
+    return operation("copysign", magnitude, sign)
+
+
+def convert(x: Real, width: Width) -> Real:
+    return x if x.width is width else Real("convert", (x,), width)
+
+
+def keep_nan(result: Real, *sources: Real) -> Real:
+    """`result`, or NaN if any source is. It is always the same NaN: which operand's survives is up to the compiler."""
+    return where(Real("unordered", (sources[0], sources[-1]), TRUTH), math.nan, result)
+
+
+def walk(roots: Iterable[Real], known: Container[bytes] = ()) -> Iterator[Real]:
+    """Each node that the roots need, after its operands, stopping at those whose keys are `known`."""
+    seen: set[bytes] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, expanded = pending.pop()
+        if expanded:
+            yield node
+        elif node.key not in seen and node.key not in known:
+            seen.add(node.key)
+            pending.append((node, True))
+            pending.extend((operand, False) for operand in reversed(node.operands))

@@ -1,0 +1,124 @@
+"""PyTorch's tensors. They are asked directly: `__cuda_array_interface__` hides the stream and bfloat16."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..._dispatch.arrays.adapter import Library, real_dtype
+from ..._dispatch.arrays.layout import HOST, Layout
+from ..._graph.formula import ITEMSIZE
+from . import autograd
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def check_dense(name: str, tensor: Any) -> None:
+    if tensor.is_nested:
+        raise TypeError(f"{name} is a nested tensor; pass a dense one, such as its values() or its padded form")
+    if tensor.layout is not torch.strided:
+        raise TypeError(f"{name} is a sparse or opaque tensor, of layout {tensor.layout}; pass {name}.to_dense()")
+    if tensor.is_quantized:
+        raise TypeError(f"{name} is a quantized tensor, of dtype {tensor.dtype}; pass {name}.dequantize()")
+    if type(tensor) not in _PLAIN and isinstance(tensor, torch.masked.MaskedTensor):
+        raise TypeError(f"{name} is a masked tensor, whose mask would be lost; pass {name}.to_tensor(...)")
+
+
+def _is_lazy(tensor: Any) -> bool:
+    """Its memory does not hold its values. The gradient that `sgn` hands back is zeros at a null address."""
+    return tensor.is_neg() or tensor._is_zerotensor()
+
+
+class Torch(Library):
+    address = staticmethod(torch.Tensor.data_ptr)
+
+    def plain_signature(self, value: Any) -> Hashable:
+        if type(value) not in _PLAIN or (value.requires_grad and autograd.is_recorded(value)) or autograd.is_watched():
+            return None
+        try:
+            plain = (dtype := value.dtype).is_floating_point and value.data_ptr() and not value.is_neg()
+            return (dtype, value.shape, value.stride(), value.device) if plain else None
+        except RuntimeError:  # a sparse tensor has no address, and a nested one no shape
+            return None
+
+    def deferral(self, array: Any) -> Callable[..., Any] | None:
+        if autograd.is_watched():
+            autograd.refuse_transforms()
+            autograd.refuse_tracing()
+        return autograd.record if autograd.is_recorded(array) else None
+
+    def adopt(self, name: str, value: Any) -> Any:
+        check_dense(name, value)
+        if not (value.is_cpu or value.is_cuda):
+            hint = ", or import numba_act.torch" if value.is_meta else ""
+            raise TypeError(f"{name} is on the device {value.device}; use the CPU or CUDA{hint}")
+        if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            way_out = "pass a plain tensor, or for torch.compile and torch.export, import numba_act.torch"
+            raise TypeError(f"{name} is a {type(value).__name__}, with no memory of its own; {way_out}")
+        if _is_lazy(value):
+            return value.clone()
+        if value.numel() and not value.untyped_storage().nbytes():
+            raise ValueError(f"{name} has had its storage freed, as FSDP does between uses; gather it first")
+        return value
+
+    def adopt_out(self, name: str, value: Any) -> Any:
+        if self.adopt(name, value) is not value:
+            raise ValueError(f"{name} is lazily negated or lazily zero; pass a plain tensor")
+        if value.is_inference() and not torch.is_inference_mode_enabled():
+            raise ValueError(f"{name} is an inference tensor, which is read-only outside inference mode")
+        return value
+
+    def wrote(self, array: Any) -> None:
+        torch.autograd.graph.increment_version(array)
+
+    def signature(self, array: Any) -> Hashable:
+        dtype = array.dtype
+        real = dtype if dtype.is_floating_point else (dtype, torch.get_default_dtype())
+        return real, array.shape, array.stride(), array.get_device()
+
+    def layout(self, array: Any) -> Layout:
+        dtype, itemsize = dtype_name(array.dtype), array.element_size()
+        strides = tuple(stride * itemsize for stride in array.stride())
+        real = real_dtype(dtype, dtype_name(torch.get_default_dtype()))
+        return Layout(dtype, real, tuple(array.shape), strides, array.get_device() if array.is_cuda else HOST)
+
+    def stream(self, array: Any) -> int:
+        return torch._C._cuda_getCurrentRawStream(array.get_device())  # the public way builds an object: 4 µs
+
+    def allocator(self, like: Any, layout: Layout) -> Callable[[Any], Any]:
+        shape, dtype, device = layout.shape, getattr(torch, layout.dtype), layout.device
+        strides = tuple(stride // ITEMSIZE[layout.dtype] for stride in layout.strides)
+
+        def anywhere(like: Any) -> Any:
+            return like.new_empty_strided(shape, strides, dtype=dtype)
+
+        if device == HOST or type(like) not in _PLAIN:
+            return torch.empty_like if layout == self.layout(like) else anywhere
+        # Inductor's allocator takes half the time of `empty_like`, but knows only the current GPU.
+        on_current, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+        return lambda like: on_current(shape, strides, dtype) if current() == device else anywhere(like)
+
+    def scalar(self, value: float, like: Any) -> Any:
+        dtype = getattr(torch, self.layout(like).real)
+        return like.new_full((), torch.tensor(float(value), dtype=dtype, device="cpu").item(), dtype=dtype)
+
+    def to_host(self, array: Any) -> np.ndarray:
+        tensor = self.adopt("x", array.detach()).cpu()
+        if tensor.dtype is not torch.bfloat16:
+            return tensor.numpy()
+        import ml_dtypes
+
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+
+    def can_reach_gpu(self) -> bool:
+        return torch.cuda.is_available()
+
+    def to_device(self, array: Any) -> Any:
+        if not self.can_reach_gpu():
+            raise RuntimeError("x is a tensor, but this PyTorch has no CUDA; install a CUDA build, or pass x.numpy()")
+        return array if array.is_cuda else array.cuda()

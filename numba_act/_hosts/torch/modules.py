@@ -1,0 +1,89 @@
+"""Ops as modules."""
+
+from typing import Any
+
+import torch
+
+from ..._api import activation as _op
+from ..._api.fused import Glu, Packed, Softmax, prelu
+from ..._api.registry import get
+from ..._dispatch.call import Call, tracers
+from ..._dispatch.checks import check_axis
+from ..._graph.accuracy import check_precision
+from . import autograd
+
+
+class Activation(torch.nn.Module):
+    """An op of one array as a module: `Activation("elu", alpha=0.5)`.
+
+    `op` is an elementwise op or its name or ID; or else glu, softmax, log_softmax or a packed gate. `params` go to
+    each call, and may include `precision`. With `inplace`, an elementwise op overwrites its input, under autograd too.
+    """
+
+    def __init__(self, op: Any, inplace: bool = False, **params: Any) -> None:
+        super().__init__()
+        self.op: Any = op if isinstance(op, Glu | Packed | Softmax) else get(op)
+        self.inplace, self.params = inplace, params
+        if not isinstance(inplace, bool):
+            raise TypeError(f"inplace is {inplace!r}; it must be True or False, and the op's parameters go by name")
+        if inplace and not isinstance(self.op, _op.Activation):
+            raise ValueError(f"inplace is True, but {self.op.name} is not elementwise; leave it False")
+        _check_params(self.op, **params)
+
+    def forward(self, input: Any) -> Any:  # PyTorch's own modules call it `input`
+        if input.is_nested is True and input.layout is torch.strided:  # as nn.TransformerEncoder makes for itself
+            return torch.nested.as_nested_tensor([self.forward(part[None])[0] for part in input.unbind()])
+        if self.inplace:
+            return _overwrite(input, self.op, **self.params)
+        return self.op(input, **self.params)
+
+    def extra_repr(self) -> str:
+        settings = {"inplace": True} | self.params if self.inplace else self.params
+        return ", ".join([self.op.name, *(f"{name}={value!r}" for name, value in settings.items())])
+
+
+class WideningActivation(Activation):
+    """For the modules that CUDA's autocast runs in float32, since what follows them may count on that."""
+
+    def forward(self, input: Any) -> Any:
+        if input.is_cuda is True and input.element_size() == 2 and torch.is_autocast_enabled("cuda"):
+            input = input.float()
+        return super().forward(input)
+
+
+class PReLU(Activation):
+    """What torch.nn.PReLU becomes. Its weights go along axis 1."""
+
+    op, inplace = prelu, False
+    weight: Any
+
+    def forward(self, input: Any) -> Any:
+        if self.num_parameters == 1:
+            return prelu(input, self.weight.reshape(()))
+        return prelu(input.movedim(1, -1), self.weight).movedim(-1, 1)
+
+    reset_parameters = torch.nn.PReLU.reset_parameters
+    extra_repr = torch.nn.PReLU.extra_repr
+
+
+def _check_params(op: Any, /, precision: str = "default", **params: Any) -> None:
+    check_precision(precision)
+    if isinstance(op, Glu | Softmax):
+        check_axis(params.pop("axis", -1))
+        if params:
+            raise TypeError(f"{op.name} got the unknown parameter {min(params)!r}; it takes axis")
+    else:
+        (op._op if isinstance(op, Packed) else op)._bind((), params)
+
+
+def _overwrite(x: Any, op: Any, /, precision: str = "default", **params: Any) -> Any:
+    traced = tracers[0].sees(x)
+    if not traced and not autograd.is_recorded(x):
+        return op(x, out=x, precision=precision, **params)
+    op, parameters = op._bind((), params)
+    reads_x = Call("forward", op.id, ()).backward_reads() == "inputs"
+    source = x.clone() if reads_x else x
+    call = Call("forward", op.id, (source,), parameters, precision)
+    if traced or x.is_leaf or x._is_view() or autograd.is_watched():
+        return x.copy_(call.run())  # PyTorch decides whether x may be written, and does so before the write
+    return autograd.NumbaActInPlace.apply(call, x, source)
