@@ -5,7 +5,7 @@ import pytest
 
 import numba_act as na
 from numba_act._graph.accuracy import SINGLE, accuracy_for, carrier, wanting
-from numba_act._graph.nans import hands_on_nan
+from numba_act._graph.primitives import hands_on_nan
 from numba_act._graph.real import argument, maximum, operation, where
 
 

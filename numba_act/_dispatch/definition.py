@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .._graph.accuracy import wanted
 from .._graph.branches import every_path
 from .._graph.derivatives import derive
-from .._graph.nans import hands_on_nan
+from .._graph.primitives import hands_on_nan
 from .._graph.real import Number, Real, convert, keep_nan, lift, where
 
 Scalar = Callable[..., Number]  # of x, then the op's parameters

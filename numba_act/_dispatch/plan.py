@@ -5,14 +5,16 @@ A plan holds nothing that depends on an address or a parameter's value, so calls
 
 import struct
 from collections.abc import Iterator, Sequence
-from importlib import import_module
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 from .._graph.accuracy import DOUBLE, Accuracy, accuracy_for
 from .._graph.formula import ITEMSIZE, Formula, copying
-from .._kernels.entry import Launch
-from .arrays.layout import HOST, Axis, Layout, View, dense_strides, halves, memory_order, merged, stretched
+from .._graph.real import lift
+from .._kernels.axes import Axis, Launch, merged
+from .._runtime import cuda
+from .arrays.layout import HOST, Layout, View, dense_strides, halves, memory_order, stretched
 from .arrays.overlap import Hazard
 from .checks import looped_shape
 from .signature import SUMMED, Form, Routine, formula
@@ -48,6 +50,16 @@ def _hazards(shape: Sequence[int], views: Sequence[View], reads: int, summed: bo
                 yield Hazard(shape, written, other, in_place_is_safe=pointwise and j < reads)
 
 
+def _backend(device: int) -> Any:
+    if device == HOST:
+        from .._kernels.cpu.choices import Cpu
+
+        return Cpu()
+    from .._kernels.cuda.choices import Gpu
+
+    return Gpu(device, cuda.capability(device))
+
+
 class Plan:
     """`launch` takes the addresses of the inputs, the results and, if there are `scratch_bytes`, a scratch array."""
 
@@ -60,7 +72,7 @@ class Plan:
         self.device, self.scratch_bytes = lead.device, 0
         self.pack = struct.Struct(("d" if accuracy.width is DOUBLE else "f4x") * parameters).pack
         self.hazards = [] if 0 in shape else list(_hazards(shape, views, reads, summed))
-        self._backend: Any = import_module(".._kernels.cpu" if lead.device == HOST else ".._kernels.cuda", __package__)
+        self._backend = _backend(lead.device)
         self._scratch = len(layouts)
         self._stages: list[tuple[Launch, Sequence[View]]] = []
         self.launch: Launch = self._launch_stages
@@ -75,29 +87,29 @@ class Plan:
         if form.along_rows:
             row = axes.pop(axis % len(shape)) if shape and shape[axis] > 1 else Axis(1, traced.itemsizes)
             batch = merged(axes.values(), len(views))
-            self._stages.append((self._backend.prepare_rows(traced, batch, self.device, row), views))
+            self._stages.append((self._backend.rows(traced, batch, row), views))
         else:
             (self._plan_sum if summed else self._plan_map)(traced, merged(axes.values(), len(views)), views)
         if len(self._stages) == 1 and not form.halves:  # the arrays are the operands, so nothing need come between
             self.launch = self._stages[0][0]
 
     def _plan_map(self, traced: Formula, axes: Sequence[Axis], views: Sequence[View]) -> None:
-        self._stages.append((self._backend.prepare_map(traced, axes, self.device), views))
+        self._stages.append((self._backend.map(traced, axes), views))
 
     def _plan_zeros(self, layout: Layout) -> None:
         """A sum of no terms."""
         view, zeros = stretched(self._scratch - 1, layout, len(layout.shape)), copying(layout.dtype, layout.dtype)
         axes = [Axis(size, (stride, stride)) for size, stride in zip(layout.shape, view.strides, strict=True)]
-        self._plan_map(zeros.giving_zero(), merged(axes, 2), [view, view])
+        self._plan_map(replace(zeros, outputs=lift(0, *zeros.outputs)[:1]), merged(axes, 2), [view, view])
 
     def _plan_sum(self, traced: Formula, axes: Sequence[Axis], views: Sequence[View]) -> None:
         """The last operand is summed along the axes where its stride is 0: in chunks, and then those in turn."""
         backend = self._backend
-        chunks = backend.chunks_for(traced, axes)
+        chunks = backend.chunks_for(traced, axes, 1)
         if chunks == 1:
-            self._stages.append((backend.prepare_sum(traced, axes, self.device, 1, 0), views))
+            self._stages.append((backend.sum(traced, axes, 1, [0]), views))
             return
-        dtype = "float64" if traced.dtypes[-1] == "float64" else backend.PARTIAL_DTYPE
+        dtype = "float64" if traced.dtypes[-1] == "float64" else backend.partial_dtype
         totals = [axis.size if axis.strides[-1] else 1 for axis in axes]
         dense = dense_strides(totals, range(len(axes)), ITEMSIZE[dtype])
         chunk_stride = prod(totals) * ITEMSIZE[dtype]
@@ -105,7 +117,7 @@ class Plan:
         self.scratch_bytes += -(-chunks * chunk_stride // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
 
         into_partial = [Axis(a.size, (*a.strides[:-1], a.strides[-1] and s)) for a, s in zip(axes, dense, strict=True)]
-        first = backend.prepare_sum(traced.storing_last_as(dtype), into_partial, self.device, chunks, chunk_stride)
+        first = backend.sum(traced.storing_last_as(dtype, 1), into_partial, chunks, [chunk_stride])
         self._stages.append((first, [*views[:-1], partial]))
         kept = [Axis(a.size, (s, a.strides[-1])) for a, s in zip(axes, dense, strict=True) if a.strides[-1]]
         rest = merged([Axis(chunks, (chunk_stride, 0)), *kept], 2)

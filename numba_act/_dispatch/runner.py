@@ -74,12 +74,12 @@ def for_one_input(prepared: Prepared, library: Library, parameters: Sequence[flo
 
     def on_host(x: Any) -> Any:
         y = allocate(x)
-        launch((address(x), address(y)), packed, 0)
+        launch([address(x), address(y)], packed, 0)
         return y
 
     def on_device(x: Any) -> Any:
         y = allocate(x)
-        launch((address(x), address(y)), packed, stream(x))
+        launch([address(x), address(y)], packed, stream(x))
         return y
 
     return on_host if plan.device == HOST else on_device

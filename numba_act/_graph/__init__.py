@@ -1,1 +1,1 @@
-"""The numbers that formulas run on, and the LLVM IR that they become on each target."""
+"""Formulas as graphs: what a function does to a `Real` is recorded, to be analysed, derived and compiled."""

@@ -1,13 +1,15 @@
-"""A traced function with the dtypes of its operands: all that a back end knows about an op."""
+"""A traced function with the dtypes of its operands: all that a kernel knows about an op."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
 
 from .accuracy import DOUBLE, carrier
-from .real import Real, argument, convert, lift, walk
+from .primitives import PRIMITIVES
+from .real import Real, argument, convert, walk
 
 ITEMSIZE = {"bool": 1, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8} | {
     f"{kind}{8 * size}": size for kind in ("int", "uint") for size in (1, 2, 4, 8)
@@ -35,8 +37,11 @@ class Formula:
     @cached_property
     def cost(self) -> int:
         """About how many instructions an element takes, counting float64 ones twice."""
-        free = ("argument", "constant", "function")
-        return sum(2 if node.width is DOUBLE else 1 for node in walk(self.outputs) if node.kind not in free)
+        return sum(PRIMITIVES[node.kind].cost * (2 if node.width is DOUBLE else 1) for node in walk(self.outputs))
+
+    @cached_property
+    def slow_steps(self) -> int:
+        return sum(PRIMITIVES[node.kind].slow for node in walk(self.outputs))
 
     @cached_property
     def branch(self) -> Real | None:
@@ -45,11 +50,11 @@ class Formula:
         marked = (node for node in walk(self.outputs) if node.detail == "branch")
         return next((node for node in marked if varying.isdisjoint(part.key for part in walk([node]))), None)
 
-    def storing_last_as(self, dtype: str) -> Formula:
-        return replace(self, dtypes=(*self.dtypes[:-1], dtype))
+    def giving(self, outputs: Sequence[Real], dtypes: Sequence[str]) -> Formula:
+        return replace(self, outputs=tuple(outputs), dtypes=(*self.dtypes[: len(self.inputs)], *dtypes))
 
-    def giving_zero(self) -> Formula:
-        return replace(self, outputs=lift(0, *self.outputs)[:1])
+    def storing_last_as(self, dtype: str, count: int) -> Formula:
+        return replace(self, dtypes=self.dtypes[:-count] + (dtype,) * count)
 
 
 def copying(source: str, target: str) -> Formula:

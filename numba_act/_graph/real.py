@@ -154,7 +154,7 @@ def where(condition: Number, a: Number, b: Number) -> Real:
 
 
 def worth_a_branch(condition: Number) -> Real:
-    """A condition on parameters alone that spares most of a formula. A map kernel has a loop for each answer."""
+    """A condition on parameters alone that spares most of a formula. Kernels branch on it, instead of selecting."""
     return Real("function", (as_condition(condition),), TRUTH, "branch")
 
 

@@ -1,52 +1,76 @@
-"""Sums and maxima along a row, as nodes of a formula. A row kernel makes one pass for each."""
+"""Sums and maxima along a row, as nodes of a formula. A row kernel makes one pass for each, and one to write."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
+from .formula import Formula
 from .real import Real, maximum, walk
 
 State = tuple[Real, ...]
 
 
-class Fold(NamedTuple):
-    term: Real
+class Reduction(NamedTuple):
     start: tuple[float, ...]  # the first is also a term that changes nothing
-    add: Callable[..., State]  # (*state, term)
-    merge: Callable[..., State]  # (*state, *state), the same in either order
-    results: State
+    add: Callable[[State, State], State]  # a state and some terms
+    merge: Callable[[State, State], State]  # two states, the same in either order
 
 
-def _add_exactly(high: Real, low: Real, term: Real) -> State:
-    total = high + term
-    taken = total - high
-    return total, low + ((high - (total - taken)) + (term - taken))
+def _add_exactly(state: State, terms: State) -> State:
+    high, low = state
+    for term in terms:
+        total = high + term
+        taken = total - high
+        high, low = total, low + ((high - (total - taken)) + (term - taken))
+    return high, low
 
 
-def _merge_exactly(high: Real, low: Real, other_high: Real, other_low: Real) -> State:
-    return _add_exactly(high, low + other_low, other_high)
+def _merge_exactly(state: State, other: State) -> State:
+    return _add_exactly((state[0], state[1] + other[1]), other[:1])
 
 
-def _larger(best: Real, term: Real) -> State:
-    return (maximum(term, best),)
+def _larger(state: State, terms: State) -> State:
+    return (reduce(lambda best, term: maximum(term, best), terms, *state),)
+
+
+_REDUCTIONS = {
+    "sum": Reduction((0.0, 0.0), _add_exactly, _merge_exactly),
+    "max": Reduction((-math.inf,), _larger, _larger),
+}
+
+
+def _reduced(name: str, term: Real) -> State:
+    return tuple(Real("reduction", (term,), term.width, (name, part)) for part in range(len(_REDUCTIONS[name].start)))
 
 
 def row_sum(term: Real) -> State:
     """The sum and what its roundings lost. Keeping both makes the order of the terms all but irrelevant."""
-    return tuple(Real("row_sum", (term,), term.width, part) for part in (0, 1))
+    return _reduced("sum", term)
 
 
 def row_max(term: Real) -> Real:
     """The largest term that is not NaN."""
-    return Real("row_max", (term,), term.width)
+    return _reduced("max", term)[0]
 
 
-def folds_of(results: Iterable[Real]) -> list[Fold]:
-    """The folds that `results` need, in an order that they can be computed in."""
-    folds = []
-    for node in walk(results):
-        if node.kind == "row_max":
-            folds.append(Fold(node.operands[0], (-math.inf,), _larger, _larger, (node,)))
-        elif node.kind == "row_sum" and node.detail == 0:
-            folds.append(Fold(node.operands[0], (0.0, 0.0), _add_exactly, _merge_exactly, row_sum(*node.operands)))
-    return folds
+class Passes(NamedTuple):
+    """A row's formula, cut at its reductions. Each piece's parameters are the results of the reductions before it."""
+
+    reductions: list[tuple[Reduction, Formula]]  # each with the formula of its term
+    finish: Formula
+    from_terms: Formula | None  # `finish`, from the last terms instead of the inputs, if it needs nothing else
+
+
+def passes_of(formula: Formula) -> Passes:
+    reductions, known = [], formula.parameters
+    for node in walk(formula.outputs):
+        if node.kind == "reduction" and node.detail[1] == 0:
+            name, term = node.detail[0], node.operands
+            reductions.append((_REDUCTIONS[name], replace(formula, parameters=known, outputs=term)))
+            known += _reduced(name, *term)
+    finish = replace(formula, parameters=known)
+    needed = walk(formula.outputs, {node.key for node in known + term})
+    reads_inputs = any(node.kind == "argument" for node in needed)
+    return Passes(reductions, finish, None if reads_inputs else replace(finish, inputs=term))

@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from llvmlite import ir
 from numba import errors, types
 from numba.extending import NativeValue, infer_getattr, lower_builtin, lower_getattr, models, register_model, unbox
 
@@ -14,10 +13,8 @@ from .._dispatch.definition import product, value
 from .._graph.accuracy import accuracy_for, carrier, check_precision, wanting
 from .._graph.formula import Formula
 from .._graph.real import argument, lift
-from .._kernels.primitives.arithmetic import bind
-from .._kernels.primitives.cpu_arithmetic import CpuEmitter
-from .._kernels.primitives.cuda_arithmetic import CudaEmitter
-from .._runtime.numba_internals import AttributeTemplate, link_function
+from .._kernels.primitives.functions import call_in_own_module, is_for_cuda
+from .._runtime.numba_internals import AttributeTemplate
 
 
 class _Slot(NamedTuple):
@@ -135,7 +132,7 @@ class _Attributes(AttributeTemplate):
 
 
 @lower_getattr(_OpType, "backward")
-def _lower_backward(context: Any, *_: Any) -> ir.Value:
+def _lower_backward(context: Any, *_: Any) -> Any:
     return context.get_dummy_value()
 
 
@@ -152,18 +149,7 @@ def _formula(site: _Site, cuda: bool) -> Formula:
 
 
 @lower_builtin(numba_type, _Site, types.VarArg(types.Any))
-def _lower_call(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[ir.Value]) -> ir.Value:
-    site, cuda = signature.args[0], builder.module.triple.startswith("nvptx")
-    formula = _formula(site, cuda)
+def _lower_call(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    site = signature.args[0]
     values = [args[1 + slot.position] for slot in (*site.operands, *site.parameters) if isinstance(slot, _Slot)]
-    name, kind = f"numba_act_{formula.digest}", ir.FunctionType(values[0].type, [v.type for v in values])
-
-    def emit(function: ir.Function) -> None:
-        inside = ir.IRBuilder(function.append_basic_block())
-        emitter = (CudaEmitter if cuda else CpuEmitter)(inside)
-        inside.ret(*emitter.evaluate(formula.outputs, bind((*formula.inputs, *formula.parameters), function.args)))
-
-    if name not in builder.module.globals:
-        link_function(context, name, kind, emit)
-        ir.Function(builder.module, kind, name)
-    return builder.call(builder.module.globals[name], values)
+    return call_in_own_module(context, builder, _formula(site, is_for_cuda(builder)), values)

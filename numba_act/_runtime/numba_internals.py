@@ -1,11 +1,9 @@
 """Every use of Numba that its documentation does not cover. A new Numba release can break only this file."""
 
 import pickle
-from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import ir
 from numba.core import compiler_lock, serialize
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
@@ -14,6 +12,7 @@ from numba.misc.appdirs import AppDirs
 COMPILER_LOCK = compiler_lock.global_compiler_lock
 AttributeTemplate = templates.AttributeTemplate
 GET_NUM_THREADS = "get_num_threads"  # a C symbol once the threads have started
+BARE = {"_nrt": False, "no_cpython_wrapper": True, "error_model": "numpy", "boundscheck": False}  # for `@njit`
 
 _loaded: list[Any] = []  # machine code lives as long as its library
 
@@ -46,13 +45,9 @@ def assembly(jitted: Any) -> str:
     return compiled.library.get_asm_str()
 
 
-def link_function(context: Any, name: str, kind: ir.FunctionType, emit: Callable[[ir.Function], None]) -> None:
-    """Define a function for the one being compiled to inline, in a module beyond the reach of its `fastmath`."""
-    library, module = context.codegen().create_library(name), context.create_module(name)
-    function = ir.Function(module, kind, name)
-    function.linkage = "weak_odr"  # several callers may each bring a copy
-    function.attributes.add("alwaysinline")
-    emit(function)
+def link_module(context: Any, module: Any) -> None:
+    """Link a module of IR into the function that is being compiled."""
+    library = context.codegen().create_library(module.name)
     library.add_ir_module(module)
     context.active_code_library.add_linking_library(library)
 
@@ -61,7 +56,6 @@ def pickle_by_value(functions: object) -> bytes:
     return serialize.dumps(functions)
 
 
-def cubin(kernel: Any) -> tuple[str, bytes]:
-    """The entry point's name and the machine code of a `@cuda.jit` kernel that has one signature."""
-    (compiled,) = kernel.overloads.values()
+def cubin(compiled: Any) -> tuple[str, bytes]:
+    """The entry point's name and the machine code of what a `@cuda.jit` kernel's `compile` returns."""
     return compiled.entry_name, bytes(compiled.library.get_cubin().code)

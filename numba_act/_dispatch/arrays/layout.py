@@ -1,7 +1,6 @@
 """The geometry of arrays: memory order, broadcasting, and merging axes into the fewest loops."""
 
-from collections.abc import Iterable, Sequence
-from math import prod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._graph.formula import ITEMSIZE
@@ -25,15 +24,6 @@ class View(NamedTuple):
     offset: int
     dtype: str
     strides: tuple[int, ...]
-
-
-class Axis(NamedTuple):
-    size: int
-    strides: tuple[int, ...]  # one for each operand
-
-
-def size_of(axes: Iterable[Axis]) -> int:
-    return prod(axis.size for axis in axes)
 
 
 def device_name(device: int) -> str:
@@ -75,15 +65,3 @@ def stretched(array: int, layout: Layout, rank: int) -> View:
 def halves(view: View, axis: int, size: int) -> tuple[View, View]:
     """The two halves, each of `size`, along an axis."""
     return view, view._replace(offset=view.offset + size * view.strides[axis])
-
-
-def merged(axes: Iterable[Axis], operands: int) -> list[Axis]:
-    """The same elements in the same order, in as few axes as every operand allows, and at least one."""
-    result: list[Axis] = []
-    for axis in axes:
-        if axis.size == 1:
-            continue
-        if result and result[-1].strides == tuple(stride * axis.size for stride in axis.strides):
-            axis = Axis(result.pop().size * axis.size, axis.strides)
-        result.append(axis)
-    return result or [Axis(1, (0,) * operands)]

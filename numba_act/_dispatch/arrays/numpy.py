@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ..._kernels.entry import numpy_address
 from ..._runtime import cuda
 from .adapter import Library, check_dtype, real_dtype
 from .layout import HOST, Layout, dense_strides, memory_order
@@ -91,6 +90,8 @@ class NumPy(Library):
         return Layout(dtype, real_dtype(dtype), array.shape, array.strides, HOST)
 
     def address(self, array: np.ndarray) -> int:
+        from ..._kernels.entry import numpy_address
+
         self.address = numpy_address()  # type: ignore[method-assign, assignment]  # compiled, so not before it is needed
         return self.address(array)
 

@@ -1,128 +1,100 @@
-"""Chooses the kernels for a loop nest, and returns the function that launches them on given addresses."""
+"""Chooses the CPU's kernels for a loop nest, and returns the function that launches them on given addresses."""
 
-import struct
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
-from ..._dispatch.arrays.layout import Axis, size_of
-from ..._graph import real
-from ..._graph.formula import ITEMSIZE, Formula, copying
-from ..entry import Launch, launcher
-from . import par_ford as spread
-from . import rows, table, walk
+from ..._graph.formula import Formula
+from ..axes import Axis, Launch, kept_and_summed, size_of
+from ..entry import launcher
+from ..tasks import packed, task
+from . import table
 from .map import map_task
+from .par_ford import spread
+from .rows import rows_kernel
+from .sum import add_up, sum_words
+from .walk import Route, walk
 
-PARTIAL_DTYPE = "float64"
 _GRAIN = 256  # threads meet at multiples of this, and so on whole cache lines
 _SHORT_ROW = 12
+_SMALL_TILE = 64
 _TERMS_IN_A_CHUNK = 96  # at least, which keeps float64 partial sums under 5% of 16-bit data
 _STREAMING_BYTES = 1 << 26  # more than a cache would keep
 _LONG_FORMULA = 14  # from this cost the processor cannot look far enough ahead by itself; below it, prefetching loses
 
 
-def _spread(inner: int, count: int, grain: int, nanoseconds: float, before: bytes, *rest_of_job: Any) -> Launch:
-    def launching(task: int, start_of_job: bytes) -> Launch:
-        return launcher(task, count, start_of_job + before, *rest_of_job)
-
-    if count > grain and spread.is_worthwhile(nanoseconds):
-        return spread.over_threads(inner, grain, launching)
-    return launching(inner, b"")
+def _by_longer_rows(axes: Sequence[Axis]) -> Route:
+    """Along the innermost axis that is not short."""
+    return Route.along(axes, max((k for k, axis in enumerate(axes) if axis.size > _SHORT_ROW), default=len(axes) - 1))
 
 
-def _launch(
-    inner: int, formula: Formula, count: int, grain: int, elements: int, before: bytes = b"", after: bytes = b""
-) -> Launch:
-    slow_steps = sum(node.kind in ("div", "sqrt") for node in real.walk(formula.outputs))
-    nanoseconds = elements * (0.01 * sum(formula.itemsizes) + 0.016 * formula.cost + 0.2 * slow_steps)
-    return _spread(inner, count, grain, nanoseconds, before, len(formula.dtypes), len(formula.parameters), after)
+class Cpu:
+    partial_dtype = "float64"
 
+    def _launch(
+        self, inner: int, formula: Formula, count: int, grain: int, elements: int, before: bytes, after: bytes
+    ) -> Launch:
+        def launching(outer: int, start: bytes) -> Launch:
+            return launcher(outer, count, start + before, len(formula.dtypes), len(formula.parameters), after)
 
-def _tiled(axes: Sequence[Axis]) -> tuple[Axis, list[Axis], Axis]:
-    """The axis to cut into tiles, the loops around a tile, and the one of those that steps from tile to tile."""
-    cut = next((k for k in reversed(range(len(axes))) if axes[k].size > _SHORT_ROW), len(axes) - 1)
-    inner = axes[cut]
-    tiles = Axis(-(-inner.size // walk.TILE), tuple(stride * walk.TILE for stride in inner.strides))
-    return inner, [*axes[:cut], tiles, *axes[cut + 1 :]], tiles
+        nanoseconds = elements * (0.01 * sum(formula.itemsizes) + 0.016 * formula.cost + 0.2 * formula.slow_steps)
+        return spread(inner, count, grain, nanoseconds, launching)
 
+    def _look_up(self, elements: int) -> Launch:
+        def launching(outer: int, start: bytes) -> Launch:
+            return launcher(outer, elements, start, 3, 0, b"")
 
-def _job_words(formula: Formula, own: bytes) -> int:
-    return len(formula.dtypes) + len(formula.parameters) + len(own) // 8
+        return spread(task("look_up", lambda: table.look_up), elements, _GRAIN, 0.4 * elements, launching)
 
+    def map(self, formula: Formula, axes: Sequence[Axis]) -> Launch:
+        elements, prefetching, written = size_of(axes), formula.cost >= _LONG_FORMULA, len(formula.inputs)
+        route = Route.along(axes, len(axes) - 1) if size_of(axes[-2:]) >= _SMALL_TILE else _by_longer_rows(axes)
+        ahead = route.ahead(formula)
+        if len(axes) > 1 or (elements > 1 and route.row.strides != formula.itemsizes):
+            words = route.words(map_task(formula, prefetching=prefetching), formula, ahead)
+            return self._launch(task("walk", lambda: walk), formula, size_of(route.loops), 1, elements, words, ahead)
+        if table.is_worthwhile(formula, elements):
+            return table.through_table(formula, self._look_up(elements))
+        itemsize = formula.itemsizes[written]
 
-def _ahead(formula: Formula, inner: Axis, loops: Sequence[Axis]) -> bytes:
-    """How far each operand's next tile is, for the map kernel to prefetch. One with gaps lies in a buffer."""
-    step = next((axis for axis in reversed(loops) if axis.size > 1), loops[-1])
-    operands = zip(step.strides, inner.strides, formula.itemsizes, strict=True)
-    return struct.pack(f"{len(formula.dtypes)}q", *(far if near == size else 0 for far, near, size in operands))
+        @cache
+        def contiguous(streaming: bool) -> Launch:
+            kernel = map_task(formula, streaming=streaming, prefetching=prefetching)
+            return self._launch(kernel, formula, elements, _GRAIN, elements, b"", ahead)
 
+        def launch(addresses: list[int], parameters: bytes, stream: int) -> None:
+            streaming = addresses[written] % itemsize == 0 and addresses[written] not in addresses[:written]
+            contiguous(streaming)(addresses, parameters, stream)
 
-def prepare_map(formula: Formula, axes: Sequence[Axis], device: int) -> Launch:
-    elements = size_of(axes)
-    inner, outer, tiles = _tiled(axes)
-    ahead, prefetching = _ahead(formula, inner, outer), formula.cost >= _LONG_FORMULA
-    if len(axes) > 1 or (elements > 1 and axes[0].strides != formula.itemsizes):
-        kernel, words = map_task(formula, prefetching=prefetching), _job_words(formula, ahead)
-        plan = walk.header(kernel, words, len(formula.inputs), formula.itemsizes, inner, outer, tiles)
-        return _launch(walk.walk_task(), formula, size_of(outer), 1, elements, plan, ahead)
-    if table.is_worthwhile(formula, elements):
-        look_up = _spread(table.look_up_task(), elements, _GRAIN, 0.4 * elements, b"", 3, 0, b"")
-        return table.through_table(formula, look_up)
-    written = len(formula.inputs)
-    itemsize = formula.itemsizes[written]
+        return contiguous(False) if elements * itemsize < _STREAMING_BYTES else launch
 
-    @cache
-    def contiguous(streaming: bool) -> Launch:
-        kernel = map_task(formula, streaming=streaming, prefetching=prefetching)
-        return _launch(kernel, formula, elements, _GRAIN, elements, after=ahead)
+    def chunks_for(self, formula: Formula, axes: Sequence[Axis], sums: int) -> int:
+        """How many partial sums each total is first split into. The number of threads has no say."""
+        return max(1, size_of(kept_and_summed(_by_longer_rows(axes).loops)[1]) // _TERMS_IN_A_CHUNK)
 
-    if elements * itemsize < _STREAMING_BYTES:
-        return contiguous(False)
+    def sum(self, formula: Formula, axes: Sequence[Axis], chunks: int, chunk_strides: Sequence[int]) -> Launch:
+        """The last operands, one for each of `chunk_strides`, are sums along the same axes."""
+        route, sums = _by_longer_rows(axes), len(chunk_strides)
+        kept, summed = kept_and_summed(route.loops)
+        route, terms = (
+            route._replace(loops=kept + summed),
+            formula.storing_last_as(formula.outputs[-1].width.dtype, sums),
+        )
+        ahead, words = (
+            route.ahead(formula),
+            sum_words(formula, size_of(summed), chunks, route.row.strides, chunk_strides),
+        )
+        words += route.words(map_task(terms, prefetching=True), terms, ahead, sums=sums)
+        units, adding = size_of(kept) * chunks, task("add_up", lambda: add_up)
+        return self._launch(adding, formula, units, 1, size_of(axes), words, ahead)
 
-    def launch(addresses: Sequence[int], parameters: bytes, stream: int) -> None:
-        streaming = addresses[written] % itemsize == 0 and addresses[written] not in addresses[:written]
-        contiguous(streaming)(addresses, parameters, stream)
-
-    return launch
-
-
-def chunks_for(formula: Formula, axes: Sequence[Axis]) -> int:
-    """How many partial sums each total is first split into. The number of threads has no say, so bits never vary."""
-    steps = size_of([axis for axis in _tiled(axes)[1] if not axis.strides[-1]])
-    return max(1, steps // _TERMS_IN_A_CHUNK)
-
-
-def prepare_sum(formula: Formula, axes: Sequence[Axis], device: int, chunks: int, chunk_stride: int) -> Launch:
-    inner, outer, tiles = _tiled(axes)
-    kept, summed = ([axis for axis in outer if bool(axis.strides[-1]) is keep] for keep in (True, False))
-    terms, ahead = formula.outputs[-1].width.dtype, _ahead(formula, inner, kept + summed)
-    plan = walk.header(
-        map_task(formula.storing_last_as(terms), prefetching=True),
-        _job_words(formula, ahead),
-        len(formula.inputs),
-        formula.itemsizes,
-        inner,
-        kept + summed,
-        tiles,
-        steps=size_of(summed),
-        chunks=chunks,
-        term_size=ITEMSIZE[terms],
-        chunk_stride=chunk_stride,
-        convert=map_task(copying(PARTIAL_DTYPE, formula.dtypes[-1])),
-    )
-    return _launch(walk.walk_task(), formula, size_of(kept) * chunks, 1, size_of(axes), plan, ahead)
-
-
-def prepare_rows(formula: Formula, axes: Sequence[Axis], device: int, row: Axis) -> Launch:
-    *outer, inner = axes
-    contiguous = formula.itemsizes
-    mode = rows.ALONG if row.strides == contiguous else rows.ACROSS if inner.strides == contiguous else rows.SCATTERED
-    kernel, elements = rows.rows_task(formula, mode), size_of(axes) * row.size
-    geometry = struct.pack(f"{1 + 2 * len(contiguous)}q", row.size, *inner.strides, *row.strides)
-    if not outer:
-        return _launch(kernel, formula, inner.size, 1 if mode == rows.ALONG else 32, elements, after=geometry)
-    tiles = Axis(-(-inner.size // walk.TILE), tuple(stride * walk.TILE for stride in inner.strides))
-    # With its strides as itemsizes, the walker takes each row for one item of a contiguous array, and copies nothing.
-    words = _job_words(formula, geometry)
-    plan = walk.header(kernel, words, len(formula.inputs), inner.strides, inner, [*outer, tiles], tiles)
-    return _launch(walk.walk_task(), formula, size_of([*outer, tiles]), 1, elements, plan, geometry)
+    def rows(self, formula: Formula, axes: Sequence[Axis], row: Axis) -> Launch:
+        inner, route = axes[-1], Route.along(axes, len(axes) - 1)
+        along, elements = row.strides == formula.itemsizes, size_of(axes) * row.size
+        strides = zip(row.strides if along else inner.strides, formula.itemsizes, strict=True)
+        spacing = tuple(size if stride == size else None for stride, size in strides)
+        kernel = task(formula.name, partial(rows_kernel, formula, along, spacing), formula.digest, along, spacing)
+        geometry = packed(row.size, *inner.strides, *row.strides)
+        if len(axes) == 1:
+            return self._launch(kernel, formula, inner.size, 1 if along else 32, elements, b"", geometry)
+        words = route.words(kernel, formula, geometry, buffered=False)
+        return self._launch(task("walk", lambda: walk), formula, size_of(route.loops), 1, elements, words, geometry)

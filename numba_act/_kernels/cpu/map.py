@@ -1,80 +1,72 @@
-"""The map kernel: a formula over contiguous operands.
+"""The CPU's map kernel: one op over contiguous operands.
 
-It is written in vectors, not left to the vectoriser, which gives up when an output is also an input. All of an
-element's inputs are read before any of its outputs is written. If it prefetches, its job ends with how many bytes
-ahead to do so for each operand.
+It is written in vectors, not left to the vectoriser, which gives up when an output is also an input.
 """
 
-from collections.abc import Callable
-from functools import partial
+from typing import Any
 
-from llvmlite import ir
+from numba import njit
 
 from ..._graph.formula import Formula
+from ..._runtime.numba_internals import BARE
 from ..._runtime.processor import processor
-from ..primitives.arithmetic import bind
-from ..primitives.integers import INT32, Int, loop
-from ..primitives.tails import evaluate_around_tails
+from ..primitives.cpu_vectors import CACHE_LINE, Vectors, advanced, prefetcher
+from ..primitives.functions import on_cpu_vectors, shortcut_test
+from ..primitives.loops import unroll_fixed_loops
+from ..primitives.memory import fence, read
 from ..tasks import task
-from .frame import Frame, kernel, native_lanes
 
-_CACHE_LINE = 64
 _WORTH_ALIGNING = 1024
 _REGISTERS_IN_FLIGHT = 4  # independent chains, to hide the latency of a polynomial
 
 
-def _apply(frame: Frame, index: Int, mask: ir.Value | None = None, *, with_tails: bool = False) -> list[ir.Instruction]:
-    formula = frame.formula
-    places = [address + index * size for address, size in zip(frame.addresses, formula.itemsizes, strict=True)]
-    inputs = [frame.load(k, places[k], mask) for k in range(len(formula.inputs))]
-    evaluate = partial(evaluate_around_tails, frame.emitter) if with_tails else frame.emitter.evaluate
-    outputs = evaluate(formula.outputs, frame.parameters | bind(formula.inputs, inputs))
-    return [frame.store(k, places[k], value, mask) for k, value in enumerate(outputs, len(inputs))]
+def native_lanes(op: Formula) -> int:
+    return processor().vector_bytes // (op.inputs[0].width.size // 8)
 
 
-def _emit(formula: Formula, streaming: bool, prefetching: bool, job: Int, start: Int, stop: Int) -> None:
-    edge = Frame(job, formula, native_lanes(formula))
-    bulk = Frame(job, formula, edge.lanes * _REGISTERS_IN_FLIGHT)
-    for holds in edge.emitter.either_way(formula.branch, edge.parameters):
-        for frame in (edge, bulk):
-            frame.parameters |= frame.emitter.assuming(formula.branch, holds)
-        _emit_loops(edge, bulk, streaming, prefetching, start, stop, with_tails=not holds)  # a shortcut spares them
+def map_kernel(op: Formula, streaming: bool = False, prefetching: bool = False) -> Any:
+    """`op` is the scalar function that the op's ID chose. `streaming` writes past the caches.
 
+    If the kernel prefetches, its job ends with how many bytes ahead to do so for each operand.
+    """
+    lanes = native_lanes(op)
+    bulk = lanes * _REGISTERS_IN_FLIGHT
+    shortcut, activation, activation_at_edge = (on_cpu_vectors(op, shortcut=known) for known in (True, False, None))
+    has_shortcut, takes_shortcut = op.branch is not None, shortcut_test(op)
+    whole, part = Vectors(op, bulk, streaming=streaming), Vectors(op, lanes)
+    load, store, load_part, store_part = whole.load, whole.store, part.load, part.store
+    itemsizes, operands, parameter_count, output = op.itemsizes, len(op.dtypes), len(op.parameters), len(op.inputs)
+    prefetch = prefetcher([bulk * size for size in itemsizes[: output if streaming else None] if prefetching])
 
-def _emit_loops(
-    edge: Frame, bulk: Frame, streaming: bool, prefetching: bool, start: Int, stop: Int, *, with_tails: bool
-) -> None:
-    formula, builder, written = edge.formula, edge.builder, len(edge.formula.inputs)
+    @njit(**BARE)
+    def kernel(job: int, start: int, stop: int) -> int:
+        addresses, parameters, ahead = read(job, operands, parameter_count, operands)
+        first = start
+        if streaming or stop - start > _WORTH_ALIGNING:  # so that no store straddles two cache lines
+            gap = -advanced(addresses, start, itemsizes)[output] % CACHE_LINE
+            first = min(start + gap // itemsizes[output], stop)
+        last = stop - (stop - first) % bulk
 
-    # The bulk starts where the first output meets a cache line, so that no store straddles two.
-    address, itemsize = edge.addresses[written], formula.itemsizes[written]
-    head = ((start.like(0) - address - start * itemsize) & (_CACHE_LINE - 1)) // itemsize
-    first = (start + (head if streaming else head.only_if(stop - start > _WORTH_ALIGNING, 0))).at_most(stop)
-    last = first + ((stop - first) & -bulk.lanes)
+        for index in range(first, last, bulk):
+            places = advanced(addresses, index, itemsizes)
+            prefetch(advanced(places, 1, ahead))
+            if has_shortcut and takes_shortcut(parameters):
+                store(places, shortcut(load(places), parameters))
+            else:
+                store(places, activation(load(places), parameters))
 
-    cached = bulk.addresses[:written] if streaming else bulk.addresses
-    ahead = [address + bulk.extra(k) for k, address in enumerate(cached) if prefetching]
-    with loop(first, last, bulk.lanes) as index:
-        for place, size in zip(ahead, formula.itemsizes, strict=False):
-            for line in range(0, bulk.lanes * size, _CACHE_LINE):
-                bulk.prefetch(place + index * size + line)
-        store, *_ = _apply(bulk, index, with_tails=with_tails)
+        index = start if start < first else last
+        while index < stop:  # what lies before the first whole vector, and after the last
+            count, places = (first if index < first else stop) - index, advanced(addresses, index, itemsizes)
+            store_part(places, activation_at_edge(load_part(places, count), parameters), count)
+            index = last if index < first <= index + lanes else index + lanes
+        unroll_fixed_loops()
         if streaming:
-            store.align = min(_CACHE_LINE, bulk.lanes * itemsize)
-            store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
-    with loop(0, start.like(2)) as side:
-        low, high = start.only_if(side.equals(0), last), first.only_if(side.equals(0), stop)
-        with loop(low, high, edge.lanes) as index:
-            _apply(edge, index, edge.first(high - index))
-    if streaming and processor().x86:
-        builder.fence("seq_cst")
+            fence()
+        return 0
+
+    return kernel
 
 
-def define(formula: Formula, streaming: bool = False, prefetching: bool = False) -> Callable[[int, int, int], int]:
-    return kernel(partial(_emit, formula, streaming, prefetching))
-
-
-def map_task(formula: Formula, *, streaming: bool = False, prefetching: bool = False) -> int:
-    """`streaming` writes past the caches, and needs the first output aligned to its itemsize."""
-    options = streaming, prefetching
-    return task(formula.name, partial(define, formula, *options), "map", formula.digest, options)
+def map_task(op: Formula, *, streaming: bool = False, prefetching: bool = False) -> int:
+    return task(op.name, lambda: map_kernel(op, streaming, prefetching), "map", op.digest, streaming, prefetching)

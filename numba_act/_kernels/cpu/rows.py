@@ -1,117 +1,87 @@
-"""The row kernel: a formula with sums and maxima along one axis. It makes a pass for each, and one to write.
+"""The CPU's row kernel: a formula with sums and maxima along one axis. It makes a pass for each, and one to write.
 
-Its lanes lie along a row where rows are contiguous, and otherwise across neighbouring rows. After the parameters,
-its job holds the row's length, each operand's stride between rows, and each operand's stride along a row.
+Its lanes lie `along` a row, or else across neighbouring rows. Its job ends with the row's length, and each operand's
+stride between rows and within one.
 """
 
-from collections.abc import Callable
-from functools import partial
+from typing import Any
 
-from llvmlite import ir
+from numba import njit
 
 from ..._graph.formula import Formula
-from ..._graph.real import Real, walk
-from ..._graph.reductions import Fold, folds_of
-from ..primitives.arithmetic import Values, bind
-from ..primitives.integers import INT32, Int, Variables, loop
-from ..tasks import task
-from .frame import Frame, kernel, native_lanes
-
-ALONG, ACROSS, SCATTERED = "along", "across", "scattered"
-
-
-def _worth_keeping(formula: Formula, term: Real) -> bool:
-    """Whether the last pass can start from `term`, parked in the output, instead of from the inputs."""
-    folded = {result.key for fold in folds_of(formula.outputs) for result in fold.results}
-    needed = walk(formula.outputs, folded | {term.key})
-    return term.width.dtype == formula.dtypes[-1] and not any(node.kind == "argument" for node in needed)
+from ..._graph.reductions import Reduction, passes_of
+from ..._runtime.numba_internals import BARE
+from ..primitives.cpu_vectors import Vectors, advanced, constants, exchanged, only_first
+from ..primitives.functions import on_cpu_vectors, on_values
+from ..primitives.loops import unroll_fixed_loops
+from ..primitives.memory import read
+from .map import native_lanes
 
 
-class _Rows:
-    """One row, or one for each lane."""
-
-    def __init__(self, frame: Frame, mode: str, row: Int, mask: ir.Value | None) -> None:
-        self.frame, self.mode, self.mask, self.emitter = frame, mode, mask, frame.emitter
-        count = len(frame.addresses)
-        self.length = frame.extra(0)
-        self.between = [frame.extra(1 + k) for k in range(count)]
-        self.steps = frame.formula.itemsizes if mode == ALONG else [frame.extra(1 + count + k) for k in range(count)]
-        self.starts = [address + row * stride for address, stride in zip(frame.addresses, self.between, strict=True)]
-        self.known: Values = dict(frame.parameters)
-        self.parked: Real | None = None
-
-    def emit(self) -> None:
-        formula = self.frame.formula
-        for fold in folds_of(formula.outputs):
-            self._fold(fold)
-        self._each(lambda index, mask: self._store(index, mask, self._evaluate(formula.outputs[0], index, mask)))
-
-    def _each(self, visit: Callable[[Int, ir.Value | None], None]) -> None:
-        if self.mode != ALONG:
-            with loop(0, self.length) as index:
-                visit(index, self.mask)
-            return
-        whole = self.length & -self.frame.lanes
-        with loop(0, whole, self.frame.lanes) as index:
-            visit(index, None)
-        with (whole < self.length).then():
-            visit(whole, self.frame.first(self.length - whole))
-
-    def _place(self, operand: int, index: Int) -> tuple[Int, Int | None]:
-        stride = self.between[operand] if self.mode == SCATTERED else None
-        return self.starts[operand] + index * self.steps[operand], stride
-
-    def _evaluate(self, node: Real, index: Int, mask: ir.Value | None) -> ir.Value:
-        inputs = self.frame.formula.inputs
-        sources = [(len(inputs), self.parked)] if self.parked is not None else list(enumerate(inputs))
-        values = dict(self.known)
-        for operand, source in sources:
-            at, stride = self._place(operand, index)
-            values[source.key] = self.frame.load(operand, at, mask, stride)
-        return self.emitter.evaluate([node], values)[0]
-
-    def _store(self, index: Int, mask: ir.Value | None, value: ir.Value) -> None:
-        operand = len(self.frame.formula.inputs)
-        at, stride = self._place(operand, index)
-        self.frame.store(operand, at, value, mask, stride)
-
-    def _fold(self, fold: Fold) -> None:
-        emitter, keep = self.emitter, _worth_keeping(self.frame.formula, fold.term)
-        start = [emitter.constant(value, fold.term.width) for value in fold.start]
-        state = Variables(emitter.builder, start)
-
-        def add(index: Int, mask: ir.Value | None) -> None:
-            term = self._evaluate(fold.term, index, mask)
-            if keep:
-                self._store(index, mask, term)
-            state.set(
-                emitter.apply(fold.add, *state.get(), term if mask is None else emitter.select(mask, term, start[0]))
-            )
-
-        self._each(add)
-        totals, distance = state.get(), self.frame.lanes // 2
-        while self.mode == ALONG and distance:  # a butterfly leaves the row's total in every lane
-            partners = ir.Constant(emitter.many(INT32), [lane ^ distance for lane in range(self.frame.lanes)])
-            others = [emitter.builder.shuffle_vector(total, total, partners) for total in totals]
-            totals, distance = emitter.apply(fold.merge, *totals, *others), distance // 2
-        self.known |= bind(fold.results, totals)
-        self.parked = fold.term if keep else None
+def row_lanes(op: Formula, spacing: tuple[int | None, ...]) -> int:
+    return native_lanes(op) * (1 if None in spacing else 2)
 
 
-def _emit(formula: Formula, mode: str, job: Int, start: Int, stop: Int) -> None:
-    frame = Frame(job, formula, native_lanes(formula) * (1 if mode == SCATTERED else 2))
-    if mode == ALONG:
-        with loop(start, stop) as row:
-            _Rows(frame, mode, row, None).emit()
-        return
-    if mode == ACROSS:
-        whole = start + ((stop - start) & -frame.lanes)
-        with loop(start, whole, frame.lanes) as row:
-            _Rows(frame, mode, row, None).emit()
-        start = whole
-    with loop(start, stop, frame.lanes) as row:
-        _Rows(frame, mode, row, frame.first(stop - row)).emit()
+def _reducer(reduction: Reduction, term: Formula, vectors: Vectors, lanes: int, along: bool, parks: bool) -> Any:
+    """One pass, which `parks` its terms in the output if the last pass can start from them."""
+    load, store, term_of = vectors.load, vectors.store, on_cpu_vectors(term)
+    start = constants(reduction.start, term.outputs[0].width, lanes)
+    add, merge = on_values(reduction.add), on_values(reduction.merge)
+    step, levels = (lanes, lanes.bit_length() - 1) if along else (1, 0)
+
+    @njit(inline="always", **BARE)
+    def reduce(starts: Any, length: int, within: Any, rows: int, spread: Any, known: Any) -> Any:
+        def terms_at(index: int, count: int) -> Any:
+            places = advanced(starts, index, within)
+            terms = term_of(load(places, count, spread), known)
+            if parks:
+                store(places, terms, count, spread)
+            return terms
+
+        state, whole = start(), length - length % step
+        for index in range(0, whole, step):
+            state = add(state, terms_at(index, lanes if along else rows))
+        if along and whole < length:
+            state = add(state, only_first(length - whole, terms_at(whole, length - whole), start()))
+        for level in range(levels):  # a butterfly leaves the row's total in every lane
+            state = merge(state, exchanged(state, lanes >> level + 1))
+        return known + state
+
+    return reduce
 
 
-def rows_task(formula: Formula, mode: str) -> int:
-    return task(formula.name, lambda: kernel(partial(_emit, formula, mode)), mode, formula.digest)
+@njit(inline="always", **BARE)
+def _no_pass(starts: Any, length: int, within: Any, rows: int, spread: Any, known: Any) -> Any:
+    return known
+
+
+def rows_kernel(op: Formula, along: bool, spacing: tuple[int | None, ...]) -> Any:
+    """For one or two reductions. `spacing` is each operand's stride from lane to lane, or None if it has gaps."""
+    (*earlier, last), finish, from_terms = passes_of(op)
+    lanes, operands, parameter_count = row_lanes(op, spacing), len(op.dtypes), len(op.parameters)
+    vectors, parks = Vectors(op, lanes, spacing), bool(from_terms) and last[1].outputs[0].width.dtype == op.dtypes[-1]
+    first_pass = _reducer(*earlier[0], vectors, lanes, along, False) if earlier else _no_pass
+    second_pass = _reducer(*last, vectors, lanes, along, parks)
+    activation = on_cpu_vectors(from_terms if from_terms and parks else finish)
+    load, store, step = vectors.load_outputs if parks else vectors.load, vectors.store, lanes if along else 1
+
+    @njit(**BARE)
+    def kernel(job: int, start: int, stop: int) -> int:
+        addresses, parameters, (length,), between, within = read(job, operands, parameter_count, 1, operands, operands)
+        spread, whole = within if along else between, length - length % step
+
+        def write(places: Any, count: int, known: Any) -> None:
+            store(places, activation(load(places, count, spread), known), count, spread)
+
+        for row in range(start, stop, 1 if along else lanes):
+            starts, rows = advanced(addresses, row, between), stop - row
+            so_far = first_pass(starts, length, within, rows, spread, parameters)
+            known = second_pass(starts, length, within, rows, spread, so_far)
+            for index in range(0, whole, step):
+                write(advanced(starts, index, within), lanes if along else rows, known)
+            if along and whole < length:
+                write(advanced(starts, whole, within), length - whole, known)
+        unroll_fixed_loops()
+        return 0
+
+    return kernel

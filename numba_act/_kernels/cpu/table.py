@@ -1,17 +1,16 @@
 """A function of one 16-bit number has 65,536 values. With narrow vectors, looking one up beats computing it."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from llvmlite import ir
+from numba import njit
 
 from ..._graph.formula import Formula
+from ..._runtime.numba_internals import BARE
 from ..._runtime.processor import processor
-from ..entry import Launch, launcher
-from ..primitives.integers import INT64, Int, loop
-from ..tasks import task
-from .frame import kernel
+from ..axes import Launch
+from ..entry import launcher
+from ..primitives.memory import as_word, peek, poke, read
 from .map import map_task
 
 _ENTRIES = 1 << 16
@@ -24,6 +23,22 @@ def is_worthwhile(formula: Formula, elements: int) -> bool:
     return one_short_input and elements >= 2 * _ENTRIES and processor().vector_bytes < 64
 
 
+@njit(**BARE)
+def look_up(job: int, start: int, stop: int) -> int:
+    ((source, target, table),) = read(job, 3)
+
+    def one(index: int) -> None:
+        poke(target, 2 * index, peek(table, 2 * as_word(peek(source, 2 * index, 2)), 2))
+
+    whole = stop - (stop - start) % _UNROLL
+    for first in range(start, whole, _UNROLL):
+        for k in range(_UNROLL):
+            one(first + k)
+    for index in range(whole, stop):
+        one(index)
+    return 0
+
+
 @lru_cache(maxsize=16)
 def _table(formula: Formula, parameters: bytes) -> np.ndarray:
     """Filled by the ordinary kernel, so that both give the same bits."""
@@ -32,30 +47,9 @@ def _table(formula: Formula, parameters: bytes) -> np.ndarray:
     return table
 
 
-def _emit(job: Int, start: Int, stop: Int) -> None:
-    builder, item = job.builder, ir.IntType(16)
-    source, target, table = (Int(builder, builder.load((job + 8 * k).pointer(INT64))) for k in range(3))
-
-    def look_up(index: Int) -> None:
-        key = Int(builder, builder.zext(builder.load((source + index * 2).pointer(item), align=1), INT64))
-        builder.store(builder.load((table + key * 2).pointer(item)), (target + index * 2).pointer(item), align=1)
-
-    whole = start + ((stop - start) & -_UNROLL)
-    with loop(start, whole, _UNROLL) as index:
-        for k in range(_UNROLL):
-            look_up(index + k)
-    with loop(whole, stop) as index:
-        look_up(index)
-
-
-def look_up_task() -> int:
-    """Its job is the addresses of the input, the output and the table."""
-    return task("look_up", lambda: kernel(_emit))
-
-
-def through_table(formula: Formula, look_up: Launch) -> Launch:
-    def launch(addresses: Sequence[int], parameters: bytes, stream: int) -> None:
+def through_table(formula: Formula, launch_look_up: Launch) -> Launch:
+    def launch(addresses: list[int], parameters: bytes, stream: int) -> None:
         table = _table(formula, parameters)
-        look_up([*addresses, table.ctypes.data], b"", stream)
+        launch_look_up([*addresses, table.ctypes.data], b"", stream)
 
     return launch

@@ -1,157 +1,114 @@
-"""The walker: runs a kernel over any layout, a tile at a time, and adds up the terms of a sum.
+"""The walker: runs a kernel over any layout, a tile at a time.
 
-An operand with gaps goes through a buffer on the stack, so one kernel for each formula serves every layout.
-
-The walker loops over groups, chunks of a group's steps, and steps. A step is one tile. A map has one step in a group;
-a sum adds the tiles of each chunk, and writes one result for the chunk.
+An operand with gaps goes through a buffer on the stack, so one kernel for each formula serves every layout. A step of
+the walk is one row of up to TILE elements. Short rows share a tile.
 """
 
-import struct
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from typing import NamedTuple
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import njit
 
-from ..._dispatch.arrays.layout import Axis
-from ..primitives.integers import Int, loop
-from ..tasks import call, stack, task, words
-from .frame import enter_ieee_mode, leave_ieee_mode
+from ..._graph.formula import Formula
+from ..._runtime.numba_internals import BARE
+from ..axes import Axis
+from ..primitives.memory import call, read, stack, words
+from ..tasks import packed, task
+from .copies import copy_task
 
 TILE = 1024
-_BUFFER = 8 * TILE
-_BUFFERS = 6 * _BUFFER  # one for each operand, and one for a sum
-_JOB_BYTES = 8192
-
-# The words of the header. Then come each operand's itemsize and stride within a tile, and the axes. An axis is its
-# size, how many columns a step along it advances, and each operand's stride. The kernel's own job follows.
-(_LENGTH, _KERNEL, _JOB_WORDS, _INPUTS, _OPERANDS, _RANK, _COLUMNS, _STEPS, _CHUNKS, _TERM_SIZE) = range(10)
-(_CHUNK_STRIDE, _CONVERT, _FIXED_WORDS) = range(10, 13)
+BUFFER = 8 * TILE  # bytes
+_LONG_ROW = 128  # from here, a call for each row costs less than copying it
 
 
-def header(
-    kernel: int,
-    job_words: int,
-    inputs: int,
-    itemsizes: Sequence[int],
-    inner: Axis,
-    axes: Sequence[Axis],
-    tiles: Axis,
-    *,
-    steps: int = 1,
-    chunks: int = 1,
-    term_size: int = 0,
-    chunk_stride: int = 0,
-    convert: int = 0,
-) -> bytes:
-    """`tiles`, one of `axes`, is what cuts `inner` up. With a `term_size`, the last operand is a sum."""
-    fixed = [kernel, job_words, inputs, len(itemsizes), len(axes), inner.size, steps, chunks, term_size]
-    body = [*fixed, chunk_stride, convert, *itemsizes, *inner.strides]
-    for axis in axes:
-        body += [axis.size, TILE if axis is tiles else 0, *axis.strides]
-    return struct.pack(f"{len(body) + 1}q", len(body) + 1, *body)
+class Route(NamedTuple):
+    """The order of a walk: `loops` run around a `row`, and `tiles` is the one of them that steps along it."""
+
+    row: Axis
+    loops: list[Axis]
+    tiles: Axis
+
+    @classmethod
+    def along(cls, axes: Sequence[Axis], cut: int) -> "Route":
+        tiles = axes[cut].in_steps_of(TILE)
+        loops = [axis for axis in (*axes[:cut], tiles, *axes[cut + 1 :]) if axis.size > 1]
+        return cls(axes[cut], loops or [tiles], tiles)
+
+    @property
+    def rows_in_a_tile(self) -> int:
+        return TILE // self.row.size if self.row.size < _LONG_ROW else 1
+
+    def ahead(self, op: Formula) -> bytes:
+        """How far each operand's next tile is, for the map kernel to prefetch. One with gaps lies in a buffer."""
+        operands = zip(self.loops[-1].strides, self.row.strides, op.itemsizes, strict=True)
+        return packed(*(pitch * self.rows_in_a_tile if stride == size else 0 for pitch, stride, size in operands))
+
+    def words(self, kernel: int, op: Formula, own: bytes, *, sums: int = 0, buffered: bool = True) -> bytes:
+        """What goes before the kernel's job, which ends with `own`.
+
+        After the fixed words come each operand's itemsize, stride and copier. Then come the loops, from the innermost
+        out: each its size, the columns that a step advances, and each operand's stride.
+        """
+        operands, rows = len(op.dtypes), self.rows_in_a_tile if buffered else 1
+        job_bytes = 8 * (operands + len(op.parameters)) + len(own)
+        body = [task("run_tile", lambda: run_tile), operands, job_bytes, kernel, len(op.inputs), sums]
+        body += [len(self.loops), self.row.size, rows]
+        for k, (size, stride) in enumerate(zip(op.itemsizes, self.row.strides, strict=True)):
+            dense = stride == size and (rows == 1 or self.loops[-1].strides[k] == self.row.size * size)
+            copied = buffered and not dense and k < operands - sums
+            body += [size, stride, copy_task(size, stride, self.row.size) if copied else 0]
+        for axis in reversed(self.loops):
+            body += [axis.size, TILE if axis is self.tiles else 0, *axis.strides]
+        return packed(8 * len(body) + 8, *body)
 
 
-@intrinsic
-def _copy(_: Any, *args: Any) -> Any:
-    """Copy (target, its stride, source, its stride, count, itemsize)."""
+@njit(**BARE)
+def run_tile(route: int, buffers: int, step: int, most_steps: int) -> int:
+    """Run the tile that starts at this step, and return rows · BUFFER + width. The terms of sums stay in buffers."""
+    ((length, _, operands, _, kernel, inputs, sums, rank, columns, rows),) = read(route, 10)
+    traits, loops, after_buffers = route + 80, route + 80 + 24 * operands, buffers + operands * BUFFER
+    places, held, tile_job = words(after_buffers), words(after_buffers + 8 * operands), after_buffers + 24 * operands
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        target, gap, source, stride, count, itemsize = (
-            Int(builder, builder.extract_value(args[0], k)) for k in range(6)
-        )
-        for size in (1, 2, 4, 8):
-            item = ir.IntType(8 * size)
-            with (
-                itemsize.equals(size).then(),
-                builder.if_else((stride.equals(0) & gap.equals(size)).value) as (fill, move),
-            ):
-                with fill:
-                    value = builder.load(source.pointer(item), align=1)
-                    with loop(0, count) as k:
-                        builder.store(value, builder.gep(target.pointer(item), [k.value]), align=1)
-                with move, loop(0, count) as k:
-                    value = builder.load((source + k * stride).pointer(item), align=1)
-                    builder.store(value, (target + k * gap).pointer(item), align=1)
-        return context.get_dummy_value()
+    for k in range(operands):
+        places[k] = words(route + length)[k]
+    rows = min(min(rows, most_steps), words(loops)[0] - step % words(loops)[0]) if rows > 1 else 1
+    for depth in range(rank):
+        loop = words(loops + 8 * depth * (operands + 2))
+        step, index = step // loop[0], step % loop[0]
+        columns -= index * loop[1]
+        for k in range(operands):
+            places[k] += index * loop[2 + k]
+    width, pitches = min(TILE, columns), words(loops + 16)
+    shape = rows * BUFFER + width
 
-    return types.void(types.StarArgTuple([types.int64] * 6)), emit
-
-
-@intrinsic
-def _add(_: Any, totals: Any, terms: Any, count: Any, term_size: Any) -> Any:
-    """Add float32 or float64 terms to float64 totals."""
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        totals, terms, count, term_size = (Int(builder, arg) for arg in args)
-        mode = enter_ieee_mode(builder)
-        for size, real in ((4, ir.FloatType()), (8, ir.DoubleType())):
-            with term_size.equals(size).then(), loop(0, count) as k:
-                place = builder.gep(totals.pointer(ir.DoubleType()), [k.value])
-                term = builder.fpext(builder.load(builder.gep(terms.pointer(real), [k.value])), ir.DoubleType())
-                builder.store(builder.fadd(builder.load(place), term), place)
-        leave_ieee_mode(builder, mode)
-        return context.get_dummy_value()
-
-    return types.void(*[types.int64] * 4), emit
+    for k in range(operands):
+        ((size, stride, copy),) = read(traits + 24 * k, 3)
+        buffer = buffers + k * BUFFER
+        words(tile_job)[k] = buffer if (copy != 0) | (k >= operands - sums) else places[k]
+        if (copy != 0) & (k < inputs) & ((held[2 * k] != places[k]) | (held[2 * k + 1] != shape)):
+            call(copy, buffer, size, width * size, places[k], stride, pitches[k], rows, width)
+            held[2 * k], held[2 * k + 1] = places[k], shape  # so that a bias is copied once for many tiles
+    call(kernel, tile_job, 0, rows * width)
+    for k in range(inputs, operands):
+        ((size, stride, copy),) = read(traits + 24 * k, 3)
+        if copy:
+            call(copy, places[k], stride, pitches[k], buffers + k * BUFFER, size, width * size, rows, width)
+    return shape
 
 
-def _walk(job: int, start: int, stop: int) -> int:
-    plan = words(job)
-    inputs, operands, steps, chunks = plan[_INPUTS], plan[_OPERANDS], plan[_STEPS], plan[_CHUNKS]
-    itemsizes, strides = words(job + 8 * _FIXED_WORDS), words(job + 8 * (_FIXED_WORDS + operands))
-    axes, given = job + 8 * (_FIXED_WORDS + 2 * operands), job + 8 * plan[_LENGTH]
-    last, term_size = operands - 1, plan[_TERM_SIZE]
-    mapped = last if term_size else operands
-    buffers, tile_job, places = stack(_BUFFERS), stack(_JOB_BYTES), words(stack(64))
-    totals, terms = buffers + _BUFFER * operands, buffers + _BUFFER * last
-    _copy(tile_job, 8, given, 8, plan[_JOB_WORDS], 8)
-    pointers, width = words(tile_job), 0
+@njit(inline="always", **BARE)
+def new_workspace(route: int) -> int:
+    """Each operand's buffer, then their places, then what the buffers hold, then a copy of the kernel's job."""
+    ((length, _, operands, job_bytes),) = read(route, 4)
+    buffers = stack(operands * (BUFFER + 24) + job_bytes)
+    call("memset", buffers + operands * BUFFER, 0, 24 * operands)
+    call("memcpy", buffers + operands * (BUFFER + 24), route + length, job_bytes)
+    return buffers
 
-    for unit in range(start, stop):
-        group, chunk = unit // chunks, unit % chunks
-        used = 0
-        for step in range(steps * chunk // chunks, steps * (chunk + 1) // chunks):
-            position, column = group * steps + step, 0
-            for k in range(operands):
-                places[k] = words(given)[k]
-            for outer in range(plan[_RANK] - 1, -1, -1):
-                axis = words(axes + 8 * outer * (operands + 2))
-                position, index = position // axis[0], position % axis[0]
-                column += index * axis[1]
-                for k in range(operands):
-                    places[k] += index * axis[2 + k]
-            width = min(TILE, plan[_COLUMNS] - column)
 
-            for k in range(operands):
-                pointers[k] = places[k] if k < mapped and strides[k] == itemsizes[k] else buffers + _BUFFER * k
-                if k < inputs and strides[k] != itemsizes[k]:
-                    _copy(pointers[k], itemsizes[k], places[k], strides[k], width, itemsizes[k])
-            call(plan[_KERNEL], (tile_job, 0, width))
-            for k in range(inputs, mapped):
-                if strides[k] != itemsizes[k]:
-                    _copy(places[k], strides[k], pointers[k], itemsizes[k], width, itemsizes[k])
-            if term_size:
-                for k in range(used, width):
-                    words(totals)[k] = 0
-                used = max(used, width)
-                _add(totals, terms, width, term_size)
-
-        if term_size:
-            while strides[last] == 0 and used > 1:  # the tile itself is summed too, pairwise
-                half = used // 2
-                used -= half
-                _add(totals, totals + 8 * used, half, 8)
-            pointers[0], pointers[1] = totals, terms
-            call(plan[_CONVERT], (tile_job, 0, used))
-            _copy(
-                places[last] + chunk * plan[_CHUNK_STRIDE], strides[last], terms, itemsizes[last], used, itemsizes[last]
-            )
+@njit(**BARE)
+def walk(route: int, start: int, stop: int) -> int:
+    buffers = new_workspace(route)
+    while start < stop:
+        start += call(words(route)[1], route, buffers, start, stop - start) // BUFFER
     return 0
-
-
-@cache
-def walk_task() -> int:
-    return task("walk", lambda: _walk)

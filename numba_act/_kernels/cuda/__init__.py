@@ -1,5 +1,1 @@
-"""The GPU back end: `@cuda.jit` kernels over a formula, launched straight through the driver."""
-
-from .choices import PARTIAL_DTYPE, chunks_for, prepare_map, prepare_rows, prepare_sum
-
-__all__ = ["PARTIAL_DTYPE", "chunks_for", "prepare_map", "prepare_rows", "prepare_sum"]
+"""The GPU path: `@cuda.jit` kernels, launched straight through the driver."""

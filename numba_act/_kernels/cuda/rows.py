@@ -1,135 +1,134 @@
-"""The row kernel: a formula with sums and maxima along one axis. A team of threads shares each row."""
+"""The GPU's row kernel: a formula with sums and maxima along one axis. A team of threads shares each row.
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+If the row is `resident`, the team's registers hold all of it, and it is read once. If the kernel works `across`,
+neighbouring threads take neighbouring rows, because those are closer in memory than a row's items.
+"""
 
-from llvmlite import ir
+from typing import Any
 
-from ..._graph.reductions import Fold, folds_of
-from ..primitives.arithmetic import Values, bind
-from ..primitives.integers import Int, Variables, loop
-from .frame import WARP, Frame, advanced
+import numpy as np
+from numba import int32, uint32
+
+from ..._graph.formula import Formula
+from ..._graph.reductions import Reduction, passes_of
+from ..primitives.cuda_vectors import exchanged, prefetcher
+from ..primitives.functions import on_cuda_vectors, on_values
+from ..primitives.loops import unroll_fixed_loops
+from .places import WARP, Access, cuda, locator
 
 VECTORS = 4  # that a thread has in flight
 LARGEST_TEAM = 1024
 LARGEST_TEAM_ACROSS = 16
 
 
-class _Piece(NamedTuple):
-    places: list[Int]
-    valid: Int
-    elements: list[Values]  # these remember what was computed from them, so a resident row computes nothing twice
+def _merger(reduction: Reduction, start: tuple[Any, ...], across: bool) -> Any:
+    """A function that gives every member of a team the merged state of them all. A state has one or two parts."""
+    merge, real, parts = on_values(reduction.merge), type(start[0]), len(start)
+    slots = WARP * LARGEST_TEAM_ACROSS if across else WARP
 
+    @cuda.jit(device=True)
+    def merge_across(state: Any, member: int, team: int) -> Any:
+        first, last = cuda.shared.array(slots, real), cuda.shared.array(slots, real)
+        slot = uint32(member * WARP + cuda.threadIdx.x)
+        first[slot], last[slot] = state[0], state[-1]
+        cuda.syncthreads()
+        state, slot = start, uint32(cuda.threadIdx.x)
+        while slot < uint32(team * WARP):
+            state, slot = merge(state, (first[slot], last[slot])[:parts]), uint32(slot + WARP)
+        unroll_fixed_loops()
+        return state
 
-class Rows(NamedTuple):
-    """Its words: the number of rows, how far ahead to prefetch, the vectors in a row, their strides, the rows' axes."""
+    @cuda.jit(device=True)
+    def butterfly(state: Any, members: int) -> Any:
+        for distance in (1, 2, 4, 8, 16):
+            if members > distance:
+                state = merge(state, exchanged(state, distance))
+        unroll_fixed_loops()
+        return state
 
-    rank: int
-    resident: bool  # the team's registers hold the whole row, which is then read once
-    across: bool  # neighbouring threads take neighbouring rows, because those are closer in memory than a row's items
-    most_threads: int
-
-    def emit(self, frame: Frame) -> None:
-        rows, ahead, length = frame.take(), frame.take(), frame.take()
-        strides, locate = frame.take_strides(), frame.locator(self.rank)
-        team_axis, row_axis = "yx" if self.across else "xy"
-        member, team = frame.register(f"tid.{team_axis}"), frame.register(f"ntid.{team_axis}")
-        row = frame.register("ctaid.x") * frame.register(f"ntid.{row_axis}") + frame.register(f"tid.{row_axis}")
-        starts, emitter, lanes = locate(row.at_most(rows - 1), frame.addresses), frame.emitter, frame.access.lanes
-
-        def fetch(first: Int) -> list[_Piece]:
-            indices = [first + team * k for k in range(VECTORS)]
-            places = [advanced(starts, index.at_most(length - 1), strides) for index in indices]
-            loaded = [frame.load_inputs(place, lanes) for place in places]
-            return [
-                _Piece(place, (index < length) & (row < rows), frame.elements(stored, lanes))
-                for index, place, stored in zip(indices, places, loaded, strict=True)
-            ]
-
-        held = fetch(member) if self.resident else []
-        if self.resident:
-            # A large team fills its multiprocessor, and memory would idle while it computes. So it prefetches.
-            with ((ahead > 0) & (row + ahead < rows)).then():
-                later = locate(row + ahead, frame.addresses)
-                for k in range(VECTORS):
-                    for place in advanced(later, (member + team * k).at_most(length - 1), strides)[:-1]:
-                        frame.prefetch(place)
-
-        def each(visit: Callable[[_Piece], None]) -> None:
-            if self.resident:
-                for piece in held:
-                    visit(piece)
-                return
-            with loop(member, length, team * VECTORS) as first:
-                for piece in fetch(first):
-                    visit(piece)
-
-        known = dict(frame.parameters)
-
-        def total(fold: Fold) -> list[ir.Value]:
-            state = Variables(frame.builder, [emitter.constant(value, fold.term.width) for value in fold.start])
-
-            def add(piece: _Piece) -> None:
-                before = after = state.get()
-                for element in piece.elements:
-                    element.update(known)
-                    after = emitter.apply(fold.add, *after, *emitter.evaluate([fold.term], element))
-                state.set([emitter.select(piece.valid.value, a, b) for a, b in zip(after, before, strict=True)])
-
-            each(add)
-            (_merge_across if self.across else _merge_along)(frame, fold, state, member, team)
-            return state.get()
-
-        def write(piece: _Piece) -> None:
-            with piece.valid.then():
-                frame.store(len(starts) - 1, piece.places[-1], *frame.outputs(piece.elements, known))
-
-        for fold in folds_of(frame.formula.outputs):
-            known |= bind(fold.results, total(fold))
-        emitter.hoist(frame.formula.outputs, known)
-        each(write)
-
-
-def _publish(frame: Frame, state: Variables, size: int, slot: Int, writer: Int) -> Callable[[Int], list[ir.Value]]:
-    """Put the writers' states in shared memory, and return how to read a slot."""
-    parts = state.get()
-    arrays = [frame.shared(part.type, size) for part in parts]
-    with frame.then_barrier(writer):
-        for array, part in zip(arrays, parts, strict=True):
-            frame.builder.store(part, array(slot))
-    return lambda other: [frame.builder.load(array(other)) for array in arrays]
-
-
-def _merge(frame: Frame, fold: Fold, state: Variables, other: Sequence[ir.Value]) -> None:
-    state.set(frame.emitter.apply(fold.merge, *state.get(), *other))
-
-
-def _butterfly(frame: Frame, fold: Fold, state: Variables, members: Int) -> None:
-    for distance in (1, 2, 4, 8, 16):
-        with (members > distance).then():
-            _merge(frame, fold, state, [frame.exchange(part, distance) for part in state.get()])
-
-
-def _merge_along(frame: Frame, fold: Fold, state: Variables, member: Int, team: Int) -> None:
-    """A team is a power of two within a warp, or a whole block of warps."""
-    _butterfly(frame, fold, state, team)
-    with (team > WARP).then():
-        lane, warps = member & (WARP - 1), team // WARP
-        read = _publish(frame, state, WARP, member // WARP, lane.equals(0))
-        state.set([frame.emitter.constant(value, fold.term.width) for value in fold.start])
+    @cuda.jit(device=True)
+    def merge_along(state: Any, member: int, team: int) -> Any:
+        """A team is a power of two within a warp, or a whole block of warps."""
+        state = butterfly(state, int32(team))
+        if team <= WARP:
+            return state
+        first, last = cuda.shared.array(slots, real), cuda.shared.array(slots, real)
+        warp, warps = uint32(member >> 5), int32(team >> 5)
+        if member & WARP - 1 == 0:
+            first[warp], last[warp] = state[0], state[-1]
+        cuda.syncthreads()
         # Each group of 2^k lanes reads every warp's state, so that a few warps need few exchanges.
-        group = warps.like(WARP)
-        for size in (16, 8, 4, 2):
-            group = group.only_if(warps > size, size)
-        slot = lane & (group - 1)
-        with (slot < warps).then():
-            state.set(read(slot))
-        _butterfly(frame, fold, state, warps)
+        slot = uint32(member & (1 << 32 - cuda.clz(int32(warps - 1))) - 1)
+        return butterfly((first[slot], last[slot])[:parts] if int32(slot) < warps else start, warps)
+
+    return merge_across if across else merge_along
 
 
-def _merge_across(frame: Frame, fold: Fold, state: Variables, member: Int, team: Int) -> None:
-    column = frame.register("tid.x")
-    read = _publish(frame, state, WARP * LARGEST_TEAM_ACROSS, member * WARP + column, member < team)
-    state.set(read(column))
-    with loop(1, team) as other:
-        _merge(frame, fold, state, read(other * WARP + column))
+def _reducer(reduction: Reduction, term: Formula, access: Access, locate: Any, resident: bool, across: bool) -> Any:
+    """One pass. It returns the results so far, and the terms of the tile that the thread holds."""
+    start = tuple(map(np.dtype(term.outputs[0].width.dtype).type, reduction.start))
+    load, term_of, merged = access.vectors(term).load, on_cuda_vectors(term), _merger(reduction, start, across)
+    add, index = on_values(reduction.add), access.index
+
+    @cuda.jit(device=True)
+    def reduce_row(held: Any, member: int, team: int, length: int, starts: Any, along: Any, known: Any) -> Any:
+        def with_tile(state: Any, terms: Any, first: int) -> Any:
+            for k in range(VECTORS):
+                added = add(state, terms[k][0])
+                state = added if index(first + k * team) < length else state
+            return state
+
+        state, terms = start, term_of(held, known)
+        if resident:
+            state = with_tile(state, terms, member)
+        else:
+            first = member
+            while first < length:
+                state = with_tile(state, term_of(load(locate(first, team, length, starts, along)), known), first)
+                first = index(first + team * VECTORS)
+        unroll_fixed_loops()
+        return known + merged(state, member, team), terms
+
+    return reduce_row
+
+
+def rows_kernel(op: Formula, access: Access, resident: bool, across: bool) -> Any:
+    """For one or two reductions."""
+    (*earlier, last), finish, from_terms = passes_of(op)
+    index, vectors, prefetch = access.index, access.vectors(op), prefetcher(range(len(op.inputs)))
+    load, store, locate, locate_one = vectors.load, vectors.store, locator(index, VECTORS), locator(index, 1)
+    passes = [_reducer(*each, access, locate, resident, across) for each in (*earlier, last)]
+    first_pass, last_pass, two_passes, keeps_terms = passes[0], passes[-1], bool(earlier), resident and bool(from_terms)
+    activation = on_cuda_vectors(from_terms if from_terms and resident else finish)
+
+    @cuda.jit(launch_bounds=LARGEST_TEAM, lto=False)
+    def kernel(addresses: Any, parameters: Any, rows: int, between: Any, length: int, along: Any, ahead: int) -> None:
+        x, y, width, height = cuda.threadIdx.x, cuda.threadIdx.y, cuda.blockDim.x, cuda.blockDim.y
+        member, team = (index(y), index(height)) if across else (index(x), index(width))
+        row = index(index(cuda.blockIdx.x) * (width if across else height) + (x if across else y))
+        (starts,) = locate_one(row, 0, rows, addresses, between)
+
+        def write(places: Any, results: Any, first: int) -> None:
+            for k in range(VECTORS):
+                if index(first + k * team) < length and row < rows:
+                    store(places[k], results[k])
+
+        places = locate(member, team, length, starts, along)
+        held = load(places)
+        if resident and ahead > 0 and index(row + ahead) < rows:  # or memory would idle while a large team computes
+            prefetch(
+                locate(member, team, length, locate_one(index(row + ahead), 0, rows, addresses, between)[0], along)
+            )
+        so_far = first_pass(held, member, team, length, starts, along, parameters)[0] if two_passes else parameters
+        known, terms = last_pass(held, member, team, length, starts, along, so_far)
+        if resident:
+            write(places, activation(terms if keeps_terms else held, known), member)
+        else:
+            first = member
+            while first < length:
+                places = locate(first, team, length, starts, along)
+                write(places, activation(load(places), known), first)
+                first = index(first + team * VECTORS)
+        unroll_fixed_loops()
+
+    return kernel

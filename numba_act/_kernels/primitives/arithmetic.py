@@ -1,29 +1,20 @@
-"""Turns a graph into LLVM IR. Each operation is one that IEEE 754 defines, so lanes and scalars agree to the bit."""
+"""A graph's arithmetic as IR. Each operation is one that IEEE 754 defines, so lanes and scalars agree to the bit."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 from llvmlite import ir
 
 from ..._graph.accuracy import DOUBLE, SINGLE, Width
 from ..._graph.formula import ITEMSIZE
-from ..._graph.real import Real, argument, walk
+from ..._graph.primitives import PRIMITIVES
+from ..._graph.real import Real, walk
+from .bridge import INT16, INT32, call_named, mangled
 
 Values = dict[bytes, ir.Value]
 
 _REALS = {SINGLE: ir.FloatType(), DOUBLE: ir.DoubleType()}
 _WIDTHS = {str(real): width for width, real in _REALS.items()}
-
-
-def mangled(kind: ir.Type) -> str:
-    return f"v{kind.count}{mangled(kind.element)}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
-
-
-def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
-    """Call an LLVM intrinsic, declaring it on first use."""
-    module = builder.module
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(module.globals.get(name) or ir.Function(module, kind, name), args)
 
 
 def stored_type(dtype: str) -> ir.Type:
@@ -33,7 +24,7 @@ def stored_type(dtype: str) -> ir.Type:
 
 
 class Emitter:
-    """Emits scalars, or vectors of `lanes`. A node of kind "add" is emitted by the method `add`, and so on."""
+    """Emits scalars, or vectors of `lanes`."""
 
     def __init__(self, builder: ir.IRBuilder, lanes: int | None = None) -> None:
         self.builder, self.lanes = builder, lanes
@@ -41,42 +32,21 @@ class Emitter:
     def evaluate(self, roots: Sequence[Real], values: Values) -> list[ir.Value]:
         """Emit what the roots need and `values` lacks, and remember it there."""
         for node in walk(roots, values):
-            operands = [values[operand.key] for operand in node.operands]
             if node.kind == "constant":
-                value = self.constant(node.detail, node.width)
-            elif node.kind in ("<", "<=", "=="):
-                value = self.builder.fcmp_ordered(node.kind, *operands)
-            elif node.kind in ("not", "and", "or"):
-                value = getattr(self.builder, f"{node.kind}_")(*operands)
+                values[node.key] = self.constant(node.detail, node.width)
             else:
-                value = getattr(self, node.kind)(*operands)
-            values[node.key] = value
+                values[node.key] = self.emit(node.kind, *(values[operand.key] for operand in node.operands))
         return [values[root.key] for root in roots]
 
-    def apply(self, function: Callable[..., Sequence[Real]], *operands: ir.Value) -> list[ir.Value]:
-        arguments = [argument(str(k), self.width_of(operand)) for k, operand in enumerate(operands)]
-        return self.evaluate(function(*arguments), bind(arguments, operands))
-
-    def hoist(self, roots: Sequence[Real], values: Values) -> None:
-        """Emit, here and once, all that the roots need and that `values` already determines."""
-        for node in list(walk(roots, values)):
-            if node.kind != "argument" and all(operand.key in values for operand in node.operands):
-                self.evaluate([node], values)
-
-    def either_way(self, condition: Real | None, values: Values) -> Iterator[bool | None]:
-        """Branch on a condition that every lane shares, and yield in each arm with the answer that holds there."""
-        if condition is None:
-            yield None
-            return
-        (answer,) = self.evaluate([condition], dict(values))
-        scalar = self.builder.extract_element(answer, ir.IntType(32)(0)) if self.lanes else answer
-        with self.builder.if_else(scalar) as arms:
-            for arm, holds in zip(arms, (True, False), strict=True):
-                with arm:
-                    yield holds
-
-    def assuming(self, condition: Real | None, holds: bool | None) -> Values:
-        return {} if condition is None else {condition.key: self.literal(self.many(ir.IntType(1)), bool(holds))}
+    def emit(self, kind: str, *operands: ir.Value) -> ir.Value:
+        instruction = PRIMITIVES[kind].llvm
+        if instruction is None:
+            return getattr(self, kind)(*operands)
+        if instruction.startswith("llvm."):
+            return self.intrinsic(instruction.removeprefix("llvm."), *operands)
+        if instruction.startswith("fcmp "):
+            return self.builder.fcmp_ordered(instruction.removeprefix("fcmp "), *operands)
+        return getattr(self.builder, instruction)(*operands)
 
     # Types and constants
 
@@ -96,10 +66,8 @@ class Emitter:
         return self.literal(self.real(width), value)
 
     def splat(self, scalar: ir.Value) -> ir.Value:
-        if not self.lanes:
-            return scalar
-        first = self.builder.insert_element(ir.Constant(self.many(scalar.type), None), scalar, ir.IntType(32)(0))
-        return self.builder.shuffle_vector(first, first, ir.Constant(self.many(ir.IntType(32)), None))
+        first = self.builder.insert_element(ir.Constant(self.many(scalar.type), None), scalar, INT32(0))
+        return self.builder.shuffle_vector(first, first, ir.Constant(self.many(INT32), None))
 
     def bits(self, value: ir.Value) -> ir.Value:
         return self.builder.bitcast(value, self.many(ir.IntType(self.width_of(value).size)))
@@ -108,18 +76,12 @@ class Emitter:
         return getattr(self.builder, instruction)(bits, self.literal(bits.type, amount))
 
     def intrinsic(self, name: str, *args: ir.Value) -> ir.Value:
-        return call(self.builder, f"llvm.{name}.{mangled(args[0].type)}", args[0].type, *args)
+        return call_named(self.builder, f"llvm.{name}.{mangled(args[0].type)}", args[0].type, *args)
 
-    # Nodes that are alike on every target
+    # Primitives of several instructions, alike on every target
 
     def function(self, result: ir.Value, *arguments: ir.Value) -> ir.Value:
         return result
-
-    def select(self, condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
-        return self.builder.select(condition, a, b)
-
-    def unordered(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        return self.builder.fcmp_unordered("uno", a, b)
 
     def convert(self, x: ir.Value) -> ir.Value:
         if self.width_of(x) is SINGLE:
@@ -136,25 +98,22 @@ class Emitter:
         return self.integer("ashr", self.integer("sub", self.bits(x), root_half), width.fraction_bits)
 
     def exponent(self, x: ir.Value) -> ir.Value:
-        return self.builder.sitofp(self.builder.trunc(self._binade(x), self.many(ir.IntType(32))), x.type)
+        return self.builder.sitofp(self.builder.trunc(self._binade(x), self.many(INT32)), x.type)
 
     def significand(self, x: ir.Value) -> ir.Value:
         power = self.integer("shl", self._binade(x), self.width_of(x).fraction_bits)
         return self.builder.bitcast(self.builder.sub(self.bits(x), power), x.type)
 
-    def mul(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        raise NotImplementedError
-
     def unscale(self, x: ir.Value, sign: ir.Value) -> ir.Value:
         width = self.width_of(x)
-        return self.mul(x, self.constant(2.0**-width.headroom, width))
+        return self.emit("mul", x, self.constant(2.0**-width.headroom, width))
 
     # Between memory and arithmetic
 
     def widen(self, stored: ir.Value, dtype: str, width: Width) -> ir.Value:
         builder, real = self.builder, self.real(width)
         if dtype == "bfloat16":
-            return builder.bitcast(self.integer("shl", builder.zext(stored, self.many(ir.IntType(32))), 16), real)
+            return builder.bitcast(self.integer("shl", builder.zext(stored, self.many(INT32)), 16), real)
         if dtype == "float16":
             return self.from_float16(stored)
         if dtype == "bool":
@@ -173,7 +132,7 @@ class Emitter:
         bits = self.bits(value)
         odd = self.integer("and_", self.integer("lshr", bits, 16), 1)
         high = self.integer("lshr", self.builder.add(self.integer("add", bits, 0x7FFF), odd), 16)
-        return self.builder.trunc(high, self.many(ir.IntType(16)))
+        return self.builder.trunc(high, self.many(INT16))
 
     def from_float16(self, stored: ir.Value) -> ir.Value:
         raise NotImplementedError

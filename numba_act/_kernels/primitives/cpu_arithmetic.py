@@ -1,45 +1,22 @@
-"""The primitives of a formula on the CPU."""
+"""The primitives of a formula that the CPU has its own way of doing."""
 
 from llvmlite import ir
 
 from ..._graph.accuracy import SINGLE, Width
 from ..._runtime.processor import processor
 from .arithmetic import Emitter
+from .bridge import INT16, INT32
 
 
 class CpuEmitter(Emitter):
-    def add(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        return self.builder.fadd(a, b)
-
-    def sub(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        return self.builder.fsub(a, b)
-
-    def mul(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        return self.builder.fmul(a, b)
-
-    def div(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        return self.builder.fdiv(a, b)
-
-    def neg(self, x: ir.Value) -> ir.Value:
-        return self.builder.fneg(x)
-
-    def abs(self, x: ir.Value) -> ir.Value:
-        return self.intrinsic("fabs", x)
-
-    def sqrt(self, x: ir.Value) -> ir.Value:
-        return self.intrinsic("sqrt", x)
-
-    def fma(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
-        return self.intrinsic("fma", a, b, c)
-
     def copysign(self, magnitude: ir.Value, sign: ir.Value) -> ir.Value:
         return self.intrinsic("copysign", magnitude, sign)
 
     def min(self, x: ir.Value, limit: ir.Value) -> ir.Value:
-        return self.select(self.builder.fcmp_ordered("<", x, limit), x, limit)
+        return self.builder.select(self.builder.fcmp_ordered("<", x, limit), x, limit)
 
     def max(self, x: ir.Value, limit: ir.Value) -> ir.Value:
-        return self.select(self.builder.fcmp_ordered(">", x, limit), x, limit)
+        return self.builder.select(self.builder.fcmp_ordered(">", x, limit), x, limit)
 
     def unscale(self, x: ir.Value, sign: ir.Value) -> ir.Value:
         """x / 2**headroom, without a multiplication, since a subnormal product costs up to 150 cycles.
@@ -49,7 +26,7 @@ class CpuEmitter(Emitter):
         """
         width = self.width_of(x)
         half_smallest = self.constant(2.0 ** (width.headroom - width.bias), width)
-        gridded = self.fma(x, self.constant(0.5, width), self.copysign(half_smallest, sign))
+        gridded = self.emit("fma", x, self.constant(0.5, width), self.copysign(half_smallest, sign))
         return self.without_headroom(self.intrinsic("umax", self.bits(gridded), self.bits(x)), width)
 
     def without_headroom(self, bits: ir.Value, width: Width) -> ir.Value:
@@ -59,23 +36,25 @@ class CpuEmitter(Emitter):
         builder, real = self.builder, self.real(SINGLE)
         if processor().converts_float16:
             return builder.fpext(builder.bitcast(stored, self.many(ir.HalfType())), real)
-        bits = builder.sext(stored, self.many(ir.IntType(32)))
+        bits = builder.sext(stored, self.many(INT32))
         shifted = self.integer("shl", self.integer("and_", bits, 0x7FFF), 13)
-        finite = self.mul(builder.bitcast(shifted, real), self.constant(2.0**112, SINGLE))
+        finite = self.emit("mul", builder.bitcast(shifted, real), self.constant(2.0**112, SINGLE))
         special = builder.bitcast(self.integer("or_", shifted, 0x7F800000), real)
-        magnitude = self.select(builder.fcmp_ordered("<", finite, self.constant(2.0**16, SINGLE)), finite, special)
+        magnitude = self.builder.select(
+            builder.fcmp_ordered("<", finite, self.constant(2.0**16, SINGLE)), finite, special
+        )
         return self.copysign(magnitude, builder.bitcast(bits, real))
 
     def to_float16(self, value: ir.Value) -> ir.Value:
-        builder, stored = self.builder, self.many(ir.IntType(16))
+        builder, stored = self.builder, self.many(INT16)
         if processor().converts_float16:
             return builder.bitcast(builder.fptrunc(value, self.many(ir.HalfType())), stored)
         # Adding 2**13 times the value's own power of two rounds it to eleven bits, subnormals included.
-        magnitude = self.min(self.abs(value), self.constant(2.0**16, SINGLE))
+        magnitude = self.min(self.emit("abs", value), self.constant(2.0**16, SINGLE))
         power = self.integer("and_", self.bits(self.max(magnitude, self.constant(2.0**-14, SINGLE))), 0x7F800000)
         adder = builder.bitcast(self.integer("add", power, 13 << 23), value.type)
-        on_grid = self.sub(self.add(magnitude, adder), adder)
-        bits = self.integer("lshr", self.bits(self.mul(on_grid, self.constant(2.0**-112, SINGLE))), 13)
-        bits = self.select(self.unordered(value, value), self.literal(bits.type, 0x7E00), bits)
+        on_grid = self.emit("sub", self.emit("add", magnitude, adder), adder)
+        bits = self.integer("lshr", self.bits(self.emit("mul", on_grid, self.constant(2.0**-112, SINGLE))), 13)
+        bits = self.builder.select(self.emit("unordered", value, value), self.literal(bits.type, 0x7E00), bits)
         sign = self.integer("and_", self.integer("lshr", self.bits(value), 16), 0x8000)
         return builder.trunc(builder.or_(bits, sign), stored)

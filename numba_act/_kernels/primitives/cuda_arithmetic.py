@@ -3,12 +3,12 @@
 They are inline PTX, because NVVM would fuse a*b + c unasked, which breaks arithmetic on high and low parts.
 """
 
-from collections.abc import Callable
-
 from llvmlite import ir
 
 from ..._graph.accuracy import SINGLE
+from ..._graph.primitives import PRIMITIVES
 from .arithmetic import Emitter
+from .bridge import INT16
 
 _REGISTERS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 
@@ -23,29 +23,23 @@ def ptx(builder: ir.IRBuilder, instruction: str, result: ir.Type, *args: ir.Valu
     )
 
 
-def _instruction(name: str) -> Callable[..., ir.Value]:
-    def emit(self: Emitter, *args: ir.Value) -> ir.Value:
-        return ptx(self.builder, f"{name}.f{self.width_of(args[0]).size}", args[0].type, *args)
-
-    return emit
-
-
 class CudaEmitter(Emitter):
-    add, sub, mul, div = map(_instruction, ("add.rn", "sub.rn", "mul.rn", "div.rn"))
-    fma, sqrt, neg, abs, min, max = map(_instruction, ("fma.rn", "sqrt.rn", "neg", "abs", "min", "max"))
-    rough_exp2, rough_reciprocal = map(_instruction, ("ex2.approx.ftz", "rcp.approx.ftz"))
-    rough_div, rough_sqrt, rough_log2 = map(_instruction, ("div.full", "sqrt.approx", "lg2.approx"))
-    _sign_onto = _instruction("copysign")
+    def emit(self, kind: str, *operands: ir.Value) -> ir.Value:
+        instruction = PRIMITIVES[kind].ptx
+        return self._typed(instruction, *operands) if instruction else super().emit(kind, *operands)
+
+    def _typed(self, instruction: str, *operands: ir.Value) -> ir.Value:
+        return ptx(self.builder, f"{instruction}.f{self.width_of(operands[0]).size}", operands[0].type, *operands)
 
     def copysign(self, magnitude: ir.Value, sign: ir.Value) -> ir.Value:
-        return self._sign_onto(sign, magnitude)
+        return self._typed("copysign", sign, magnitude)
 
     def from_float16(self, stored: ir.Value) -> ir.Value:
         return ptx(self.builder, "cvt.f32.f16", self.real(SINGLE), stored)
 
     def to_float16(self, value: ir.Value) -> ir.Value:
-        return ptx(self.builder, "cvt.rn.f16.f32", ir.IntType(16), value)
+        return ptx(self.builder, "cvt.rn.f16.f32", INT16, value)
 
     def to_bfloat16(self, value: ir.Value) -> ir.Value:
         # A GPU's own NaN has every bit set, and would round up into the sign.
-        return self.select(self.unordered(value, value), ir.IntType(16)(0x7FFF), super().to_bfloat16(value))
+        return self.builder.select(self.emit("unordered", value, value), INT16(0x7FFF), super().to_bfloat16(value))

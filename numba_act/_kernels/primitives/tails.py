@@ -5,15 +5,15 @@ own, which multiplies in float64. That product is exact, so both paths round to 
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from llvmlite import ir
 
 from ..._graph.accuracy import DOUBLE, SINGLE
 from ..._graph.real import Real, walk
-from .arithmetic import Values, call, mangled
+from .arithmetic import Values
+from .bridge import INT32, call_named, either, mangled
 from .cpu_arithmetic import CpuEmitter
-from .integers import INT32
 
 _AT_LEAST_TWO = 1 << 30  # the exponent's top bit; a scaled tail that has it stands for 2**-63 or more
 _MOST_NODES = 16  # after the tails, since each is emitted twice
@@ -25,8 +25,10 @@ class _Ordinary(CpuEmitter):
 
 
 class _Tiny(CpuEmitter):
-    def mul(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        exact = super().mul(self.convert(a), self.convert(b))
+    def emit(self, kind: str, *operands: ir.Value) -> ir.Value:
+        if kind != "mul":
+            return super().emit(kind, *operands)
+        exact = self.builder.fmul(*map(self.convert, operands))
         return self.convert(self.intrinsic("arithmetic.fence", exact))  # or LLVM would narrow it again
 
 
@@ -43,7 +45,7 @@ def _worth_two_paths(ending: dict[bytes, Real], tails: Sequence[Real]) -> bool:
 def _any_tiny(emitter: CpuEmitter, tails: Sequence[ir.Value]) -> ir.Value:
     builder = emitter.builder
     lacking = builder.not_(reduce(builder.and_, map(emitter.bits, tails)))
-    in_some_lane = call(builder, f"llvm.vector.reduce.or.{mangled(lacking.type)}", INT32, lacking)
+    in_some_lane = call_named(builder, f"llvm.vector.reduce.or.{mangled(lacking.type)}", INT32, lacking)
     return builder.icmp_signed("!=", emitter.integer("and_", in_some_lane, _AT_LEAST_TWO), INT32(0))
 
 
@@ -59,13 +61,5 @@ def evaluate_around_tails(emitter: CpuEmitter, roots: Sequence[Real], values: Va
         return emitter.evaluate(roots, values)
 
     emitter.evaluate([node for node in nodes if node.key not in ending], values)
-    paths = []
-    with builder.if_else(_any_tiny(emitter, emitter.evaluate(tails, values)), likely=False) as arms:
-        for arm, path in zip(arms, (_Tiny, _Ordinary), strict=True):
-            with arm:
-                paths.append((path(builder, emitter.lanes).evaluate(roots, dict(values)), builder.block))
-    joined = [builder.phi(emitter.real(root.width)) for root in roots]
-    for results, block in paths:
-        for phi, result in zip(joined, results, strict=True):
-            phi.add_incoming(result, block)
-    return joined
+    paths = (partial(path(builder, emitter.lanes).evaluate, roots, dict(values)) for path in (_Tiny, _Ordinary))
+    return either(builder, _any_tiny(emitter, emitter.evaluate(tails, values)), *paths)

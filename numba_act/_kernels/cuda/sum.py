@@ -1,0 +1,68 @@
+"""The GPU's sum kernel: a map whose last outputs are added up, in a fixed order and with no atomics.
+
+A thread adds one chunk of one vector of totals. Where the innermost axis is summed, a warp adds one chunk of one total.
+"""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ..._graph.formula import Formula
+from ..._graph.real import Real
+from ..primitives.cuda_vectors import advanced, copies, exchanged, prefetcher, quotient
+from ..primitives.functions import on_cuda_vectors, on_values
+from ..primitives.loops import unroll_fixed_loops
+from .places import THREADS, WARP, Access, cuda, locator
+
+
+def _add(totals: list[list[Real]], outputs: list[list[Real]]) -> list[list[Real]]:
+    return [list(map(Real.__add__, *pair)) for pair in zip(totals, outputs[-len(totals) :], strict=True)]
+
+
+def _add_lanes(totals: list[list[Real]]) -> list[list[Real]]:
+    return [[reduce(Real.__add__, lanes)] for lanes in totals]
+
+
+def sum_kernel(op: Formula, access: Access, unroll: int, sums: int, by_warp: bool, moving: tuple[int, ...]) -> Any:
+    """`moving` lists the inputs that are worth prefetching; one such as a bias is in the cache already."""
+    activation, index, vectors = on_cuda_vectors(op), access.index, access.vectors(op)
+    locate, locate_one, prefetch = locator(index, unroll), locator(index, 1), prefetcher(moving)
+    first_sum, add = len(op.dtypes) - sums, on_values(_add)
+    load, store = vectors.load, vectors.storing(range(len(op.inputs), first_sum))
+    store_totals = vectors.storing(range(first_sum, len(op.dtypes)))
+    add_lanes = on_values(_add_lanes if by_warp else lambda totals: totals)
+    zero, lanes, team = np.dtype(op.outputs[-1].width.dtype).type(0), access.lanes, WARP if by_warp else 1
+
+    @cuda.jit(launch_bounds=THREADS, lto=False)
+    def kernel(addresses: Any, parameters: Any, counts: Any, chunk_strides: Any, kept: Any, summed: Any) -> None:
+        jobs, steps, chunk_steps, (size, reciprocal, shift) = counts
+        thread = index(index(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x)
+        job, member = index(thread // team), index(thread % team)
+        if job >= jobs:
+            return
+        chunk = quotient(job, reciprocal, shift)
+        (bases,) = locate_one(index(job - chunk * size), 0, size, addresses, kept)
+        first, end = index(chunk * chunk_steps + member), min(index((chunk + 1) * chunk_steps), steps)
+
+        totals = copies(copies(zero, lanes), sums)
+        while first < end:
+            following = index(first + team * unroll)
+            places = locate(first, team, end, bases, summed)
+            prefetch(locate(following, team, end, bases, summed))
+            tile = load(places)
+            for k in range(unroll):
+                outputs = activation(tile[k], parameters)
+                if index(first + k * team) < end:
+                    store(places[k], outputs)
+                    totals = add(totals, outputs)
+            first = following
+
+        shares = add_lanes(totals)
+        for level in range(5 if by_warp else 0):
+            shares = add(shares, exchanged(shares, 16 >> level))
+        unroll_fixed_loops()
+        if member == 0:
+            store_totals(advanced(bases, chunk, chunk_strides), shares)
+
+    return kernel

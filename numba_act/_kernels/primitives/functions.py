@@ -1,0 +1,123 @@
+"""A formula as a function that compiled code calls, on a number or on a vector of them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from llvmlite import ir
+
+from ..._graph.formula import Formula
+from ..._graph.real import Real, argument, walk
+from ..._runtime.numba_internals import link_module
+from .arithmetic import Emitter, Values, bind, stored_type
+from .bridge import INT64, call_named, nested, primitive
+from .cpu_arithmetic import CpuEmitter
+from .cuda_arithmetic import CudaEmitter
+from .tails import evaluate_around_tails
+
+
+def is_for_cuda(builder: ir.IRBuilder) -> bool:
+    return builder.module.triple.startswith("nvptx")
+
+
+def _emitter(builder: ir.IRBuilder, lanes: int | None = None) -> Emitter:
+    return (CudaEmitter if is_for_cuda(builder) else CpuEmitter)(builder, lanes)
+
+
+def _parameters(emitter: Emitter, formula: Formula, given: Sequence[ir.Value]) -> Values:
+    """One that comes as a word has its bits in that word's low end."""
+
+    def parameter(node: Real, value: ir.Value) -> ir.Value:
+        if value.type != INT64:
+            return value
+        bits = emitter.builder.trunc(value, ir.IntType(node.width.size))
+        number = emitter.builder.bitcast(bits, stored_type(node.width.dtype))
+        return emitter.splat(number) if emitter.lanes else number
+
+    return bind(formula.parameters, list(map(parameter, formula.parameters, given)))
+
+
+def _assuming(emitter: Emitter, formula: Formula, shortcut: bool | None) -> Values:
+    if formula.branch is None or shortcut is None:
+        return {}
+    return {formula.branch.key: emitter.literal(emitter.many(ir.IntType(1)), shortcut)}
+
+
+def shortcut_test(formula: Formula) -> Any:
+    """`function(parameters)`: whether the formula's condition that is worth a branch holds."""
+
+    def test(builder: ir.IRBuilder, parameters: list[ir.Value]) -> ir.Value:
+        assert formula.branch is not None
+        emitter = _emitter(builder)
+        return emitter.evaluate([formula.branch], _parameters(emitter, formula, parameters))[0]
+
+    return primitive(test)
+
+
+def on_cpu_vectors(formula: Formula, *, shortcut: bool | None = None) -> Any:
+    """`function(inputs, parameters)`, from a vector for each input to a vector for each output.
+
+    If the caller says that `shortcut_test` fails, the function also keeps subnormals out of its products.
+    """
+
+    def function(builder: ir.IRBuilder, inputs: list[ir.Value], parameters: list[ir.Value]) -> list[ir.Value]:
+        emitter = CpuEmitter(builder, inputs[0].type.count)
+        known = _parameters(emitter, formula, parameters) | _assuming(emitter, formula, shortcut)
+        evaluate = partial(evaluate_around_tails, emitter) if shortcut is False else emitter.evaluate
+        return evaluate(formula.outputs, known | bind(formula.inputs, inputs))
+
+    return primitive(function)
+
+
+def on_cuda_vectors(formula: Formula, *, shortcut: bool | None = None) -> Any:
+    """`function(inputs, parameters)`, from a vector for each input to one for each output; or on a tile of those."""
+
+    def function(builder: ir.IRBuilder, inputs: list[Any], parameters: list[ir.Value]) -> Any:
+        emitter = CudaEmitter(builder)
+        known = _parameters(emitter, formula, parameters) | _assuming(emitter, formula, shortcut)
+
+        def outputs(vectors: list[Any]) -> list[Any]:
+            lanes = (known | bind(formula.inputs, lane) for lane in zip(*vectors, strict=True))
+            return list(zip(*(emitter.evaluate(formula.outputs, lane) for lane in lanes), strict=True))
+
+        if not isinstance(inputs[0][0], list):
+            return outputs(inputs)
+        for node in list(walk(formula.outputs, known)):  # what a whole tile shares is computed once
+            if node.kind != "argument" and all(operand.key in known for operand in node.operands):
+                emitter.evaluate([node], known)
+        return list(map(outputs, inputs))
+
+    return primitive(function)
+
+
+def on_values(function: Callable[..., Any]) -> Any:
+    """A function of `Real`s as one of numbers, or of a CPU's vectors. Both take and give any nest of tuples."""
+
+    def apply(builder: ir.IRBuilder, *arguments: Any) -> Any:
+        values: Values = {}
+
+        def as_real(value: ir.Value) -> Real:
+            values[(node := argument(str(len(values)), Emitter(builder).width_of(value))).key] = value
+            return node
+
+        results = function(*nested(as_real, arguments))
+        lanes = getattr(next(iter(values.values())).type, "count", None)
+        emitter = _emitter(builder, lanes)
+        return nested(lambda node: emitter.evaluate([node], values)[0], results)
+
+    return primitive(apply)
+
+
+def call_in_own_module(context: Any, builder: ir.IRBuilder, formula: Formula, values: Sequence[ir.Value]) -> ir.Value:
+    """For the user's compiled code, which inlines the formula but cannot reach it with its `fastmath`."""
+    name, result = f"numba_act_{formula.digest}", values[0].type
+    if name not in builder.module.globals:
+        module = context.create_module(name)
+        function = ir.Function(module, ir.FunctionType(result, [value.type for value in values]), name)
+        function.linkage = "weak_odr"  # several callers may each bring a copy
+        function.attributes.add("alwaysinline")
+        inside = ir.IRBuilder(function.append_basic_block())
+        emitter = _emitter(inside)
+        inside.ret(*emitter.evaluate(formula.outputs, bind((*formula.inputs, *formula.parameters), function.args)))
+        link_module(context, module)
+    return call_named(builder, name, result, *values)

@@ -1,0 +1,88 @@
+"""Raw memory and C functions, for code that runs on the CPU. An address is an integer, and a word is 8 bytes."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from ..._runtime.processor import processor
+from .bridge import BYTE, INT32, INT64, call_named, primitive
+
+
+def _pointer_to(kind: ir.Type) -> Any:
+    return primitive(lambda builder, address: builder.inttoptr(address, kind.as_pointer()))
+
+
+words, floats, doubles = map(_pointer_to, (INT64, ir.FloatType(), ir.DoubleType()))
+
+
+@primitive
+def read(builder: ir.IRBuilder, address: ir.Value, *counts: ir.Constant) -> Any:
+    """A tuple of words for each count, one after the other."""
+    start, indices = builder.inttoptr(address, INT64.as_pointer()), iter(range(sum(n.constant for n in counts)))
+    return [[builder.load(builder.gep(start, [INT64(next(indices))])) for _ in range(n.constant)] for n in counts]
+
+
+def _item(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, kind: ir.Type) -> ir.Value:
+    return builder.bitcast(builder.gep(builder.inttoptr(address, BYTE.as_pointer()), [offset]), kind.as_pointer())
+
+
+@primitive
+def peek(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, size: ir.Constant) -> ir.Value:
+    """That many bytes, aligned or not."""
+    return builder.load(_item(builder, address, offset, ir.VectorType(BYTE, size.constant)), align=1)
+
+
+@primitive
+def poke(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, item: ir.Value) -> None:
+    builder.store(item, _item(builder, address, offset, item.type), align=1)
+
+
+@primitive
+def as_word(builder: ir.IRBuilder, item: ir.Value) -> ir.Value:
+    return builder.zext(builder.bitcast(item, ir.IntType(8 * item.type.count)), INT64)
+
+
+@primitive
+def stack(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
+    """The address of `size` bytes, which last until the function returns."""
+    space = builder.alloca(BYTE, size)
+    space.align = 64
+    return builder.ptrtoint(space, INT64)
+
+
+@primitive
+def call(builder: ir.IRBuilder, function: str | ir.Value, *arguments: ir.Value) -> ir.Value:
+    """Call a C function on words, by name or address. Cut the result down if it is narrower than a word."""
+    kind = ir.FunctionType(INT64, [INT64] * len(arguments))
+    if isinstance(function, str):
+        declared = builder.module.globals.get(function) or ir.Function(builder.module, kind, function)
+        function = builder.ptrtoint(declared, INT64)
+    return builder.call(builder.inttoptr(function, kind.as_pointer()), [builder.sext(a, INT64) for a in arguments])
+
+
+@primitive
+def fence(builder: ir.IRBuilder) -> None:
+    builder.fence("seq_cst")
+
+
+def _control_register(builder: ir.IRBuilder, instruction: str, value: ir.Value) -> ir.Value:
+    with builder.goto_entry_block():
+        slot = builder.alloca(INT32)
+    builder.store(builder.trunc(value, INT32), slot)
+    call_named(builder, f"llvm.x86.sse.{instruction}", ir.VoidType(), slot)
+    return builder.zext(builder.load(slot), INT64)
+
+
+@primitive
+def floating_point_mode(builder: ir.IRBuilder) -> list[ir.Value]:
+    """The thread's mode, and the same without flush-to-zero and with ordinary rounding."""
+    mode, unusual = INT64(0), 0
+    if processor().x86:
+        mode, unusual = _control_register(builder, "stmxcsr", mode), 0xE040
+    return [mode, builder.and_(mode, INT64(~unusual))]
+
+
+@primitive
+def set_floating_point_mode(builder: ir.IRBuilder, mode: ir.Value) -> None:
+    if processor().x86:
+        _control_register(builder, "ldmxcsr", mode)
