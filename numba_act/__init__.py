@@ -2,24 +2,16 @@
 
 from enum import IntEnum as _IntEnum
 
-from ._api.custom import activation
+from . import _hosts  # noqa: F401
+from ._api.custom import _unpickle, activation
 from ._api.devices import cuda_available, to_device, to_host
-from ._api.fused import (
-    gated,
-    geglu,
-    gelu_and_mul,
-    gelu_tanh_and_mul,
-    glu,
-    log_softmax,
-    prelu,
-    reglu,
-    silu_and_mul,
-    softmax,
-    swiglu,
-)
 from ._api.registry import activations, get
-from ._ops import algebraic as _algebraic  # noqa: F401  (each family registers its ops)
-from ._ops import exponential as _exponential  # noqa: F401
+from ._ops.gates import gated, geglu, gelu_and_mul, gelu_tanh_and_mul, glu, reglu, silu_and_mul, swiglu
+from ._ops.prelu import prelu
+from ._ops.softmax import log_softmax, softmax
+
+for _function in (_unpickle, activation, activations, cuda_available, gated, get, to_device, to_host):
+    _function.__module__ = __name__  # a pickle names it, and so must not name a private module
 
 Op = _IntEnum("Op", {op.name.upper(): op.id for op in activations()}, module=__name__)
 Op.__doc__ = "The ID of each built-in elementwise op. 0 to 10 are MIOpen's."

@@ -6,14 +6,14 @@ from enum import IntEnum
 from typing import Any
 
 from ._api.activation import Activation as _Activation
-from ._api.activation import Operation as _Operation
 from ._api.custom import activation as activation
 from ._api.devices import cuda_available as cuda_available
 from ._api.devices import to_device as to_device
 from ._api.devices import to_host as to_host
-from ._api.fused import gated as gated
+from ._api.operation import Operation as _Operation
 from ._api.registry import activations as activations
 from ._api.registry import get as get
+from ._ops.gates import gated as gated
 
 class Op(IntEnum):
     IDENTITY = 0

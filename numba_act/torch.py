@@ -5,12 +5,16 @@ try:
 except ImportError as _error:
     raise ImportError("numba_act.torch needs PyTorch; install it with `pip install 'numba_act[torch]'`") from _error
 
-from ._dispatch.call import tracers as _tracers
+from ._dispatch.call import compilers as _compilers
 from ._hosts.torch.modules import Activation
+from ._hosts.torch.modules import PReLU as _PReLU
+from ._hosts.torch.modules import WideningActivation as _WideningActivation
 from ._hosts.torch.swapping import swap
-from ._hosts.torch.tracing import TorchTracer as _TorchTracer
+from ._hosts.torch.tracing import TorchCompiler as _TorchCompiler
 
 __all__ = ["Activation", "swap"]
 
-Activation.__module__ = swap.__module__ = __name__  # pickles hold this name
-_tracers[:] = [_TorchTracer()]
+# Pickles hold these names.
+Activation.__module__ = swap.__module__ = _PReLU.__module__ = _WideningActivation.__module__ = __name__
+_PReLU.__qualname__, _WideningActivation.__qualname__ = "_PReLU", "_WideningActivation"
+_compilers[:] = [_TorchCompiler()]

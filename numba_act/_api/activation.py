@@ -1,80 +1,40 @@
-"""The callable objects that ops are."""
+"""Elementwise ops as callable objects, with the signatures of their calls."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._dispatch.arrays.lookup import library_of
-from .._dispatch.call import Call, shortcut, tracers
-from .._dispatch.definition import DEFINITIONS, Definition, scalar, value
-from .._dispatch.runner import plain_parameters
+from .._dispatch.call import run
+from .._dispatch.signature import Operand, Role, Signature, X
 from .._graph.accuracy import check_precision
 from .._graph.derivatives import differentiable
 from .._graph.real import Real, keep_nan
-from .._hosts.numba import numba_type
+from .definition import Definition, Scalar, product, scalar, value
+from .operation import Backward, Operation
 from .parameters import matched, real_scalar
-
-_MOST_SHORTCUTS = 512
-
-OPS: dict[int, Activation] = {}  # by ID, users' own included
+from .registry import register
 
 
-class _ShownAsFunction(type):
-    """help() shows a signature only if the class has `__get__`, but a real one breaks PyTorch 2.11's Dynamo."""
-
-    def __getattr__(cls, name: str) -> Any:
-        if name == "__get__":
-            return lambda self, instance, owner=None: self
-        raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
+def _value(op_id: int, parameters: Sequence[Real], x: Real, bias: Real | None = None) -> list[Real]:
+    return [value(op_id, x if bias is None else x + bias, parameters)]
 
 
-class Operation(metaclass=_ShownAsFunction):
-    """What every public callable shares: a name that it pickles by, and a signature of its own."""
-
-    __name__: str
-
-    def __init__(self, name: str, doc: str | None, parameters: Mapping[str, Any]) -> None:
-        self.name = self.__name__ = self.__qualname__ = name
-        self.__module__, self.__doc__ = "numba_act", doc
-        self._shown = parameters
-
-    @cached_property
-    def __signature__(self) -> inspect.Signature:
-        return signature_with(self.__call__, self._shown)
-
-    def __call__(self, *args: Any, **named: Any) -> Any:
-        raise NotImplementedError
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return self.name
-
-    def __repr__(self) -> str:
-        return f"<numba_act op {self.name}>"
+def _gradients(op_id: int, parameters: Sequence[Real], dy: Real, x: Real, *bias: Real) -> list[Real]:
+    return [product(dy, op_id, "slope", sum(bias, x), parameters)] * (1 + len(bias))
 
 
-def signature_with(method: Callable[..., Any], parameters: Mapping[str, Any]) -> inspect.Signature:
-    """The method's signature, with the op's own parameters in the place of *args and **named."""
-    shown = []
-    for parameter in inspect.signature(method).parameters.values():
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            shown += [inspect.Parameter(k, parameter.POSITIONAL_OR_KEYWORD, default=v) for k, v in parameters.items()]
-        elif parameter.kind is not parameter.VAR_KEYWORD:
-            shown.append(parameter.replace(annotation=parameter.empty))
-    return inspect.Signature(shown)
+def _gradients_from_output(op_id: int, parameters: Sequence[Real], dy: Real, y: Real, *bias: Real) -> list[Real]:
+    return [product(dy, op_id, "slope_from_output", y, parameters)] * (1 + len(bias))
 
 
-class Backward(Operation):
-    """An op's `backward`, as an object, so that it too has a true signature and can be called from compiled code."""
-
-    def __init__(self, forward: Any) -> None:
-        super().__init__(f"{forward.name}.backward", self.__call__.__doc__, forward._shown)
-        self._forward = forward
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (self._forward, "backward")
+FORWARD = Signature("forward", (X,), (X,), _value)
+BACKWARD = FORWARD.backward("backward", _gradients)
+FROM_OUTPUT = FORWARD.backward("from_output", _gradients_from_output, reads="output")
+BIASED = Signature("biased", (X, Operand("bias", Role.BROADCAST, may_be_wider=True)), (X,), _value)
+BIASED_BACKWARD = BIASED.backward("biased_backward", _gradients)
+BIASED_FROM_OUTPUT = BIASED.backward("biased_from_output", _gradients_from_output, reads="output")
 
 
 class Activation(Operation):
@@ -82,12 +42,10 @@ class Activation(Operation):
 
     def __init__(self, definition: Definition, defaults: Mapping[str, float], doc: str | None) -> None:
         super().__init__(definition.name, doc and inspect.cleandoc(doc), self._parameters_shown(defaults))
-        DEFINITIONS[definition.id] = self._definition = definition
-        self.id, self._defaults, self._default_values = definition.id, defaults, tuple(map(float, defaults.values()))
-        self._shortcuts: dict[Hashable, Callable[[Any], Any]] = {}
+        self.id, self._definition = definition.id, definition
+        self._defaults, self._default_values = defaults, tuple(map(float, defaults.values()))
         self._gate: Any = None  # made by `gated`, when first asked for
         self.backward = ActivationBackward(self)
-        OPS[self.id] = self
 
     def _parameters_shown(self, defaults: Mapping[str, float]) -> Mapping[str, Any]:
         return defaults
@@ -95,35 +53,13 @@ class Activation(Operation):
     def __call__(
         self, x: Any, *args: Any, bias: Any = None, out: Any = None, precision: str = "default", **named: Any
     ) -> Any:
-        if bias is not None or out is not None or (tracers and tracers[0].is_compiling()):
-            return self._run(x, args, named, bias, out, precision)
-        kind: type = type(x)
-        signature = library_of(kind).plain_signature(x)
-        parameters = plain_parameters(args, named) if args or named else ()
-        if signature is None or parameters is None or type(precision) is not str:
-            return self._run(x, args, named, bias, out, precision)
-        if repeat := self._shortcuts.get(key := (kind, signature, parameters, precision)):
-            return repeat(x)
-        return self._run_and_remember(key, x, *self._bind(args, named), precision)
-
-    def _run(self, x: Any, args: Sequence[Any], named: Mapping[str, Any], bias: Any, out: Any, precision: str) -> Any:
-        if type(x) is Real or ((args or named) and any(type(number) is Real for number in (*args, *named.values()))):
-            check_inside_formula(precision, out=out)
+        if type(x) is Real or ((args or named) and Real in map(type, (*args, *named.values()))):
+            _check_inside_formula(precision, out=out)
             return self._inside_formula("value", x if bias is None else x + bias, args, named)
-        op, parameters = self._bind(args, named)
-        form, inputs = ("forward", (x,)) if bias is None else ("biased", (x, bias))
-        return Call(form, op.id, inputs, parameters, precision, -1, out).run()
-
-    def _run_and_remember(
-        self, key: Hashable, x: Any, op: Activation, parameters: tuple[float, ...], precision: str
-    ) -> Any:
-        """The commonest call, on one plain array, is checked and planned once for all the arrays that are like it."""
-        call = Call("forward", op.id, (x,), parameters, precision)
-        result = call.run()
-        if len(self._shortcuts) >= _MOST_SHORTCUTS:
-            self._shortcuts.clear()
-        self._shortcuts[key] = shortcut(call)
-        return result
+        op, parameters = self._bind(args, named) if args or named else (self, self._default_values)
+        if bias is None:
+            return run(FORWARD, op, (x,), parameters, precision, -1, out)
+        return run(BIASED, op, (x, bias), parameters, precision, -1, out)
 
     def _match(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Activation, list[Any]]:
         """The op that these arguments ask for, and a value for each of its parameters."""
@@ -134,7 +70,7 @@ class Activation(Operation):
         if not args and not named:
             return self, self._default_values
         op, values = self._match(args, named)
-        parameters = tuple([real_scalar(name, number) for name, number in zip(op._defaults, values, strict=True)])
+        parameters = tuple(map(real_scalar, op._defaults, values))
         if op._definition.check:
             op._definition.check(*parameters)
         return op, parameters
@@ -157,13 +93,17 @@ class Activation(Operation):
         def slope(x: Real, *parameters: Real) -> Real:
             return keep_nan(scalar(op.id, "slope" if part == "value" else part, x, parameters), x)
 
+        name, identity = op.name, op._identity
         if part == "value":
-            return differentiable(lambda x, *parameters: value(op.id, x, parameters), slope, name=op.name)(x, *values)
-        return differentiable(slope, name=f"{op.name}.backward")(x, *values)
+            return differentiable(lambda x, *rest: value(op.id, x, rest), slope, name=name, identity=identity)(
+                x, *values
+            )
+        return differentiable(slope, name=f"{name}.backward", identity=f"{identity}.backward")(x, *values)
 
-    @cached_property
-    def _numba_type_(self) -> Any:
-        return numba_type(self, backward=False)
+    @property
+    def _identity(self) -> str:
+        """What names this op in any process and any release."""
+        return self.name
 
 
 class ActivationBackward(Backward):
@@ -182,7 +122,7 @@ class ActivationBackward(Backward):
         if (x is None) == (y is None):
             raise ValueError(f"{self.name} got {'neither x nor' if x is None else 'both x and'} y; pass exactly one")
         if type(x) is Real or type(y) is Real:
-            check_inside_formula(precision, out=out, bias=bias)
+            _check_inside_formula(precision, out=out, bias=bias)
             if x is None:
                 self._forward._check_from_output()
                 return dy * self._forward._inside_formula("slope_from_output", y, args, named)
@@ -190,22 +130,28 @@ class ActivationBackward(Backward):
         op, parameters = self._forward._bind(args, named)
         if x is None:
             op._check_from_output(parameters)
-        form, inputs = ("from_output", (dy, y)) if x is None else ("backward", (dy, x))
-        if bias is None:
-            return Call(form, op.id, inputs, parameters, precision, -1, out).run()
-        return Call(f"biased_{form}", op.id, (*inputs, bias), parameters, precision, -1, out).run()
-
-    @cached_property
-    def _numba_type_(self) -> Any:
-        return numba_type(self._forward, backward=True)
+            signature, x = FROM_OUTPUT if bias is None else BIASED_FROM_OUTPUT, y
+        else:
+            signature = BACKWARD if bias is None else BIASED_BACKWARD
+        return run(signature, op, (dy, x) if bias is None else (dy, x, bias), parameters, precision, -1, out)
 
 
-def check_inside_formula(precision: str, **for_arrays: Any) -> None:
+def _check_inside_formula(precision: str, **for_arrays: Any) -> None:
     check_precision(precision)
     for name, given in for_arrays.items():
         if given is not None:
             raise TypeError(f"{name} has no meaning here, inside a formula; leave it out")
 
 
-def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
-    return {name: parameter.default for name, parameter in list(inspect.signature(function).parameters.items())[1:]}
+def builtin(
+    op_id: int, slope: Scalar, *, aliases: Sequence[str] = (), kind: type[Activation] = Activation, **traits: Any
+) -> Callable[[Scalar], Activation]:
+    """Make a formula a built-in op. It states its slope, because a derived one fails at the infinities."""
+
+    def define(value: Scalar) -> Activation:
+        defaults = {name: p.default for name, p in list(inspect.signature(value).parameters.items())[1:]}
+        op = kind(Definition(op_id, value.__name__, value, slope, **traits), defaults, value.__doc__)
+        register(op, [op.name, *aliases])
+        return op
+
+    return define

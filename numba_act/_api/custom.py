@@ -7,22 +7,24 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, overload
 from uuid import uuid4
 
-from .._dispatch.definition import Definition, Scalar, scalar
-from .._graph.accuracy import SINGLE, accuracy_for, wanting
+from .._graph.accuracy import DOUBLE, SINGLE, accuracy_for, wanting
+from .._graph.derivatives import outline
 from .._graph.real import Number, argument, lift
 from .._runtime.numba_internals import pickle_by_value
 from .activation import Activation
+from .definition import Definition, Scalar, scalar
 from .parameters import real_scalar
+from .registry import register
 
 _RESERVED = ("x", "y", "dy", "gate", "up", "bias", "out", "precision")
 _WAY_OUT = "Use arithmetic, comparisons, if, loops of fixed length, functions of math or NumPy, and other ops."
 
-_ids = itertools.count(-1, -1)  # they last as long as the process, and so stay clear of the built-in ones
+_ids = itertools.count(-1, -1)
 _by_token: dict[str, "CustomActivation"] = {}
 
 
@@ -37,6 +39,7 @@ class CustomActivation(Activation):
         super().__init__(Definition(next(_ids), name, traced_value, traced_slope), defaults, value.__doc__)
         self.__module__, self.__qualname__ = value.__module__, getattr(value, "__qualname__", name)
         self._functions, self._token = (value, slope), token
+        register(self)
         with suppress(NameError):  # a helper may be defined further down
             self._try_out()
         _by_token[token] = self
@@ -53,6 +56,14 @@ class CustomActivation(Activation):
                 raise TypeError(
                     f"{self.name}'s slope cannot be derived{_place(error, self._functions[0])}: {error}"
                 ) from None
+
+    @cached_property
+    def _identity(self) -> str:
+        """Two functions may well share a name, so this also has a digest of what the user wrote."""
+        x, *parameters = (argument(str(k), DOUBLE) for k in range(1 + len(self._defaults)))
+        with wanting(accuracy_for("float64", "default", cuda=False)):
+            parts = ["value", "slope"] if self._definition.slope else ["value"]
+            return f"{self.name}#{outline([scalar(self.id, part, x, parameters) for part in parts])}"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where another process can import it, and otherwise, as from a notebook, with its code."""
@@ -108,7 +119,7 @@ def _traceable(function: Scalar, names: list[str], op_name: str) -> Scalar:
 
 def _place(error: Exception, function: Scalar) -> str:
     """The deepest line of the user's own that the error passed through."""
-    package, code = Path(__file__).parent, getattr(function, "__code__", None)
+    package, code = Path(__file__).parents[1], getattr(function, "__code__", None)
     frames = [f for f in traceback.extract_tb(error.__traceback__) if package not in Path(f.filename).parents]
     frames = [f for f in frames if f.filename == frames[0].filename or "site-packages" not in f.filename]
     if not frames:

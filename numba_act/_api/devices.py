@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._dispatch.arrays.lookup import library_of
+from .._dispatch.arrays.adapter import adapter_of
 from .._runtime import cuda
 
 
@@ -19,15 +19,15 @@ def to_device(x: Any, device: str | None = None) -> Any:
     wanted = device.lower() if isinstance(device, str) else device
     if not isinstance(wanted, str | None) or wanted not in (None, "cuda", "cpu"):
         raise ValueError(f"device is {device!r}; use 'cuda', 'cpu', or None for the GPU if there is one")
-    library = library_of(type(x))
+    adapter = adapter_of(type(x))
     if wanted == "cpu":
         return to_host(x)
-    if wanted is None and not (cuda_available() and library.can_reach_gpu()):
+    if wanted is None and not (cuda_available() and adapter.can_reach_gpu()):
         return x
     cuda.require()
-    return library.to_device(x)
+    return adapter.to_device(x)
 
 
 def to_host(x: Any) -> Any:
     """A NumPy array with the contents of any supported array."""
-    return library_of(type(x)).to_host(x)
+    return adapter_of(type(x)).to_host(x)

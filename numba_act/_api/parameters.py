@@ -9,13 +9,13 @@ def matched(op: str, defaults: Mapping[str, float], args: Sequence[Any], named: 
     """One value for each parameter, in order."""
     if len(args) > len(defaults):
         raise TypeError(f"{op} got {len(args)} parameters by position, but {_listing(defaults)}")
-    given = dict(zip(defaults, args, strict=False))
-    for name in named:
-        if name not in defaults:
-            raise TypeError(f"{op} got the unknown parameter {name!r}; {_listing(defaults)}")
-        if name in given:
-            raise TypeError(f"{op} got {name} both by position and by name; give it once")
-    return [given[name] if name in given else named.get(name, default) for name, default in defaults.items()]
+    values = [*args, *list({**defaults, **named}.values())[len(args) :]]
+    if len(values) > len(defaults):
+        unknown = next(name for name in named if name not in defaults)
+        raise TypeError(f"{op} got the unknown parameter {unknown!r}; {_listing(defaults)}")
+    if args and named and (twice := [name for name in list(defaults)[: len(args)] if name in named]):
+        raise TypeError(f"{op} got {twice[0]} both by position and by name; give it once")
+    return values
 
 
 def _listing(defaults: Mapping[str, float]) -> str:
@@ -23,7 +23,9 @@ def _listing(defaults: Mapping[str, float]) -> str:
 
 
 def real_scalar(name: str, value: Any) -> float:
-    if type(value) not in (float, int) and not _is_real(value):
+    if type(value) is float and value == value:
+        return value
+    if type(value) is not int and not _is_real(value):
         raise TypeError(f"{name} is {value!r}; it must be a real scalar, such as 0.5")
     try:
         number = float(value)

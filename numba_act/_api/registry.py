@@ -1,51 +1,46 @@
-"""The built-in elementwise ops, by ID and by name."""
+"""The one registry of elementwise ops."""
+
+from __future__ import annotations
 
 import difflib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
-from .._dispatch.definition import Definition, Scalar
-from .activation import Activation, defaults_of
+from .operation import Operation
 
-_BY_ID: dict[int, Activation] = {}
-_BY_NAME: dict[str, Activation] = {}
+if TYPE_CHECKING:
+    from .activation import Activation
+
+OPS: dict[int, Activation] = {}  # by ID. Users' own have negative ones, which last as long as the process
+_IDS: dict[str, int] = {}  # of the built-in ones, by each of their names
 
 
-def builtin(
-    op_id: int, slope: Scalar, *, aliases: Sequence[str] = (), kind: type[Activation] = Activation, **traits: Any
-) -> Callable[[Scalar], Activation]:
-    """Make a formula a built-in op. It states its slope, because a derived one fails at the infinities."""
-
-    def register(value: Scalar) -> Activation:
-        op = kind(Definition(op_id, value.__name__, value, slope, **traits), defaults_of(value), value.__doc__)
-        _BY_ID[op_id] = op
-        _BY_NAME.update(dict.fromkeys([op.name, *aliases], op))
-        return op
-
-    return register
+def register(op: Activation, names: Iterable[str] = ()) -> None:
+    OPS[op.id] = op
+    _IDS.update(dict.fromkeys(names, op.id))
 
 
 def activations() -> tuple[Activation, ...]:
     """Every built-in elementwise op, in ID order."""
-    return tuple(_BY_ID[op_id] for op_id in sorted(_BY_ID))
+    return tuple(OPS[op_id] for op_id in sorted(set(_IDS.values())))
 
 
 def get(op: int | str | Activation) -> Activation:
     """The op with this ID, `Op` or name. Names ignore case, and include the spellings of Hugging Face configs."""
-    if isinstance(op, Activation):
+    if isinstance(op, Operation) and hasattr(op, "id"):
         return op
     if isinstance(op, str):
         name = op.strip().lower()
-        if name in _BY_NAME:
-            return _BY_NAME[name]
-        (nearest,) = difflib.get_close_matches(name, _BY_NAME, n=1, cutoff=0)
+        if name in _IDS:
+            return OPS[_IDS[name]]
+        (nearest,) = difflib.get_close_matches(name, _IDS, n=1, cutoff=0)
         raise ValueError(f"there is no elementwise op named {op!r}; the nearest name is {nearest!r}")
     if isinstance(op, bool) or not hasattr(op, "__index__"):
         raise TypeError(f"op is {op!r}; it must be an elementwise op, or its name or ID")
-    op_id = op.value if isinstance(op, Enum) else operator.index(op)  # torch.compile cannot take an enum's index
-    if op_id not in _BY_ID:
-        closest = _BY_ID[min(_BY_ID, key=lambda known: abs(known - op_id))]
+    op_id = op.value if isinstance(op, Enum) else operator.index(cast(int, op))  # torch.compile cannot index an enum
+    if op_id < 0 or op_id not in OPS:
+        closest = min(activations(), key=lambda known: abs(known.id - op_id))
         raise ValueError(f"there is no op with the ID {op_id}; the nearest is {closest.id}, {closest.name!r}")
-    return _BY_ID[op_id]
+    return OPS[op_id]

@@ -1,4 +1,4 @@
-"""The checks on a call's arrays. They see layouts alone, so lazy and traced calls share them."""
+"""The checks on a call's arrays. They see layouts alone, so lazy and compiled calls share them."""
 
 import operator
 from collections.abc import Sequence
@@ -7,10 +7,11 @@ from typing import Any
 from .arrays.adapter import check_dtype
 from .arrays.layout import MOST_DIMENSIONS, Layout, broadcasts, device_name, result_like
 from .arrays.overlap import overlaps_itself
-from .signature import SUMMED, Form
+from .signature import Role, Signature
 
 
 def check_axis(axis: Any) -> int:
+    """Under torch.compile an int may be symbolic, until `index` pins it."""
     if not isinstance(axis, bool):
         try:
             return operator.index(axis)
@@ -19,44 +20,54 @@ def check_axis(axis: Any) -> int:
     raise TypeError(f"axis is {axis!r}; it must be an integer")
 
 
-def looped_shape(form: Form, lead: Layout, axis: int) -> tuple[int, ...]:
-    """The shape of the forward result: the lead's, with a split axis halved."""
-    name, shape = form.inputs[form.lead], list(lead.shape)
+def looped_shape(signature: Signature, lead: Layout, axis: int) -> tuple[int, ...]:
+    """The lead's shape, or that of one of its parts."""
+    name, shape, packed = signature.names[signature.lead], list(lead.shape), signature.parts > 1
     if len(shape) > MOST_DIMENSIONS:
         raise ValueError(f"{name} has {len(shape)} dimensions; the most is {MOST_DIMENSIONS}")
-    rank = len(shape) if form.halves else max(len(shape), 1)  # a 0-d array is one row of one element
-    if (form.halves or form.along_rows) and not -rank <= axis < rank:
+    rank = len(shape) if packed else max(len(shape), 1)  # a 0-d array is one row of one element
+    if (packed or signature.along_rows) and not -rank <= axis < rank:
         valid = f"use {-rank} to {rank - 1}" if rank else "it needs an axis to split"
         raise ValueError(f"axis is {axis}, but {name} has shape {lead.shape}; {valid}")
-    if form.halves:
-        if shape[axis] % 2:
-            raise ValueError(f"{name} has the odd length {shape[axis]} on axis {axis}; it must split into two halves")
-        shape[axis] //= 2
+    if packed:
+        if shape[axis] % signature.parts:
+            odd, parts = ("odd ", "two halves") if signature.parts == 2 else ("", f"{signature.parts} equal parts")
+            raise ValueError(f"{name} has the {odd}length {shape[axis]} on axis {axis}; it must split into {parts}")
+        shape[axis] //= signature.parts
     return tuple(shape)
 
 
-def check_inputs(form: Form, layouts: Sequence[Layout], axis: int) -> list[Layout]:
+def check_inputs(signature: Signature, layouts: Sequence[Layout], axis: int) -> list[Layout]:
     """The layouts of the results, if the inputs fit together."""
-    lead_name, lead = form.inputs[form.lead], layouts[form.lead]
-    for name, layout in zip(form.inputs, layouts, strict=True):
+    lead_name, lead = signature.names[signature.lead], layouts[signature.lead]
+    for name, layout in zip(signature.names, layouts, strict=True):
         check_dtype(name, layout.dtype)
-    shape = looped_shape(form, lead, axis)
-    for name, layout in zip(form.inputs, layouts, strict=True):
+    shape = looped_shape(signature, lead, axis)
+    for (name, role, _, may_be_wider), layout in zip(signature.inputs, layouts, strict=True):
         if layout.device != lead.device:
             places = f"{name} is on {device_name(layout.device)}, but {lead_name} is on {device_name(lead.device)}"
             raise ValueError(f"{places}; put them on one device with to_device or to_host")
-        may_be_wider = name in SUMMED and lead.real.endswith("16")
-        if layout.real != lead.real and not (may_be_wider and layout.real == "float32"):
-            also = " or float32" if may_be_wider else ""
-            raise TypeError(
-                f"{name} has dtype {layout.dtype}, but {lead_name} has {lead.dtype}; make it {lead.real}{also}"
-            )
-        if name == "up" and layout.shape != shape:
-            raise ValueError(f"up has shape {layout.shape}, but gate has {shape}; they must be the same")
-        if name != lead_name and not broadcasts(layout.shape, shape):
+        dtypes = [lead.real, "float32"] if may_be_wider and lead.real.endswith("16") else [lead.real]
+        if layout.real not in dtypes:
+            found = f"{name} has dtype {layout.dtype}, but {lead_name} has {lead.dtype}"
+            raise TypeError(f"{found}; make it {' or '.join(dtypes)}")
+        if role is Role.BROADCAST and not broadcasts(layout.shape, shape):
             raise ValueError(f"{name} has shape {layout.shape}; it must broadcast to {shape}, from the last axis")
-    likes = [layouts[form.inputs.index(name)] for name in form.results_like]
-    return [result_like(like, shape if form.gradient else like.shape) for like in likes]
+        if role is not Role.BROADCAST and layout.shape != (needed := shape if role is Role.FULL else lead.shape):
+            raise ValueError(f"{name} has shape {layout.shape}, but {lead_name} has {needed}; they must be the same")
+    likes = zip(signature.results, (layouts[k] for k in signature.likes), strict=True)
+    return [result_like(like, shape if result.role is Role.FULL else like.shape) for result, like in likes]
+
+
+def named_outs(out: Any, count: int) -> list[tuple[str, Any]]:
+    """For each of `count` results, what messages call its `out`, and that array or None."""
+    if out is None:
+        return [("out", None)] * count
+    if isinstance(out, tuple) != (count > 1) or (count > 1 and len(out) != count):
+        needed = "one array" if count == 1 else f"a tuple of {count}, each an array or None"
+        got = f"a tuple of {len(out)}" if isinstance(out, tuple) else f"a single {type(out).__name__}"
+        raise ValueError(f"out is {got}; it must be {needed}")
+    return [(f"out[{k}]", array) for k, array in enumerate(out)] if count > 1 else [("out", out)]
 
 
 def check_out(name: str, out: Layout, result: Layout) -> None:

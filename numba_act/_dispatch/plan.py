@@ -1,129 +1,155 @@
-"""The planner: from a routine and the layouts of its arrays to the launches that compute it.
+"""The planner: from a signature and the layouts of its arrays to the launches that compute it.
 
 A plan holds nothing that depends on an address or a parameter's value, so calls with like arrays share one.
 """
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from math import prod
 from typing import Any
 
-from .._graph.accuracy import DOUBLE, Accuracy, accuracy_for
+from .._graph.accuracy import DOUBLE
 from .._graph.formula import ITEMSIZE, Formula, copying
 from .._graph.real import lift
-from .._kernels.axes import Axis, Launch, merged
+from .._kernels.axes import Axis, Launch, ceiling, merged
 from .._runtime import cuda
-from .arrays.layout import HOST, Layout, View, dense_strides, halves, memory_order, stretched
+from .arrays.layout import HOST, Layout, View, dense_strides, memory_order, stretched
 from .arrays.overlap import Hazard
 from .checks import looped_shape
-from .signature import SUMMED, Form, Routine, formula
+from .signature import Op, Operand, Role, Signature, traced
 
 _SCRATCH_ALIGNMENT = 256
 
 
-def _views(form: Form, layouts: Sequence[Layout], shape: Sequence[int], axis: int) -> list[View]:
-    """The kernel's operands. A packed x, and its gradient, are two each."""
-    views = []
-    for k, layout in enumerate(layouts):
-        view = stretched(k, layout, len(shape))
-        if form.halves and (k == form.lead or (k == len(form.inputs) and not form.gradient)):
-            views += [halves(view, axis, shape[axis])[half] for half in form.halves]
-        else:
-            views.append(view)
-    return views
-
-
-def _accuracy(form: Form, lead: Layout, precision: str) -> Accuracy:
-    dtype = lead.real
-    if form.along_rows and dtype != "float64":  # a row's bound is float32's for 16-bit data too, and never looser
-        dtype, precision = "float32", "high" if (dtype, precision) == ("float32", "high") else "default"
-    return accuracy_for(dtype, precision, cuda=lead.device != HOST)
-
-
-def _hazards(shape: Sequence[int], views: Sequence[View], reads: int, summed: bool) -> Iterator[Hazard]:
-    """A result may lie exactly on an input, unless it is a sum."""
-    for k, written in enumerate(views[reads:], reads):
-        pointwise = not (summed and k == len(views) - 1)
-        for j, other in enumerate(views[:k]):
-            if other.array != written.array:
-                yield Hazard(shape, written, other, in_place_is_safe=pointwise and j < reads)
-
-
-def _backend(device: int) -> Any:
+def backend_for(device: int) -> Any:
+    """Each is imported when it is first needed, the GPU's with numba-cuda."""
     if device == HOST:
         from .._kernels.cpu.choices import Cpu
 
         return Cpu()
+    cuda.require()
     from .._kernels.cuda.choices import Gpu
 
     return Gpu(device, cuda.capability(device))
 
 
+def _views(operand: Operand, slot: int, layout: Layout, shape: Sequence[int], axis: int) -> list[View]:
+    """The kernel's operands within one array."""
+    view = stretched(slot, layout, len(shape))
+    return [view._replace(offset=part and part * shape[axis] * view.strides[axis]) for part in operand.parts]
+
+
+def _hazards(shape: Sequence[int], reads: list[View], writes: list[View], sums: list[View]) -> Iterator[Hazard]:
+    """A result may lie exactly on an input, unless it is a sum."""
+    for k, written in enumerate(writes):
+        for other in (*reads, *writes[:k]):
+            if other.array != written.array:
+                yield Hazard(shape, written, other, in_place_is_safe=other in reads and written not in sums)
+
+
 class Plan:
-    """`launch` takes the addresses of the inputs, the results and, if there are `scratch_bytes`, a scratch array."""
+    """`launch` takes an address for each slot. The inputs come first, and any scratch array last."""
 
-    def __init__(self, routine: Routine, layouts: Sequence[Layout], precision: str, axis: int, parameters: int) -> None:
-        form, lead = routine.form, layouts[routine.form.lead]
-        shape, accuracy = looped_shape(form, lead, axis), _accuracy(form, lead, precision)
-        views, summed = _views(form, layouts, shape, axis), form.results_like[-1] in SUMMED
-        reads = sum(view.array < len(form.inputs) for view in views)
+    def __init__(
+        self,
+        signature: Signature,
+        op: Op,
+        parameters: int,
+        precision: str,
+        axis: int,
+        layouts: Sequence[Layout],
+        slots: Sequence[int],
+        backend: Any,
+    ) -> None:
+        lead, operands = layouts[signature.lead], (*signature.inputs, *signature.results)
+        shape = looped_shape(signature, lead, axis)
+        parts = [_views(*each, shape, axis) for each in zip(operands, slots, layouts, strict=True)]
+        inputs, results = parts[: len(signature.inputs)], parts[len(signature.inputs) :]
+        reads, writes = ([view for views in side for view in views] for side in (inputs, results))
+        sums = [
+            views[0] for views, result in zip(results, signature.results, strict=True) if result.role is Role.BROADCAST
+        ]
+        dtypes = tuple(view.dtype for view in reads + writes)
+        formula = traced(signature, op, parameters, precision, lead.device != HOST, lead.real, dtypes)
 
-        self.device, self.scratch_bytes = lead.device, 0
-        self.pack = struct.Struct(("d" if accuracy.width is DOUBLE else "f4x") * parameters).pack
-        self.hazards = [] if 0 in shape else list(_hazards(shape, views, reads, summed))
-        self._backend = _backend(lead.device)
-        self._scratch = len(layouts)
+        self.pack = struct.Struct("".join("d" if p.width is DOUBLE else "f4x" for p in formula.parameters)).pack
+        self.hazards = [] if 0 in shape else list(_hazards(shape, reads, writes, sums))
+        self.scratch_bytes, self._scratch, self._backend = 0, len(slots), backend
         self._stages: list[tuple[Launch, Sequence[View]]] = []
-        self.launch: Launch = self._launch_stages
+        self._order = memory_order(shape, writes[0].strides)
         if 0 in shape:
-            if summed and 0 not in layouts[-1].shape:
-                self._plan_zeros(layouts[-1])
-            return
-
-        traced = formula(routine, accuracy, lead.real, tuple(view.dtype for view in views), reads, parameters)
-        order = memory_order(shape, views[reads].strides)
-        axes = {k: Axis(shape[k], tuple(view.strides[k] for view in views)) for k in order}
-        if form.along_rows:
-            row = axes.pop(axis % len(shape)) if shape and shape[axis] > 1 else Axis(1, traced.itemsizes)
-            batch = merged(axes.values(), len(views))
-            self._stages.append((self._backend.rows(traced, batch, row), views))
+            for view in sums:
+                self._plan_zeros(view.array, layouts[slots.index(view.array)])
+        elif signature.along_rows:
+            self._plan_rows(formula, shape, reads + writes, axis)
         else:
-            (self._plan_sum if summed else self._plan_map)(traced, merged(axes.values(), len(views)), views)
-        if len(self._stages) == 1 and not form.halves:  # the arrays are the operands, so nothing need come between
-            self.launch = self._stages[0][0]
+            self._plan_passes(formula, shape, reads, writes, sums)
 
-    def _plan_map(self, traced: Formula, axes: Sequence[Axis], views: Sequence[View]) -> None:
-        self._stages.append((self._backend.map(traced, axes), views))
+        self.launch: Launch = self._launch_stages
+        if [[view[:2] for view in views] for _, views in self._stages] == [[(k, 0) for k in range(len(slots))]]:
+            self.launch = self._stages[0][0]  # the arrays are the operands, so nothing need come between
 
-    def _plan_zeros(self, layout: Layout) -> None:
-        """A sum of no terms."""
-        view, zeros = stretched(self._scratch - 1, layout, len(layout.shape)), copying(layout.dtype, layout.dtype)
-        axes = [Axis(size, (stride, stride)) for size, stride in zip(layout.shape, view.strides, strict=True)]
-        self._plan_map(replace(zeros, outputs=lift(0, *zeros.outputs)[:1]), merged(axes, 2), [view, view])
+    def _axes(self, shape: Sequence[int], views: Sequence[View]) -> dict[int, Axis]:
+        return {k: Axis(shape[k], tuple(view.strides[k] for view in views)) for k in self._order}
 
-    def _plan_sum(self, traced: Formula, axes: Sequence[Axis], views: Sequence[View]) -> None:
-        """The last operand is summed along the axes where its stride is 0: in chunks, and then those in turn."""
+    def _plan_rows(self, formula: Formula, shape: Sequence[int], views: Sequence[View], axis: int) -> None:
+        axes = self._axes(shape, views)
+        row = axes.pop(axis % len(shape)) if shape and shape[axis] > 1 else Axis(1, formula.itemsizes)
+        self._stages.append((self._backend.rows(formula, merged(axes.values(), len(views)), row), views))
+
+    def _plan_passes(
+        self, formula: Formula, shape: Sequence[int], reads: list[View], writes: list[View], sums: list[View]
+    ) -> None:
+        """Sums along the same axes share a pass. The other results are written last, as they may overwrite inputs."""
+        by_axes: dict[tuple[bool, ...], list[View]] = {}
+        for view in sums:
+            by_axes.setdefault(tuple(map(bool, view.strides)), []).append(view)
+        passes = list(by_axes.values()) or [[]]
+        for summed in passes:
+            written = [view for view in writes if view not in sums and summed is passes[-1]] + summed
+            part = formula.giving([formula.outputs[writes.index(v)] for v in written], [v.dtype for v in written])
+            views = reads + written
+            axes = merged(self._axes(shape, views).values(), len(views))
+            if summed:
+                self._plan_sums(part, axes, views, len(summed))
+            else:
+                self._stages.append((self._backend.map(part, axes), views))
+
+    def _plan_sums(self, formula: Formula, axes: Sequence[Axis], views: Sequence[View], count: int) -> None:
+        """The last `count` operands are summed where their strides are 0: in chunks, and then those in turn."""
         backend = self._backend
-        chunks = backend.chunks_for(traced, axes, 1)
+        chunks = backend.chunks_for(formula, axes, count)
         if chunks == 1:
-            self._stages.append((backend.sum(traced, axes, 1, [0]), views))
+            self._stages.append((backend.sum(formula, axes, 1, [0] * count), views))
             return
-        dtype = "float64" if traced.dtypes[-1] == "float64" else backend.partial_dtype
+        dtype = "float64" if formula.dtypes[-1] == "float64" else backend.partial_dtype
         totals = [axis.size if axis.strides[-1] else 1 for axis in axes]
-        dense = dense_strides(totals, range(len(axes)), ITEMSIZE[dtype])
-        chunk_stride = prod(totals) * ITEMSIZE[dtype]
-        partial = View(self._scratch, self.scratch_bytes, dtype, ())
-        self.scratch_bytes += -(-chunks * chunk_stride // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        dense, chunk_stride = dense_strides(totals, range(len(axes)), ITEMSIZE[dtype]), prod(totals) * ITEMSIZE[dtype]
+        partials = [self._in_scratch(dtype, chunks * chunk_stride) for _ in range(count)]
 
-        into_partial = [Axis(a.size, (*a.strides[:-1], a.strides[-1] and s)) for a, s in zip(axes, dense, strict=True)]
-        first = backend.sum(traced.storing_last_as(dtype, 1), into_partial, chunks, [chunk_stride])
-        self._stages.append((first, [*views[:-1], partial]))
-        kept = [Axis(a.size, (s, a.strides[-1])) for a, s in zip(axes, dense, strict=True) if a.strides[-1]]
-        rest = merged([Axis(chunks, (chunk_stride, 0)), *kept], 2)
-        self._plan_sum(copying(dtype, traced.dtypes[-1]), rest, [partial, views[-1]])
+        into = [
+            Axis(a.size, a.strides[:-count] + (a.strides[-1] and s,) * count) for a, s in zip(axes, dense, strict=True)
+        ]
+        first = backend.sum(formula.storing_last_as(dtype, count), into, chunks, [chunk_stride] * count)
+        self._stages.append((first, [*views[:-count], *partials]))
+        for k, partial in enumerate(partials, -count):
+            kept = [Axis(a.size, (s, a.strides[k])) for a, s in zip(axes, dense, strict=True) if a.strides[k]]
+            rest = merged([Axis(chunks, (chunk_stride, 0)), *kept], 2)
+            self._plan_sums(copying(dtype, formula.dtypes[k]), rest, [partial, views[k]], 1)
 
-    def _launch_stages(self, addresses: Sequence[int], parameters: bytes, stream: int) -> None:
-        for launch, views in self._stages:
-            runs_the_op = views[0].array == 0  # the others only add up, and take no parameters
-            launch([addresses[view.array] + view.offset for view in views], parameters if runs_the_op else b"", stream)
+    def _in_scratch(self, dtype: str, size: int) -> View:
+        view = View(self._scratch, self.scratch_bytes, dtype, ())
+        self.scratch_bytes += ceiling(size, _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        return view
+
+    def _plan_zeros(self, slot: int, layout: Layout) -> None:
+        """A sum of no terms."""
+        view, copy = stretched(slot, layout, len(layout.shape)), copying(layout.dtype, layout.dtype)
+        axes = [Axis(size, (stride, stride)) for size, stride in zip(layout.shape, view.strides, strict=True)]
+        if 0 not in layout.shape:
+            zeros = copy.giving(lift(0, *copy.outputs)[:1], [layout.dtype])
+            self._stages.append((self._backend.map(zeros, merged(axes, 2)), [view, view]))
+
+    def _launch_stages(self, addresses: list[int], parameters: bytes, stream: int) -> None:
+        for launch, views in self._stages:  # one that takes no parameters ignores them
+            launch([addresses[view.array] + view.offset for view in views], parameters, stream)

@@ -1,85 +1,85 @@
-"""A call that has once succeeded, cut down to the work that other arrays with the same signatures still need."""
+"""Runners: a call that has passed its checks, cut down to the work that other arrays like its own still need."""
 
-import marshal
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
 
-from .arrays.adapter import Library
-from .arrays.layout import HOST
-from .arrays.lookup import library_of
-from .plan import Plan
+from .._runtime import cuda
+from .arrays.adapter import adapter_of
+from .arrays.layout import HOST, Layout
+from .checks import check_inputs, check_out
+from .plan import Plan, backend_for
+from .signature import Op, Signature
 
-Repeat = Callable[[Sequence[Any], Sequence[float]], Any]  # of arrays and parameters
-
-_PLAIN_PARAMETERS = frozenset((float, int, str))
-
-
-class Prepared(NamedTuple):
-    plan: Plan
-    allocators: list[Callable[[Any], Any]]
-    likes: list[int]
-    allocate_scratch: Callable[[Any], Any] | None
+# Of the inputs and the outs that were given, then the parameters. It declines, with None, if an out overlaps an input.
+Runner = Callable[[tuple[Any, ...], tuple[float, ...]], Any]
 
 
-def plain_signatures(arrays: Sequence[Any]) -> tuple[Hashable, ...] | None:
-    """None unless the arrays are of one library, share its stream, and need neither adopting nor deferring."""
-    library = library_of(type(arrays[0]))
-    signatures: list[Hashable] = [library]
-    for value in arrays:
-        if library_of(type(value)) is not library or (signature := library.plain_signature(value)) is None:
-            return None
-        signatures.append(signature)
-    return None if library.streams_by_array else tuple(signatures)
+def _any_address(array: Any) -> int:
+    return adapter_of(type(array)).address(array)
 
 
-def plain_parameters(args: Sequence[Any], named: Mapping[str, Any]) -> Hashable:
-    """A key for a call's parameters, or None. It holds their bytes, since -0.0 equals 0.0 and True equals 1."""
-    values = (*args, *named.values())
-    return (*named, marshal.dumps(values, 2)) if _PLAIN_PARAMETERS.issuperset(map(type, values)) else None
+def new_runner(
+    signature: Signature,
+    op: Op,
+    parameters: int,
+    precision: str,
+    axis: int,
+    inputs: Sequence[Any],
+    outs: Sequence[tuple[str, Any]],
+) -> Runner:
+    """Check, and plan. A slot is a place in a runner's arrays: inputs, outs, the results that it allocates, scratch."""
+    arrays = [*inputs, *(out for _, out in outs if out is not None)]
+    adapters = [adapter_of(type(array)) for array in arrays]
+    layouts = [adapter.layout(array) for adapter, array in zip(adapters, inputs, strict=False)]
+    results, lead = check_inputs(signature, layouts, axis), signature.lead
+    device, backend = results[0].device, backend_for(results[0].device)
 
+    slots = list(range(len(inputs)))
+    allocations: list[tuple[Callable[[Any], Any], int]] = []
+    written: list[tuple[Callable[[Any], None], int]] = []
+    for (name, out), result, like in zip(outs, results, signature.likes, strict=True):
+        if out is None:
+            slots.append(len(arrays) + len(allocations))
+            allocations.append((adapters[like].allocator(inputs[like], result), like))
+            layouts.append(result)
+        else:
+            slots.append(slot := len(inputs) + len(written))
+            written.append((adapters[slot].wrote, slot))
+            layouts.append(adapters[slot].layout(out))
+            check_out(name, layouts[-1], result)
+    plan = Plan(signature, op, parameters, precision, axis, layouts, slots, backend)
+    if plan.scratch_bytes:
+        scratch = Layout("uint8", "uint8", (plan.scratch_bytes,), (1,), device)
+        allocations.append((adapters[lead].allocator(inputs[lead], scratch), lead))
 
-def for_any_inputs(prepared: Prepared, library: Library) -> Repeat:
-    plan, allocators, likes, allocate_scratch = prepared
-    count, lead, address = len(likes), likes[0], library.address
-    allocations = list(zip(allocators, likes, strict=True)) + ([(allocate_scratch, lead)] if allocate_scratch else [])
+    hazards = [hazard for hazard in plan.hazards if max(hazard.written.array, hazard.other.array) < len(arrays)]
+    hazards.sort(key=lambda hazard: hazard.other.array < len(inputs))  # those between two outs first
+    alike, stream = len(set(adapters)) == 1, adapters[lead].stream
+    address, one_stream = adapters[lead].address if alike else _any_address, alike and not adapters[0].streams_by_array
+    launch, pack, pick, first_out = plan.launch, plan.pack, itemgetter(*slots[len(inputs) :]), len(inputs)
 
-    def repeat(inputs: Sequence[Any], parameters: Sequence[float]) -> Any:
-        made = [allocate(inputs[like]) for allocate, like in allocations]
-        stream = 0 if plan.device == HOST else library.stream(inputs[lead])
-        plan.launch([*map(address, inputs), *map(address, made)], plan.pack(*parameters), stream)
-        return made[0] if count == 1 else tuple(made[:count])
-
-    return repeat
-
-
-def into_one_out(prepared: Prepared, library: Library) -> Repeat:
-    """It is given the inputs and then `out`, and declines, with None, if they overlap."""
-    plan, address = prepared.plan, library.address
-
-    def repeat(arrays: Sequence[Any], parameters: Sequence[float]) -> Any:
-        out, addresses = library.adopt_out("out", arrays[-1]), [*map(address, arrays)]
-        for hazard in plan.hazards:
+    def run(arrays: tuple[Any, ...], parameters: tuple[float, ...]) -> Any:
+        for allocate, like in allocations:
+            arrays += (allocate(arrays[like]),)
+        addresses = [*map(address, arrays)]
+        for hazard in hazards:
             if hazard.arises(addresses):
-                return None
-        plan.launch(addresses, plan.pack(*parameters), 0 if plan.device == HOST else library.stream(out))
-        library.wrote(out)
-        return out
+                if hazard.other.array < first_out:
+                    return None
+                pair = " and ".join(names[view.array] for view in (hazard.other, hazard.written))
+                raise ValueError(f"{pair} overlap; each result needs memory of its own")
+        if device == HOST:
+            launch(addresses, pack(*parameters), 0)
+        elif one_stream:
+            launch(addresses, pack(*parameters), stream(arrays[lead]))
+        else:
+            streams = [adapter_of(type(array)).stream(array) for array in arrays]
+            with cuda.joining(device, streams[lead], streams):
+                launch(addresses, pack(*parameters), streams[lead])
+        for wrote, slot in written:
+            wrote(arrays[slot])
+        return pick(arrays)
 
-    return repeat
-
-
-def for_one_input(prepared: Prepared, library: Library, parameters: Sequence[float]) -> Callable[[Any], Any]:
-    plan, (allocate,), *_ = prepared
-    launch, packed, address, stream = plan.launch, plan.pack(*parameters), library.address, library.stream
-
-    def on_host(x: Any) -> Any:
-        y = allocate(x)
-        launch([address(x), address(y)], packed, 0)
-        return y
-
-    def on_device(x: Any) -> Any:
-        y = allocate(x)
-        launch([address(x), address(y)], packed, stream(x))
-        return y
-
-    return on_host if plan.device == HOST else on_device
+    names = {slot: name for slot, (name, _) in zip(slots[len(inputs) :], outs, strict=True)}
+    return run

@@ -1,11 +1,14 @@
 """What a dtype and a precision ask of a formula: a width to work in, and how many bits must be right."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import NamedTuple
 
 PRECISIONS = ("default", "high", "fast")
+_MODERATE = 2.0**20
 
 
 class Width(NamedTuple):
@@ -79,3 +82,9 @@ def wanting(accuracy: Accuracy) -> Iterator[None]:
         yield
     finally:
         _wanted.reset(token)
+
+
+@lru_cache(maxsize=256)
+def is_extreme(parameters: tuple[float, ...]) -> bool:
+    """float32's tails leave no room for an extreme parameter, so a call with one is computed in float64."""
+    return any(not (1 / _MODERATE <= abs(p) <= _MODERATE or abs(p) in (0, math.inf)) for p in parameters)

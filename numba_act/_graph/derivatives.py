@@ -1,7 +1,8 @@
 """The chain rule, for ops that state no slope of their own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
+from hashlib import sha256
 
 from .primitives import PRIMITIVES
 from .real import Number, Real, lift, walk
@@ -12,16 +13,18 @@ Partial = Callable[..., Number]
 class _Rule:
     """The partial derivatives of a function, by its leading arguments."""
 
-    def __init__(self, name: str, partials: tuple[Partial, ...]) -> None:
-        self.name, self.partials = name, partials
+    def __init__(self, name: str, partials: tuple[Partial, ...], identity: str = "") -> None:
+        self.name, self.partials, self.identity = name, partials, identity or name
 
     def __repr__(self) -> str:  # part of a node's key, so it must hold no address
         return self.name
 
 
-def differentiable(function: Callable[..., Real], *partials: Partial, name: str) -> Callable[..., Real]:
+def differentiable(
+    function: Callable[..., Real], *partials: Partial, name: str, identity: str = ""
+) -> Callable[..., Real]:
     """`function`, whose insides the chain rule skips in favour of `partials`."""
-    rule = _Rule(name, partials)
+    rule = _Rule(name, partials, identity)
 
     @wraps(function)
     def apply(*numbers: Number) -> Real:
@@ -34,6 +37,16 @@ def differentiable(function: Callable[..., Real], *partials: Partial, name: str)
 
 def _arguments(node: Real) -> tuple[Real, ...]:
     return node.operands[PRIMITIVES[node.kind].passive :]
+
+
+def outline(roots: Sequence[Real]) -> str:
+    """A digest that leaves out the insides of functions, and so survives any tuning of them."""
+    keys: dict[bytes, bytes] = {}
+    for node in walk(roots):
+        stated = node.kind == "function"
+        label = repr((node.kind, getattr(node.detail, "identity", node.detail))).encode()
+        keys[node.key] = sha256(label + b"".join(keys[operand.key] for operand in node.operands[stated:])).digest()
+    return sha256(b"".join(keys[root.key] for root in roots)).hexdigest()[:16]
 
 
 def derive(function: Callable[..., Real], at: Real, *parameters: Real) -> Real:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-from numba import errors, types
+from numba import errors, typeof, types
 from numba.extending import NativeValue, infer_getattr, lower_builtin, lower_getattr, models, register_model, unbox
 
-from .._dispatch.definition import product, value
+from .._api.activation import Activation, ActivationBackward
+from .._api.definition import product, value
 from .._graph.accuracy import accuracy_for, carrier, check_precision, wanting
 from .._graph.formula import Formula
 from .._graph.real import argument, lift
-from .._kernels.primitives.functions import call_in_own_module, is_for_cuda
+from .._kernels.primitives.bridge import is_for_cuda
+from .._kernels.primitives.functions import call_in_own_module
 from .._runtime.numba_internals import AttributeTemplate
 
 
@@ -45,7 +48,7 @@ class _OpType(types.Callable, types.Dummy):
         super().__init__(f"numba_act.{op.name}{'.backward' if backward else ''}#{op.id}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return numba_type, (self.op, self.backward)
+        return typeof, (self.op.backward if self.backward else self.op,)
 
     def get_call_signatures(self) -> tuple[list[Any], bool]:
         return [], True
@@ -109,10 +112,14 @@ def _as_seen(kind: Any, position: int) -> Any:
     return _Slot(position)
 
 
+@cache
 def numba_type(op: Any, backward: bool) -> Any:
     return _OpType(op, backward)
 
 
+# numba-cuda has a `typeof` of its own, but both ask for this attribute.
+Activation._numba_type_ = property(lambda op: numba_type(op, False))  # type: ignore[attr-defined]
+ActivationBackward._numba_type_ = property(lambda op: numba_type(op._forward, True))  # type: ignore[attr-defined]
 register_model(_OpType)(models.OpaqueModel)
 register_model(_Site)(models.OpaqueModel)
 

@@ -66,6 +66,7 @@ def _field(offset: int, arguments: int, _: int) -> int:
     return call("PyLong_FromVoidPtr", words(words(arguments)[0] + call("PyLong_AsVoidPtr", offset))[0])
 
 
+@cache
 def numpy_address() -> Callable[[Any], int]:
     """A function from a NumPy array to its address, thirty times quicker than `.ctypes.data`."""
     return _new_function(_definition("field", _field), object.__basicsize__, None)  # NumPy's ABI puts it first

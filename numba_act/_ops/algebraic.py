@@ -1,6 +1,6 @@
 """Powers, roots and ratios."""
 
-from .._api.registry import builtin
+from .._api.activation import builtin
 from .._graph.real import Number, Real, clip, fma, maximum, minimum, where, worth_a_branch
 from .._math import arithmetic, logarithm
 from .._math.arithmetic import divide, huge, quotient

@@ -2,7 +2,7 @@
 
 import math
 
-from .._api.registry import builtin
+from .._api.activation import builtin
 from .._graph.real import Number, Real, where
 from .._math import exponential, logarithm
 from .._math.arithmetic import divide, quotient

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from .._api.activation import Activation
+from .._api.activation import Activation, builtin
 from .._api.parameters import matched
-from .._api.registry import builtin
 from .._graph.real import Number, Real, where
 from .._math.coefficients import SQRT_2PI
 from .._math.logistic import Curve, times_sigmoid, times_sigmoid_slope

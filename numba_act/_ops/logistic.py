@@ -1,6 +1,6 @@
 """Ops built on the logistic function σ."""
 
-from .._api.registry import builtin
+from .._api.activation import builtin
 from .._graph.real import Number, Real, minimum, where, worth_a_branch
 from .._math import logistic
 from .._math.arithmetic import divide

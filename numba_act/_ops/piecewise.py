@@ -4,7 +4,7 @@ import builtins
 import math
 from fractions import Fraction
 
-from .._api.registry import builtin
+from .._api.activation import builtin
 from .._graph.real import Number, Real, clip, copysign, fma, maximum, where
 from .._math.arithmetic import times
 
@@ -19,13 +19,13 @@ def _above(x: Real, bound: Real) -> Real:
     return (x > bound) | (bound == -math.inf)
 
 
-@builtin(0, lambda x: 1, slope_from_output=lambda y: 1, constant_slope=True)
+@builtin(0, lambda x: 1, slope_from_output=lambda y: 1, backward_reads="nothing")
 def identity(x: Real) -> Number:
     """x, unchanged."""
     return x
 
 
-@builtin(3, lambda x: x > 0, slope_from_output=lambda y: y > 0)
+@builtin(3, lambda x: x > 0, slope_from_output=lambda y: y > 0, backward_reads="output")
 def relu(x: Real) -> Number:
     """max(x, 0), never -0. The slope at 0 is 0."""
     return 0 if x <= 0 else x
@@ -59,7 +59,7 @@ def clamp(x: Real, low: Number = -1.0, high: Number = 1.0) -> Number:
     return clip(x, low, high)
 
 
-@builtin(34, lambda x, alpha, beta: beta, slope_from_output=lambda y, alpha, beta: beta, constant_slope=True)
+@builtin(34, lambda x, alpha, beta: beta, slope_from_output=lambda y, alpha, beta: beta, backward_reads="nothing")
 def linear(x: Real, alpha: Number = 0.0, beta: Number = 1.0) -> Number:
     """α + βx."""
     return fma(beta, where(beta == 0, 0, x), alpha)

@@ -4,7 +4,7 @@ import ctypes
 import importlib
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
@@ -119,7 +119,7 @@ def load_kernel(device: int, entry: str, cubin: bytes) -> int:
         return _fetch("cuModuleGetFunction", ctypes.c_void_p, module, entry.encode()).value
 
 
-def order(device: int, earlier: int, later: int) -> None:
+def _order(device: int, earlier: int, later: int) -> None:
     """Make one stream wait for what is queued on another. The host does not wait."""
     with on(device):
         event = _fetch("cuEventCreate", ctypes.c_void_p, _EVENT_WITHOUT_TIMING)
@@ -128,6 +128,17 @@ def order(device: int, earlier: int, later: int) -> None:
             _call("cuStreamWaitEvent", ctypes.c_void_p(later), event, 0)
         finally:
             _call("cuEventDestroy_v2", event)
+
+
+@contextmanager
+def joining(device: int, stream: int, streams: Iterable[int]) -> Iterator[None]:
+    """For work on `stream` with operands that belong to others: it waits for those, and then they wait for it."""
+    others = set(streams) - {stream}
+    for other in others:
+        _order(device, other, stream)
+    yield
+    for other in others:
+        _order(device, stream, other)
 
 
 def fill(device: int, stream: int, address: int, halves: list[int]) -> None:

@@ -11,8 +11,10 @@ import numpy as np
 
 from .._api.custom import activation
 from .._api.devices import to_host
-from .._api.fused import geglu, log_softmax, prelu, softmax, swiglu
 from .._api.registry import get
+from .._ops.gates import geglu, swiglu
+from .._ops.prelu import prelu
+from .._ops.softmax import log_softmax, softmax
 from ._views import as_array, reshaped
 
 Operator = Callable[..., Any]

@@ -7,15 +7,15 @@ reshape misreads Fortran order and forgets the stream.
 from collections.abc import Sequence
 from typing import Any
 
+from .._dispatch.arrays.adapter import adapter_of
 from .._dispatch.arrays.layout import dense_strides
-from .._dispatch.arrays.lookup import NUMPY, library_of
 from .._graph.formula import ITEMSIZE
 from .._ops.piecewise import identity
 
 
 def as_array(name: str, value: Any) -> Any:
     """Something with a shape and a dtype. An array of any kind is left as it is."""
-    return value if hasattr(value, "shape") and hasattr(value, "dtype") else NUMPY.adopt(name, value)
+    return value if hasattr(value, "shape") and hasattr(value, "dtype") else adapter_of(object).adopt(name, value)
 
 
 def dtype_name(array: Any) -> str:
@@ -44,10 +44,10 @@ def reshaped(array: Any, shape: Sequence[int]) -> Any:
     """The same elements, at least one, in C order. They are copied only if their strides need it."""
     if not _is_numba(array):
         return array.reshape(tuple(shape))
-    library = library_of(type(array))
-    layout = library.layout(array)
+    adapter = adapter_of(type(array))
+    layout = adapter.layout(array)
     itemsize = ITEMSIZE[layout.real]
     dense = layout._replace(dtype=layout.real, strides=dense_strides(layout.shape, range(array.ndim), itemsize))
     if layout != dense:
-        array = identity(array, out=library.allocator(array, dense)(array))
+        array = identity(array, out=adapter.allocator(array, dense)(array))
     return _numba_view(array, 0, shape, dense_strides(shape, range(len(shape)), itemsize))

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._api.activation import Activation
+from .._api.activation import FORWARD, Activation
+from .._dispatch.arrays.adapter import adapter_of
 from .._dispatch.arrays.layout import stretched
-from .._dispatch.arrays.lookup import library_of
 from .._dispatch.arrays.overlap import Hazard
 from .._dispatch.checks import check_inputs, check_out
-from .._dispatch.signature import FORMS
 from .._ops import gaussian
 from .._ops.piecewise import identity
 from ._views import window
@@ -76,11 +75,11 @@ def _adopt(x: Any, out: Any) -> tuple[Any, Any]:
     """The whole arrays pass an ordinary call's checks, so that no piece can be refused after another is written."""
     if out is None:
         raise ValueError("data_size is given without out; pass out, whose other elements are left as they are")
-    of_x, of_out = library_of(type(x)), library_of(type(out))
+    of_x, of_out = adapter_of(type(x)), adapter_of(type(out))
     if of_x.deferral(x) or of_out.deferral(out):
         raise ValueError("data_size writes to out, which neither Dask nor autograd allows; slice x instead")
     x, out = of_x.adopt("x", x), of_out.adopt_out("out", out)
-    check_out("out", of_out.layout(out), *check_inputs(FORMS["forward"], [of_x.layout(x)], -1))
+    check_out("out", of_out.layout(out), *check_inputs(FORWARD, [of_x.layout(x)], -1))
     return x, out
 
 
@@ -104,7 +103,7 @@ def _first_elements(shape: Sequence[int], count: int) -> Iterator[list[range]]:
 
 
 def _partly_overlap(x: Any, out: Any) -> bool:
-    arrays = [(library_of(type(array)), array) for array in (out, x)]
-    written, read = (stretched(k, library.layout(array), x.ndim) for k, (library, array) in enumerate(arrays))
+    arrays = [(adapter_of(type(array)), array) for array in (out, x)]
+    written, read = (stretched(k, adapter.layout(array), x.ndim) for k, (adapter, array) in enumerate(arrays))
     hazard = Hazard(tuple(x.shape), written, read, in_place_is_safe=True)
-    return hazard.arises([library.address(array) for library, array in arrays])
+    return hazard.arises([adapter.address(array) for adapter, array in arrays])

@@ -7,9 +7,9 @@ from typing import Any
 
 from .._api.activation import Activation
 from .._api.custom import activation
-from .._api.fused import glu
 from .._api.parameters import real_scalar
 from .._api.registry import get
+from .._ops.gates import glu
 from ._views import as_array, dtype_name
 
 __all__ = ["ActivationDescriptor", "Mode", "glu_backward", "glu_forward"]

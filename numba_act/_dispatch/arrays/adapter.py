@@ -1,7 +1,8 @@
-"""What the rest of the package asks of an array library."""
+"""What the rest of the package asks of an array library, and which adapter answers for a value."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any
 
 from ..._graph.formula import FLOATS, ITEMSIZE
@@ -17,12 +18,15 @@ def real_dtype(dtype: str, for_integers: str = "float64") -> str:
     return dtype if dtype in FLOATS else for_integers
 
 
-class Library(ABC):
+class Adapter(ABC):
     streams_by_array = False  # each array has a stream of its own, instead of the library having a current one
 
-    def plain_signature(self, value: Any) -> Hashable:
-        """`signature`, if `value` needs neither adopting nor deferring, and otherwise None."""
-        return self.signature(value)
+    def fingerprint(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable:
+        """Quick to get, and the same only for arrays with the same layouts.
+
+        It is None unless all are this library's, and `adopt`, `adopt_out` and `deferral` would leave them as they are.
+        """
+        return None
 
     def deferral(self, array: Any) -> Callable[..., Any] | None:
         """What takes over the call when `array` is lazy or is being recorded. It is handed the call."""
@@ -41,10 +45,6 @@ class Library(ABC):
 
     def stream(self, array: Any) -> int:
         return 0
-
-    @abstractmethod
-    def signature(self, array: Any) -> Hashable:
-        """Quick to get, and the same only for arrays that would be treated alike, address apart."""
 
     @abstractmethod
     def layout(self, array: Any) -> Layout: ...
@@ -68,3 +68,19 @@ class Library(ABC):
 
     def to_device(self, array: Any) -> Any:
         return array
+
+
+_loaders: dict[tuple[str, str], Callable[[], Adapter]] = {}
+
+
+def adapts(package: str, name: str) -> Callable[[Callable[[], Adapter]], None]:
+    """Register what makes a class's adapter. It is called, and imports its library, when such an array turns up."""
+    return lambda load: _loaders.__setitem__((package, name), cache(load))
+
+
+def _find(kind: type) -> Adapter:
+    names = ((base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__)
+    return next(_loaders[name] for name in names if name in _loaders)()
+
+
+adapter_of: Callable[[type], Adapter] = cache(_find)

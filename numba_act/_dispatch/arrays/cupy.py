@@ -6,18 +6,22 @@ from typing import Any
 
 import cupy
 
-from .adapter import Library, real_dtype
+from .adapter import Adapter
 from .layout import Layout
-from .numpy import host_scalar, result_dtype
+from .numpy import host_scalar, layout_of, result_dtype
 
 
-class CuPy(Library):
-    def signature(self, array: Any) -> Hashable:
-        return array.dtype, array.shape, array.strides, array.data.device_id
+class CuPy(Adapter):
+    def fingerprint(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable:
+        found: tuple[Any, ...] = ()
+        for x in inputs + outs:
+            if type(x) is not cupy.ndarray:
+                return None
+            found += (x.dtype, x.shape, x.strides, x.data.device_id)
+        return found
 
     def layout(self, array: Any) -> Layout:
-        dtype = array.dtype.name
-        return Layout(dtype, real_dtype(dtype), array.shape, array.strides, array.data.device_id)
+        return layout_of(array, array.data.device_id)
 
     def address(self, array: Any) -> int:
         return array.data.ptr

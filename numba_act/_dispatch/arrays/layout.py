@@ -60,8 +60,3 @@ def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
 def stretched(array: int, layout: Layout, rank: int) -> View:
     strides = tuple(0 if size == 1 else stride for size, stride in zip(layout.shape, layout.strides, strict=True))
     return View(array, 0, layout.dtype, (0,) * (rank - len(strides)) + strides)
-
-
-def halves(view: View, axis: int, size: int) -> tuple[View, View]:
-    """The two halves, each of `size`, along an axis."""
-    return view, view._replace(offset=view.offset + size * view.strides[axis])

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..._runtime import cuda
-from .adapter import Library, real_dtype
+from .adapter import Adapter, adapter_of
 from .layout import Layout
-from .numpy import host_scalar, result_dtype
+from .numpy import host_scalar, layout_of, result_dtype
 
 
-class Numba(Library):
+class Numba(Adapter):
     streams_by_array = True
 
     def adopt(self, name: str, value: Any) -> Any:
@@ -22,12 +22,13 @@ class Numba(Library):
     def _device(self, array: Any) -> int:
         return array.gpu_data.context.device.id
 
-    def signature(self, array: Any) -> Hashable:
-        return array.dtype, array.shape, array.strides, self._device(array)
+    def fingerprint(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable:
+        if any(adapter_of(type(x)) is not self or not x.dtype.isnative for x in inputs + outs):
+            return None
+        return tuple(map(self.layout, inputs + outs))
 
     def layout(self, array: Any) -> Layout:
-        dtype = array.dtype.name
-        return Layout(dtype, real_dtype(dtype), tuple(array.shape), tuple(array.strides), self._device(array))
+        return layout_of(array, self._device(array))
 
     def address(self, array: Any) -> int:
         return int(array.gpu_data.device_pointer)

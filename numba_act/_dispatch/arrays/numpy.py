@@ -2,22 +2,39 @@
 
 import sys
 from collections.abc import Callable, Hashable
+from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from ..._runtime import cuda
-from .adapter import Library, check_dtype, real_dtype
+from .adapter import Adapter, check_dtype, real_dtype
 from .layout import HOST, Layout, dense_strides, memory_order
 
+NUMBERS = (float, int, bool)
 _DLPACK_HOSTS = (1, 3)  # pageable and pinned
 _SUBNORMAL_STEPS = {"float32": 2.0**-149, "bfloat16": 2.0**-133}
 
 
+@cache
+def _name(dtype: np.dtype) -> str:
+    return dtype.name  # which takes microseconds
+
+
+def layout_of(array: Any, device: int) -> Layout:
+    """For any array with NumPy's dtypes and strides."""
+    dtype = _name(array.dtype)
+    return Layout(dtype, real_dtype(dtype), tuple(array.shape), tuple(array.strides), device)
+
+
+def is_scalar(given: Any, result: Any) -> bool:
+    return type(result) is np.ndarray and not result.ndim and not isinstance(given, np.ndarray)
+
+
 def result_dtype(like: Any, real: str) -> np.dtype:
     """NumPy knows bfloat16 by name only once ml_dtypes is loaded, which is slow; an array of it has the dtype."""
-    return like.dtype if real == like.dtype.name else np.dtype(real)
+    return like.dtype if real == _name(like.dtype) else np.dtype(real)
 
 
 def _as_float(name: str, number: float) -> float:
@@ -28,7 +45,7 @@ def _as_float(name: str, number: float) -> float:
 
 
 def host_scalar(value: float, like: Any) -> np.ndarray:
-    number, dtype = _as_float("a Python integer in this call", value), result_dtype(like, real_dtype(like.dtype.name))
+    number, dtype = _as_float("a Python integer in this call", value), result_dtype(like, real_dtype(_name(like.dtype)))
     if 0 < abs(number) < 2.0**-126 and dtype.name in _SUBNORMAL_STEPS:  # a cast would obey another's flush-to-zero
         bits = round(abs(number) / _SUBNORMAL_STEPS[dtype.name]) | (number < 0) << (8 * dtype.itemsize - 1)
         return np.array(bits, f"u{dtype.itemsize}").view(dtype)
@@ -59,12 +76,16 @@ def _as_array(name: str, value: Any) -> np.ndarray:
         raise ValueError(f"{name} is not a regular array: {error}") from None
 
 
-class NumPy(Library):
-    def plain_signature(self, value: Any) -> Hashable:
-        return (value.dtype, value.shape, value.strides) if type(value) is np.ndarray and value.dtype.isnative else None
-
-    def is_scalar(self, given: Any, result: Any) -> bool:
-        return type(result) is np.ndarray and not result.ndim and not isinstance(given, np.ndarray)
+class NumPy(Adapter):
+    def fingerprint(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable:
+        found: tuple[Any, ...] = ()
+        for x in inputs + outs:
+            if type(x) is not np.ndarray or not (dtype := x.dtype).isnative:
+                return None
+            found += (dtype, x.shape, x.strides)
+        for out in outs:
+            found += (out.flags.writeable,)
+        return found
 
     def adopt(self, name: str, value: Any) -> np.ndarray:
         array = _as_array(name, value)
@@ -82,18 +103,14 @@ class NumPy(Library):
         if not array.dtype.isnative:
             array.byteswap(inplace=True)
 
-    def signature(self, array: np.ndarray) -> Hashable:
-        return array.dtype, array.shape, array.strides
-
     def layout(self, array: np.ndarray) -> Layout:
-        dtype = array.dtype.name
-        return Layout(dtype, real_dtype(dtype), array.shape, array.strides, HOST)
+        return layout_of(array, HOST)
 
-    def address(self, array: np.ndarray) -> int:
-        from ..._kernels.entry import numpy_address
+    @property
+    def address(self) -> Callable[[Any], int]:
+        from ..._kernels.entry import numpy_address  # compiled, so not before it is needed
 
-        self.address = numpy_address()  # type: ignore[method-assign, assignment]  # compiled, so not before it is needed
-        return self.address(array)
+        return numpy_address()
 
     def allocator(self, like: np.ndarray, layout: Layout) -> Callable[[Any], Any]:
         shape, dtype = layout.shape, result_dtype(like, layout.dtype)

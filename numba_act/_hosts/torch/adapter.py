@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._dispatch.arrays.adapter import Library, real_dtype
+from ..._dispatch.arrays.adapter import Adapter, real_dtype
 from ..._dispatch.arrays.layout import HOST, Layout
 from ..._graph.formula import ITEMSIZE
-from . import autograd
+from . import autograd, internals
+from .internals import is_watched
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -29,25 +30,34 @@ def check_dense(name: str, tensor: Any) -> None:
         raise TypeError(f"{name} is a masked tensor, whose mask would be lost; pass {name}.to_tensor(...)")
 
 
-def _is_lazy(tensor: Any) -> bool:
-    """Its memory does not hold its values. The gradient that `sgn` hands back is zeros at a null address."""
-    return tensor.is_neg() or tensor._is_zerotensor()
-
-
-class Torch(Library):
+class Torch(Adapter):
     address = staticmethod(torch.Tensor.data_ptr)
 
-    def plain_signature(self, value: Any) -> Hashable:
-        if type(value) not in _PLAIN or (value.requires_grad and autograd.is_recorded(value)) or autograd.is_watched():
+    def fingerprint(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable:
+        if is_watched():
             return None
+        found: tuple[Any, ...] = ()
+        previous = ...
         try:
-            plain = (dtype := value.dtype).is_floating_point and value.data_ptr() and not value.is_neg()
-            return (dtype, value.shape, value.stride(), value.device) if plain else None
+            for x in inputs + outs:
+                if x is previous:  # as in a call in place
+                    found += (None,)
+                    continue
+                if type(x) not in _PLAIN or (x.requires_grad and torch.is_grad_enabled()):
+                    return None
+                # Where the storage is missing or has been freed, the address is no more than the offset.
+                if not (dtype := x.dtype).is_floating_point or x.is_neg() or x.data_ptr() <= 8 * x.storage_offset():
+                    return None
+                found, previous = found + (dtype, x.shape, x.stride(), x.is_cpu or x.device), x  # noqa: RUF005
         except RuntimeError:  # a sparse tensor has no address, and a nested one no shape
             return None
+        for out in outs:
+            if out.is_inference() and not torch.is_inference_mode_enabled():
+                return None
+        return found
 
     def deferral(self, array: Any) -> Callable[..., Any] | None:
-        if autograd.is_watched():
+        if is_watched():
             autograd.refuse_transforms()
             autograd.refuse_tracing()
         return autograd.record if autograd.is_recorded(array) else None
@@ -60,7 +70,7 @@ class Torch(Library):
         if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             way_out = "pass a plain tensor, or for torch.compile and torch.export, import numba_act.torch"
             raise TypeError(f"{name} is a {type(value).__name__}, with no memory of its own; {way_out}")
-        if _is_lazy(value):
+        if internals.is_lazy(value):
             return value.clone()
         if value.numel() and not value.untyped_storage().nbytes():
             raise ValueError(f"{name} has had its storage freed, as FSDP does between uses; gather it first")
@@ -74,12 +84,7 @@ class Torch(Library):
         return value
 
     def wrote(self, array: Any) -> None:
-        torch.autograd.graph.increment_version(array)
-
-    def signature(self, array: Any) -> Hashable:
-        dtype = array.dtype
-        real = dtype if dtype.is_floating_point else (dtype, torch.get_default_dtype())
-        return real, array.shape, array.stride(), array.get_device()
+        internals.increment_versions((array,))
 
     def layout(self, array: Any) -> Layout:
         dtype, itemsize = dtype_name(array.dtype), array.element_size()
@@ -88,7 +93,7 @@ class Torch(Library):
         return Layout(dtype, real, tuple(array.shape), strides, array.get_device() if array.is_cuda else HOST)
 
     def stream(self, array: Any) -> int:
-        return torch._C._cuda_getCurrentRawStream(array.get_device())  # the public way builds an object: 4 µs
+        return internals.current_stream(array.get_device())
 
     def allocator(self, like: Any, layout: Layout) -> Callable[[Any], Any]:
         shape, dtype, device = layout.shape, getattr(torch, layout.dtype), layout.device
@@ -97,10 +102,11 @@ class Torch(Library):
         def anywhere(like: Any) -> Any:
             return like.new_empty_strided(shape, strides, dtype=dtype)
 
-        if device == HOST or type(like) not in _PLAIN:
-            return torch.empty_like if layout == self.layout(like) else anywhere
-        # Inductor's allocator takes half the time of `empty_like`, but knows only the current GPU.
-        on_current, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+        if type(like) not in _PLAIN:
+            return anywhere
+        on_cpu, on_current, current = internals.empty_on_cpu, internals.empty_on_current_gpu, internals.current_gpu
+        if device == HOST:
+            return lambda _: on_cpu(shape, strides, dtype)
         return lambda like: on_current(shape, strides, dtype) if current() == device else anywhere(like)
 
     def scalar(self, value: float, like: Any) -> Any:

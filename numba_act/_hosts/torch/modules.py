@@ -4,13 +4,15 @@ from typing import Any
 
 import torch
 
-from ..._api import activation as _op
-from ..._api.fused import Glu, Packed, Softmax, prelu
+from ..._api import activation
 from ..._api.registry import get
-from ..._dispatch.call import Call, tracers
+from ..._dispatch.call import Call, compilers, run
 from ..._dispatch.checks import check_axis
 from ..._graph.accuracy import check_precision
-from . import autograd
+from ..._ops.gates import Glu, Packed
+from ..._ops.prelu import prelu
+from ..._ops.softmax import Softmax
+from . import autograd, internals
 
 
 class Activation(torch.nn.Module):
@@ -26,7 +28,7 @@ class Activation(torch.nn.Module):
         self.inplace, self.params = inplace, params
         if not isinstance(inplace, bool):
             raise TypeError(f"inplace is {inplace!r}; it must be True or False, and the op's parameters go by name")
-        if inplace and not isinstance(self.op, _op.Activation):
+        if inplace and not isinstance(self.op, activation.Activation):
             raise ValueError(f"inplace is True, but {self.op.name} is not elementwise; leave it False")
         _check_params(self.op, **params)
 
@@ -77,13 +79,12 @@ def _check_params(op: Any, /, precision: str = "default", **params: Any) -> None
 
 
 def _overwrite(x: Any, op: Any, /, precision: str = "default", **params: Any) -> Any:
-    traced = tracers[0].sees(x)
-    if not traced and not autograd.is_recorded(x):
-        return op(x, out=x, precision=precision, **params)
+    traced = compilers[0].sees(x)
     op, parameters = op._bind((), params)
-    reads_x = Call("forward", op.id, ()).backward_reads() == "inputs"
-    source = x.clone() if reads_x else x
-    call = Call("forward", op.id, (source,), parameters, precision)
-    if traced or x.is_leaf or x._is_view() or autograd.is_watched():
-        return x.copy_(call.run())  # PyTorch decides whether x may be written, and does so before the write
-    return autograd.NumbaActInPlace.apply(call, x, source)
+    if not traced and not autograd.is_recorded(x):
+        return run(activation.FORWARD, op, (x,), parameters, precision, -1, x)
+    source = x.clone() if op._definition.backward_reads == "inputs" else x
+    call = Call(activation.FORWARD, op, (source,), parameters, precision)
+    if traced or x.is_leaf or internals.is_view(x) or internals.is_watched():
+        return x.copy_(run(*call))  # PyTorch decides whether x may be written, and does so before the write
+    return autograd.apply_in_place(call, x, source)

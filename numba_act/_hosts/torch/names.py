@@ -1,38 +1,43 @@
-"""What a traced program calls an op. It may be saved and run by another process, where users' ops have other IDs."""
+"""What an exported program calls an op. Another process may run it, where users' ops have other IDs."""
 
+import warnings
 from contextlib import suppress
 from functools import cache
 
 import torch
 
-from ..._api.activation import OPS
-from ..._dispatch.signature import formula, routine
-from ..._graph.accuracy import accuracy_for
-
-
-@cache
-def _name(op_id: int) -> str:
-    """A user's op also carries a digest of its value and slope, since two functions may well share a name."""
-    op = OPS[op_id]
-    if op_id >= 0:
-        return op.name
-    accuracy = accuracy_for("float64", "default", cuda=False)
-    both = formula(routine("gate_backward", op_id), accuracy, "float64", ("float64",) * 5, 3, len(op._defaults))
-    return f"{op.name}@{both.digest[:16]}"
+from ..._api.activation import Activation
+from ..._api.registry import OPS
+from ..._dispatch.signature import traced
+from ..._ops.gates import GATE_BACKWARD
 
 
 @torch.compiler.assume_constant_result
 def name_of(op_id: int) -> str:
-    return _name(op_id)
+    return OPS[op_id]._identity
+
+
+def _name_in_format_1(op: Activation) -> str:
+    """The release 0.1.0 took a digest of the whole graph, which changes when a function in it is tuned."""
+    both = traced(GATE_BACKWARD, op, len(op._defaults), "default", False, "float64", ("float64",) * 5)
+    return f"{op.name}@{both.digest[:16]}"
 
 
 @cache
-def id_of(name: str) -> int:
-    stem = name.partition("@")[0]
+def op_named(name: str) -> Activation:
+    stem, namesakes = name.replace("@", "#").partition("#")[0], {}
     for op in list(OPS.values()):
         with suppress(TypeError, NameError):  # a namesake that cannot be compiled is not the op that is meant
-            if op.name == stem and _name(op.id) == name:
-                return op.id
+            if op.name == stem and name == (_name_in_format_1(op) if "@" in name else op._identity):
+                return op
+            if op.name == stem and op.id < 0:
+                namesakes[op._identity] = op
+    if "@" in name and len(namesakes) == 1:
+        unchecked = (
+            f"this program from numba_act 0.1.0 uses {stem}, whose formula cannot be checked against the present"
+        )
+        warnings.warn(f"{unchecked} {stem}; if that is unchanged, export the program again", stacklevel=1)
+        return namesakes.popitem()[1]
     raise ValueError(
         f"the program uses the op {name!r}, which this process lacks; "
         f"first define or import the activation {stem}, with the formula that it had when the program was made"

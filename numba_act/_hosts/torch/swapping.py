@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..._api.fused import glu, log_softmax, prelu, softmax
+from ..._ops.gates import glu
+from ..._ops.prelu import prelu
+from ..._ops.softmax import log_softmax, softmax
 from .modules import Activation, PReLU, WideningActivation
 
 

@@ -4,35 +4,35 @@ import operator
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.compiler import is_dynamo_compiling
 
-from ..._dispatch.call import Call, named_outs
+from ..._dispatch.call import Call
+from ..._dispatch.checks import named_outs
 from ..._graph.accuracy import check_precision
-from . import autograd
+from . import autograd, internals
 from .names import name_of
 from .operators import OPERATORS
 
 _TENSORS = (torch.Tensor, torch.fx.Proxy)
-_STAND_INS = (FakeTensor, FunctionalTensor, torch.fx.Proxy)
+_STAND_INS = (*internals.STAND_INS, torch.fx.Proxy)
 
 
-class TorchTracer:
-    is_compiling = staticmethod(is_dynamo_compiling)
+class TorchCompiler:
+    is_reading = staticmethod(is_dynamo_compiling)
 
     def sees(self, value: Any) -> bool:
         if is_dynamo_compiling() or isinstance(value, _STAND_INS):
             return True
-        return isinstance(value, torch.Tensor) and (value.is_meta or autograd.is_traced())
+        return isinstance(value, torch.Tensor) and (value.is_meta or internals.is_traced())
 
-    def trace(self, call: Call) -> Any:
+    def capture(self, call: Call) -> Any:
         if not any(isinstance(value, _TENSORS) for value in call.inputs):
             return _outside_the_graph(call)
-        lead = _as_tensor(call.inputs[call.lead()], None)
+        lead = _as_tensor(call.inputs[call.signature.lead], None)
         inputs = [_as_tensor(value, lead) for value in call.inputs]
-        op = name_of(operator.index(call.op_id))  # `index` pins a number that Dynamo would leave symbolic
-        results = OPERATORS[call.form](*inputs, op, list(call.parameters), check_precision(call.precision), call.axis)
+        op = name_of(operator.index(call.op.id))  # `index` pins a number that Dynamo would leave symbolic
+        settings = op, list(call.parameters), check_precision(call.precision), call.axis
+        results = OPERATORS[call.signature.name](*inputs, *settings)
         return results if call.out is None else _written(call, results)
 
 
@@ -63,11 +63,8 @@ def _written(call: Call, results: Any) -> Any:
     for (name, out), new in zip(outs, fresh, strict=True):
         if out is None:
             continue
-        if not isinstance(out, torch.Tensor) or (out.shape, out.dtype, out.device) != (
-            new.shape,
-            new.dtype,
-            new.device,
-        ):
+        needed = new.shape, new.dtype, new.device
+        if not isinstance(out, torch.Tensor) or (out.shape, out.dtype, out.device) != needed:
             raise ValueError(f"{name} is {_describe(out)}; it must be {_describe(new)}, as the result is")
         if autograd.is_recorded(out) or autograd.is_recorded(new):
             autograd.check_no_out(call)

@@ -71,6 +71,10 @@ def primitive(emit: Callable[..., Any]) -> Any:
     return intrinsic(prefer_literal=True)(typed)
 
 
+def is_for_cuda(builder: ir.IRBuilder) -> bool:
+    return builder.module.triple.startswith("nvptx")
+
+
 def nested(function: Callable[..., Any], *nests: Any) -> Any:
     """`map`, over nests of one shape."""
     if isinstance(nests[0], tuple | list):

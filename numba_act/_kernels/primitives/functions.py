@@ -10,14 +10,10 @@ from ..._graph.formula import Formula
 from ..._graph.real import Real, argument, walk
 from ..._runtime.numba_internals import link_module
 from .arithmetic import Emitter, Values, bind, stored_type
-from .bridge import INT64, call_named, nested, primitive
+from .bridge import INT64, call_named, is_for_cuda, nested, primitive
 from .cpu_arithmetic import CpuEmitter
 from .cuda_arithmetic import CudaEmitter
 from .tails import evaluate_around_tails
-
-
-def is_for_cuda(builder: ir.IRBuilder) -> bool:
-    return builder.module.triple.startswith("nvptx")
 
 
 def _emitter(builder: ir.IRBuilder, lanes: int | None = None) -> Emitter:

@@ -2,20 +2,21 @@
 
 from llvmlite import ir
 
-from .bridge import primitive
+from .bridge import is_for_cuda, primitive
 
 
 @primitive
 def unroll_fixed_loops(builder: ir.IRBuilder) -> None:
-    """Unroll each loop above this call if its length is a constant, as `#pragma unroll` does, and no other.
+    """Of the loops above this call, unroll only those of constant length.
 
-    A tuple that such a loop indexes then stays in registers.
+    A GPU must, however long they are, so that the tuples which they index stay in registers.
     """
+    wish = "llvm.loop.unroll.full" if is_for_cuda(builder) else "llvm.loop.unroll.runtime.disable"
     module, earlier = builder.module, set()
     for block in builder.function.blocks:
         earlier.add(block)
         if block.terminator and earlier.intersection(block.terminator.operands):
-            hint = module.add_metadata(["llvm.loop.unroll.full"])
+            hint = module.add_metadata([wish])
             itself = ir.values.MDValue(module, [hint], name=str(len(module.metadata)))
             itself.operands = (itself, hint)
             block.terminator.set_metadata("llvm.loop", itself)

@@ -4,15 +4,15 @@ import re
 from types import SimpleNamespace
 
 import pytest
+from fresh_process import PACKAGE
 
 import numba_act as na
-from numba_act._dispatch.arrays.layout import Axis
-from numba_act._dispatch.signature import FORMS, formula, routine
-from numba_act._graph.accuracy import accuracy_for
+from numba_act._dispatch import signature
 from numba_act._graph.real import walk
-from numba_act._kernels import tasks as native
-from numba_act._kernels.cpu import map as cpu_map
-from numba_act._kernels.cuda import choices as launches
+from numba_act._kernels.axes import Axis
+from numba_act._kernels.cpu.map import map_kernel
+from numba_act._kernels.tasks import compiled
+from numba_act._ops import SIGNATURES
 from numba_act._runtime import cuda
 from numba_act._runtime.numba_internals import assembly
 from numba_act._runtime.processor import processor
@@ -22,9 +22,14 @@ each_op = pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name
 
 
 def traced(form, op, dtype, precision="default", on_gpu=True):
-    reads, writes = len(FORMS[form].inputs), len(FORMS[form].results_like)
-    accuracy = accuracy_for(dtype, precision, cuda=on_gpu)
-    return formula(routine(form, op.id), accuracy, dtype, (dtype,) * (reads + writes), reads, len(op._defaults))
+    dtypes = (dtype,) * (len(SIGNATURES[form].inputs) + len(SIGNATURES[form].results))
+    return signature.traced(SIGNATURES[form], op, len(op._defaults), precision, on_gpu, dtype, dtypes)
+
+
+def gpu(capability=HOPPER):
+    from numba_act._kernels.cuda.choices import Gpu
+
+    return Gpu(0, capability)
 
 
 @pytest.fixture
@@ -42,7 +47,11 @@ def compile_ptx(monkeypatch):
 
 @pytest.fixture
 def ptx_of(compile_ptx):
-    return lambda kernel, capability=HOPPER: compile_ptx(*kernel.define(capability), capability)
+    def ptx_of(kernel, capability=HOPPER):
+        function = kernel.define(kernel.formula, kernel.access, *kernel.options).py_func
+        return compile_ptx(function, kernel.signature, capability)
+
+    return ptx_of
 
 
 def moves_vectors(ptx):
@@ -61,7 +70,7 @@ def assert_lean(ptx):
 @pytest.mark.parametrize("form", ["forward", "backward"])
 def test_gpu_maps_move_vectors_and_stay_in_float32(ptx_of, form, op, dtype):
     kernel = traced(form, op, dtype)
-    ptx = ptx_of(launches.map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True))
+    ptx = ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True))
     assert moves_vectors(ptx)
     assert_lean(ptx)
 
@@ -72,12 +81,12 @@ def test_gpu_maps_move_vectors_and_stay_in_float32(ptx_of, form, op, dtype):
 def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
     gate, biased = traced("gate_backward", na.silu, dtype), traced("biased_backward", na.silu, dtype)
     softmax, size = traced("softmax", na.identity, dtype), gate.itemsizes[0]
-    row = 4096 * size
+    row, launches = 4096 * size, gpu(capability)
     kernels = [
         launches.map_kernel(gate, [Axis(1 << 21, (2 * row,) * 5), Axis(4096, gate.itemsizes)], aligned),
-        launches.sum_kernel(biased, [Axis(9, (row, row, 0, row, 0)), Axis(4096, biased.itemsizes)], 1, 0, aligned),
+        launches.sum_kernel(biased, [Axis(9, (row, row, 0, row, 0)), Axis(4096, biased.itemsizes)], 1, [0], aligned),
         launches.sum_kernel(
-            biased, [Axis(9, (row, row, size, row, size)), Axis(4096, (size, size, 0, size, 0))], 1, 0, aligned
+            biased, [Axis(9, (row, row, size, row, size)), Axis(4096, (size, size, 0, size, 0))], 1, [0], aligned
         ),
         launches.rows_kernel(softmax, [Axis(9, (row, row))], Axis(4096, (size, size)), aligned),
     ]
@@ -85,6 +94,7 @@ def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
     for kernel in kernels:
         ptx = ptx_of(kernel, capability)
         assert moves_vectors(ptx) == aligned
+        assert ".local" not in ptx
         assert (".f64" in ptx) == (dtype == "float64")
         assert ("x2.f32" in ptx) == (aligned and size == 2 and capability == HOPPER)
 
@@ -104,9 +114,16 @@ def test_an_op_in_a_users_kernel_stays_in_float32(compile_ptx):
 @pytest.mark.skipif(processor().vector_bytes < 32, reason="without AVX there may be no fused multiply-add")
 def test_cpu_loops_are_vectors_with_no_library_call(op):
     gate_backward = traced("gate_backward", op, "float32", on_gpu=False)
-    code = assembly(native.jit(cpu_map.define(gate_backward, prefetching=True), f"probe_{op.name}"))
-    (loops,) = re.findall(r"^loops:.*?^\.Lfunc_end", code, re.DOTALL | re.MULTILINE)
+    code = assembly(compiled(map_kernel(gate_backward, prefetching=True), f"probe_{op.name}"))
+    (kernel,) = re.findall(r"^_ZN\w*probe\w*:.*?^\.Lfunc_end", code, re.DOTALL | re.MULTILINE)
+    loops = re.sub(r"vdivss.*\n(?=(.*\n){0,40}?\s*vbroadcastss)", "", kernel, count=len(op._defaults))  # such as 1 / β
     assert re.search(r"vmulps.*%[yz]mm", loops)
     assert not re.search(r"\bcallq?\b|\bv(fn?madd\d+|div|sqrt)ss\b|\bv(mulsd|(add|div)[sp]d)\b", loops)
     has_a_tail = any(node.kind == "unscale" for node in walk(gate_backward.outputs))
     assert ("vmulpd" in loops) == has_a_tail  # float64 serves only for the products with tiny tails
+
+
+def test_only_the_primitives_build_ir():
+    building = re.compile(r"llvmlite(\.| import )ir\b")
+    folders = {path.parent.name for path in PACKAGE.rglob("*.py") if building.search(path.read_text("utf-8"))}
+    assert folders == {"primitives"}

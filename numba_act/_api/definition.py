@@ -1,4 +1,4 @@
-"""What defines an op, and the table that finds a definition by its ID while a kernel compiles."""
+"""What defines an op, and the choice of its scalar function by ID, as MIOpen's MIOPEN_NRN_OP_ID makes it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from .._graph.branches import every_path
 from .._graph.derivatives import derive
 from .._graph.primitives import hands_on_nan
 from .._graph.real import Number, Real, convert, keep_nan, lift, where
+from .registry import OPS
 
 Scalar = Callable[..., Number]  # of x, then the op's parameters
 
@@ -20,11 +21,8 @@ class Definition:
     slope: Scalar | None = None  # derived, if None
     slope_from_output: Scalar | None = None
     output_needs_positive_parameters: bool = False
-    constant_slope: bool = False  # backward does not read x, not even for NaN
+    backward_reads: str = "inputs"  # or "output", if y tells the slope exactly; or "nothing", not even x's NaN
     check: Callable[..., None] | None = None  # raises for parameters that make no sense
-
-
-DEFINITIONS: dict[int, Definition] = {}
 
 
 def _trace(function: Scalar, x: Real, *parameters: Real) -> Real:
@@ -33,7 +31,7 @@ def _trace(function: Scalar, x: Real, *parameters: Real) -> Real:
 
 def scalar(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
     """An op's "value", "slope" or "slope_from_output" at x, in x's width. Every kernel on every target comes here."""
-    definition, working = DEFINITIONS[op_id], convert(x, wanted().width)
+    definition, working = OPS[op_id]._definition, convert(x, wanted().width)
     if function := getattr(definition, part):
         return convert(_trace(function, working, *parameters), x.width)
     return convert(derive(lambda *numbers: _trace(definition.value, *numbers), working, *parameters), x.width)
@@ -48,5 +46,5 @@ def value(op_id: int, x: Real, parameters: Sequence[Real]) -> Real:
 def product(factor: Real, op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
     """An ordinary IEEE product with a value or a slope."""
     result = factor * scalar(op_id, part, x, parameters)
-    ignores_x = part != "value" and DEFINITIONS[op_id].constant_slope
+    ignores_x = part != "value" and OPS[op_id]._definition.backward_reads == "nothing"
     return keep_nan(result, result) if ignores_x else keep_nan(result, x, result)

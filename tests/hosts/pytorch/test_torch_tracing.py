@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch_cases import CALLS, X, assert_same, for_each_call, normal, on_each_device, operands, serf, with_gradients
 
 import numba_act as na
-from numba_act._dispatch.signature import FORMS
+from numba_act._ops import SIGNATURES
 from numba_act.torch import Activation
 
 
@@ -40,12 +40,12 @@ def block(x, bias):
 
 
 @on_each_device
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", SIGNATURES)
 def test_opcheck(form, place):
-    spec = FORMS[form]
-    shapes = {"bias": (4,), "weight": (3, 1), "dy": (3, 2) if spec.halves else X}
-    inputs = operands([shapes.get(name, X) for name in spec.inputs], place=place, grad=bool(spec.gradient))
-    op = "identity" if spec.along_rows or "weight" in spec.inputs else "sigmoid"
+    signature = SIGNATURES[form]
+    shapes = {"bias": (4,), "weight": (3, 1), "dy": (3, 2) if signature.parts > 1 else X}
+    inputs = operands([shapes.get(name, X) for name in signature.names], place=place, grad=bool(signature.backwards))
+    op = "sigmoid" if signature.takes_op else "identity"
     report = torch.library.opcheck(getattr(torch.ops.numba_act, form).default, (*inputs, op, [], "default", -1))
     assert set(report.values()) == {"SUCCESS"}
 
@@ -190,7 +190,7 @@ def serf(x, beta=1.0):
 
 with pytest.raises(ValueError, match="define or import the activation serf"):
     program(x)
-sys.path.append("tests")
+sys.path.append("tests/support")
 import torch_cases
 assert torch.equal(program(x), y)
 """

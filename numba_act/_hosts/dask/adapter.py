@@ -1,10 +1,11 @@
 """Dask's arrays. They have no memory for a kernel to use: a call on them runs on their blocks, later."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
-from .adapter import Library
-from .layout import HOST, Layout
-from .lookup import library_of
+from ..._dispatch.arrays.adapter import Adapter, adapter_of
+from ..._dispatch.arrays.layout import HOST, Layout
+from .blockwise import is_known, run_blockwise
 
 
 class _UnknownSize(int):
@@ -22,30 +23,26 @@ class _UnknownSize(int):
         return "nan"
 
 
-def is_known(size: float) -> bool:
-    return size == size
-
-
-class Dask(Library):
-    def plain_signature(self, value: Any) -> None:
-        return None
+class Dask(Adapter):
+    def deferral(self, array: Any) -> Callable[..., Any]:
+        return run_blockwise
 
     def adopt(self, name: str, value: Any) -> Any:
-        library_of(type(value._meta)).adopt(name, value._meta)  # refuses masked and sparse blocks
+        adapter_of(type(value._meta)).adopt(name, value._meta)  # refuses masked and sparse blocks
         return value
 
     def layout(self, array: Any) -> Layout:
         shape = tuple(int(size) if is_known(size) else _UnknownSize(2) for size in array.shape)
-        return library_of(type(array._meta)).layout(array._meta)._replace(shape=shape, strides=(0,) * array.ndim)
+        return adapter_of(type(array._meta)).layout(array._meta)._replace(shape=shape, strides=(0,) * array.ndim)
 
     def _needs_memory(self, *args: Any, **named: Any) -> NoReturn:
         raise TypeError("a Dask array has no memory of its own; compute it first")
 
-    signature = address = allocator = scalar = _needs_memory
+    address = allocator = scalar = _needs_memory
 
     def to_host(self, array: Any) -> Any:
         computed = self.adopt("x", array).compute()
-        return library_of(type(computed)).to_host(computed)
+        return adapter_of(type(computed)).to_host(computed)
 
     def can_reach_gpu(self) -> bool:
         return False

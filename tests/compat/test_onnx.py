@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
+from spies import spy_on_runners
 
 import numba_act as na
-from numba_act._api import activation as _op
-from numba_act._dispatch import call as _call
 
 onnx = pytest.importorskip("onnx")
 
@@ -47,12 +46,7 @@ CASES = collect_cases()
 @pytest.fixture
 def launches(monkeypatch):
     """The calls that reach our kernels."""
-    seen, compute = [], _call._compute
-    monkeypatch.setattr(_call, "_compute", lambda of, call: seen.append(call) or compute(of, call))
-    monkeypatch.setattr(_call, "plain_signatures", lambda arrays: None)  # a shortcut would go round the spy
-    for op in _op.OPS.values():
-        monkeypatch.setattr(op, "_shortcuts", {})
-    return seen
+    return spy_on_runners(monkeypatch)
 
 
 def make(op_type, inputs=1, domain="", **attributes):

@@ -13,29 +13,28 @@ from dask.array.utils import meta_from_array
 from dask.tokenize import tokenize
 from dask.utils import parse_bytes
 
-from .._api.activation import OPS, Activation
-from .._dispatch.arrays import dask as adapter
-from .._dispatch.arrays.dask import is_known
-from .._dispatch.arrays.lookup import NUMPY, library_of
-from .._dispatch.call import Call
-from .._dispatch.checks import check_inputs
-from .._dispatch.signature import FORMS, SUMMED, Form
-from .._graph.accuracy import check_precision
-from .._runtime import threads
+from ..._api.activation import Activation
+from ..._dispatch.arrays.adapter import adapter_of
+from ..._dispatch.arrays.numpy import NUMBERS
+from ..._dispatch.call import Call
+from ..._dispatch.checks import check_inputs
+from ..._dispatch.signature import Role, Signature
+from ..._graph.accuracy import check_precision
+from ..._ops import SIGNATURES
+from ..._runtime import threads
 
 Chunks = tuple[tuple[Any, ...], ...]  # the blocks' sizes along each axis, NaN where unknown
 
 
-class Dask(adapter.Dask):
-    def deferral(self, array: Any) -> Callable[[Call], Any]:
-        return _blockwise
+def is_known(size: float) -> bool:
+    return size == size
 
 
 @dataclass(frozen=True)
 class _Task:
     """A call without its arrays. It holds the op itself, because a user's op has another ID in each process."""
 
-    form: str
+    signature: str
     op: Activation
     parameters: tuple[float, ...]
     precision: str
@@ -43,69 +42,76 @@ class _Task:
     unverified: tuple[tuple[int, int], ...]  # each input and axis, from the last, whose blocks' sizes were unknown
 
     def __call__(self, *blocks: Any) -> Any:
-        form = FORMS[self.form]
+        signature = SIGNATURES[self.signature]
         for k, axis in self.unverified:
-            if blocks[k].shape[axis] != blocks[form.lead].shape[axis]:  # a block of length 1 must not broadcast
-                shapes = f"{blocks[k].shape}, but {form.inputs[form.lead]}'s has {blocks[form.lead].shape}"
-                raise ValueError(f"a block of {form.inputs[k]} has shape {shapes}; call compute_chunk_sizes() on both")
+            if blocks[k].shape[axis] != blocks[signature.lead].shape[axis]:  # a block of length 1 must not broadcast
+                shapes = (
+                    f"{blocks[k].shape}, but {signature.names[signature.lead]}'s has {blocks[signature.lead].shape}"
+                )
+                raise ValueError(
+                    f"a block of {signature.names[k]} has shape {shapes}; call compute_chunk_sizes() on both"
+                )
         with threads.serially():  # Dask already runs a task on each core
-            return Call(self.form, self.op.id, blocks, self.parameters, self.precision, self.axis).compute()
+            return Call(signature, self.op, blocks, self.parameters, self.precision, self.axis).compute()
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         op = getattr(self.op, "_token", self.op.name)  # users' ops may share a name
-        return "numba_act", self.form, op, self.parameters, self.precision, self.axis
+        return "numba_act", self.signature, op, self.parameters, self.precision, self.axis
 
 
-def _blockwise(call: Call) -> Any:
-    form, precision = FORMS[call.form], check_precision(call.precision)
-    if any(out is not None for out in (call.out if isinstance(call.out, tuple) else [call.out])):
+def run_blockwise(call: Call) -> Any:
+    signature, precision = call.signature, check_precision(call.precision)
+    if call.has_out():
         raise ValueError("out cannot be used with Dask arrays, which are lazy; leave it out, and see dask.array.store")
-    arrays = _adopt(form, call.inputs)
-    results = check_inputs(form, [library_of(type(array)).layout(array) for array in arrays], call.axis)
-    likes = [meta_from_array(arrays[form.inputs.index(name)]) for name in form.results_like]
-    metas = [like.astype(result.dtype) for like, result in zip(likes, results, strict=True)]
+    arrays = _adopt(signature, call.inputs)
+    layouts = check_inputs(signature, [adapter_of(type(array)).layout(array) for array in arrays], call.axis)
+    metas = [meta_from_array(arrays[k]).astype(like.dtype) for k, like in zip(signature.likes, layouts, strict=True)]
 
-    lead = _chunked_lead(form, arrays, call.axis)
-    arrays = [lead if k == form.lead else _chunked_like(lead, form, k, array) for k, array in enumerate(arrays)]
-    summed = form.results_like[-1] in SUMMED
-    if summed and results[-1].dtype.endswith("16"):
-        arrays[-1] = arrays[-1].astype(np.float32)  # so that each block's share of its gradient is float32 too
+    lead = _chunked_lead(signature, arrays, call.axis)
+    arrays = [lead if k == signature.lead else _chunked_like(lead, signature, k, x) for k, x in enumerate(arrays)]
+    for result, k, layout in zip(signature.results, signature.likes, layouts, strict=True):
+        if result.role is Role.BROADCAST and layout.dtype.endswith("16"):
+            arrays[k] = arrays[k].astype(np.float32)  # so that each block's share of its gradient is float32 too
 
-    task = _Task(call.form, OPS[call.op_id], call.parameters, precision, call.axis, _unverified(lead, arrays))
+    task = _Task(signature.name, call.op, call.parameters, precision, call.axis, _unverified(lead, arrays))
     chunks = list(lead.chunks)
-    if form.halves and form.gradient:
-        chunks[call.axis] = (lead.shape[call.axis] // 2,)
-    label = call.form if form.along_rows or "weight" in form.inputs else f"{task.op.name}_{call.form}"
-    computed = _map(task, label, arrays, tuple(chunks), metas[0])
+    if signature.parts > 1 and signature.results[0].role is Role.FULL:
+        chunks[call.axis] = (lead.shape[call.axis] // signature.parts,)
+    computed = _map(task, signature.label(call.op).replace(" ", "_"), arrays, tuple(chunks), metas[0])
     if len(metas) == 1:
         return computed
-    first = _map(itemgetter(0), f"d{form.results_like[0]}", [computed], lead.chunks, metas[0])
-    if summed:
-        return first, _total(computed, arrays[-1], metas[1])
-    return first, _map(itemgetter(1), f"d{form.results_like[1]}", [computed], lead.chunks, metas[1])
+    return tuple(
+        _total(computed, k, arrays[like], meta)
+        if result.role is Role.BROADCAST
+        else _map(itemgetter(k), f"d{result.name}", [computed], lead.chunks, meta)
+        for k, (result, like, meta) in enumerate(zip(signature.results, signature.likes, metas, strict=True))
+    )
 
 
-def _adopt(form: Form, inputs: Sequence[Any]) -> list[Any]:
+def _adopt(signature: Signature, inputs: Sequence[Any]) -> list[Any]:
     """Beside Dask arrays there may be host data, and arrays of the kind that their blocks are."""
-    libraries = [NUMPY, *(library_of(type(a)) for x in inputs if isinstance(x, da.Array) for a in (x, x._meta))]
+    adapters = [
+        adapter_of(np.ndarray),
+        *(adapter_of(type(a)) for x in inputs if isinstance(x, da.Array) for a in (x, x._meta)),
+    ]
 
     def adopt(name: str, value: Any) -> Any:
-        if library_of(type(value)) not in libraries:
+        if adapter_of(type(value)) not in adapters:
             raise TypeError(f"{name} is a {type(value).__name__}, beside a Dask array; pass a Dask or NumPy array")
-        return library_of(type(value)).adopt(name, value)
+        return adapter_of(type(value)).adopt(name, value)
 
-    lead = adopt(form.inputs[form.lead], inputs[form.lead])
+    lead = adopt(signature.names[signature.lead], inputs[signature.lead])
     block = meta_from_array(lead)
-    arrays = [lead if k == form.lead else value for k, value in enumerate(inputs)]
+    arrays = [lead if k == signature.lead else value for k, value in enumerate(inputs)]
     return [
-        library_of(type(block)).scalar(value, block) if type(value) in (float, int, bool) else adopt(name, value)
-        for name, value in zip(form.inputs, arrays, strict=True)
+        adapter_of(type(block)).scalar(value, block) if type(value) in NUMBERS else adopt(name, value)
+        for name, value in zip(signature.names, arrays, strict=True)
     ]
 
 
-def _chunked_lead(form: Form, arrays: Sequence[Any], axis: int) -> da.Array:
-    """The input whose chunks the others take. A row, or an axis that is split in halves, lies in one block."""
-    lead = arrays[form.lead]
+def _chunked_lead(signature: Signature, arrays: Sequence[Any], axis: int) -> da.Array:
+    """The input whose chunks the others take. A row, or an axis that is split in parts, lies in one block."""
+    lead = arrays[signature.lead]
     if not isinstance(lead, da.Array):
         lazy = [array for array in arrays if isinstance(array, da.Array)]
         chunks = [
@@ -113,7 +119,7 @@ def _chunked_lead(form: Form, arrays: Sequence[Any], axis: int) -> da.Array:
             for k in range(-lead.ndim, 0)
         ]
         lead = da.from_array(lead, tuple(chunks))
-    if not ((form.halves or form.along_rows) and lead.ndim and lead.numblocks[axis] > 1):
+    if not ((signature.parts > 1 or signature.along_rows) and lead.ndim and lead.numblocks[axis] > 1):
         return lead
     whole = _joined(lead, axis)
     if prod(whole.chunksize) * whole.itemsize > parse_bytes(dask.config.get("array.chunk-size")):
@@ -121,7 +127,7 @@ def _chunked_lead(form: Form, arrays: Sequence[Any], axis: int) -> da.Array:
     return whole
 
 
-def _chunked_like(lead: da.Array, form: Form, k: int, array: Any) -> da.Array:
+def _chunked_like(lead: da.Array, signature: Signature, k: int, array: Any) -> da.Array:
     if isinstance(array, da.Array) and array.size == 0:  # `rechunk` leaves an empty array as it is
         array = np.empty_like(array._meta, shape=array.shape)
     wanted = {}
@@ -131,7 +137,9 @@ def _chunked_like(lead: da.Array, form: Form, k: int, array: Any) -> da.Array:
         elif is_known(size) and is_known(lead.shape[axis]):
             wanted[axis] = lead.chunks[axis]
         elif not isinstance(array, da.Array) or array.numblocks[axis] != lead.numblocks[axis]:
-            shapes = f"{form.inputs[k]} has shape {array.shape} and {form.inputs[form.lead]} has {lead.shape}"
+            shapes = (
+                f"{signature.names[k]} has shape {array.shape} and {signature.names[signature.lead]} has {lead.shape}"
+            )
             raise ValueError(f"{shapes}, so their blocks cannot be lined up; call compute_chunk_sizes() first")
     if not isinstance(array, da.Array):
         return da.from_array(array, tuple(wanted.values()))
@@ -176,17 +184,18 @@ def _map(function: Callable[..., Any], label: str, arrays: Sequence[da.Array], c
 class _Share:
     """A block's share of a summed gradient, with as many axes as x."""
 
+    result: int
     added_axes: int
 
-    def __call__(self, gradients: tuple[Any, Any]) -> Any:
-        return gradients[1][(None,) * self.added_axes + (...,)]
+    def __call__(self, gradients: tuple[Any, ...]) -> Any:
+        return gradients[self.result][(None,) * self.added_axes + (...,)]
 
 
-def _total(pairs: da.Array, like: da.Array, meta: Any) -> da.Array:
+def _total(results: da.Array, result: int, like: da.Array, meta: Any) -> da.Array:
     """The gradient of a bias or a weight: the blocks' shares, added in float64 in a fixed tree and rounded once."""
-    added = pairs.ndim - like.ndim
-    summed = tuple(k for k in range(pairs.ndim) if k < added or like.numblocks[k - added] < pairs.numblocks[k])
-    chunks = tuple((1,) * count if k in summed else like.chunks[k - added] for k, count in enumerate(pairs.numblocks))
+    added = results.ndim - like.ndim
+    summed = tuple(k for k in range(results.ndim) if k < added or like.numblocks[k - added] < results.numblocks[k])
+    chunks = tuple((1,) * count if k in summed else like.chunks[k - added] for k, count in enumerate(results.numblocks))
     share = meta.astype(np.float64 if meta.dtype == np.float64 else np.float32)
-    total = _map(_Share(added), "share", [pairs], chunks, share).sum(summed, np.float64, keepdims=True)
+    total = _map(_Share(result, added), "share", [results], chunks, share).sum(summed, np.float64, keepdims=True)
     return total[(0,) * added].astype(meta.dtype)

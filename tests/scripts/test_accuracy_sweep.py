@@ -13,7 +13,7 @@ import numba_act as na
 from numba_act.testing._contract import PRECISIONS, Contract
 from numba_act.testing._inputs import sample
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 STRIDE = 1_000_003
 UPDATE_THE_PAGE = "python scripts/accuracy_page.py --only float32"
 

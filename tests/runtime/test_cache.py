@@ -107,7 +107,7 @@ def in_a_copy(tmp_path):
     )
 
 
-BREAK_MULTIPLICATION = "edit('_kernels/primitives/cpu_arithmetic.py', 'builder.fmul', 'builder.fadd')"
+BREAK_MULTIPLICATION = "edit('_graph/primitives.py', 'fmul', 'fadd')"
 
 
 def test_an_edit_to_a_helper_is_seen(in_a_copy):

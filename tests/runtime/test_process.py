@@ -54,7 +54,7 @@ def with_layer(request):
 def test_large_calls_use_numbas_threads_and_its_thread_count(with_layer):
     with_layer("""
         import ctypes
-        from numba_act._kernels.cpu.par_ford import over_threads
+        from numba_act._kernels.cpu.par_ford import spread
         from numba_act._kernels.entry import launcher
 
         work()
@@ -62,11 +62,11 @@ def test_large_calls_use_numbas_threads_and_its_thread_count(with_layer):
         seen = []
         note = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)(lambda _, *span: seen.append(span) or 0)
         address = ctypes.cast(note, ctypes.c_void_p).value
-        spread = over_threads(address, 1, lambda task, job: launcher(task, 600, job, 0, 0, b""))
+        launch = spread(address, 600, 1, 1e9, lambda task, job: launcher(task, 600, job, 0, 0, b""))
         for count in (3, 2):
             numba.set_num_threads(count)
             seen.clear()
-            spread([], b"", 0)
+            launch([], b"", 0)
             assert sorted(seen) == [(k, k + 600 // count) for k in range(0, 600, 600 // count)], seen
     """)
 
@@ -308,7 +308,7 @@ def test_flush_to_zero_set_by_another_library(with_layer):
 def test_the_same_bits_at_any_thread_count():
     script = """
         from hashlib import sha256
-        sys.path.append("tests")
+        sys.path.append("tests/support")
         from kinds_of_call import KINDS
 
         def digest():

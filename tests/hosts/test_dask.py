@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 from scipy.special import expit
+from spies import spy_on_runners
 
 import numba_act as na
-from numba_act._dispatch import call as _call
 from numba_act._runtime import threads
 
 dask = pytest.importorskip("dask")
@@ -80,9 +80,7 @@ FORMS = {
 @pytest.fixture(autouse=True)
 def launches(monkeypatch):
     """For each call that reaches a kernel in this process, whether it could have used Numba's threads."""
-    seen, compute = [], _call._compute
-    monkeypatch.setattr(_call, "plain_signatures", lambda arrays: None)  # a shortcut would go round the spy
-    monkeypatch.setattr(_call, "_compute", lambda of, call: seen.append(threads.usable()) or compute(of, call))
+    seen = spy_on_runners(monkeypatch, threads.usable)
     with dask.config.set(scheduler="synchronous"):
         yield seen
 

@@ -68,7 +68,7 @@ def test_every_op_has_help_and_pickles_by_name(name):
 
 def test_stored_pickles_name_nothing_private():
     assert pickle.loads(b"cnumba_act\nelu\n.") is na.elu
-    for stored in (na.elu, na.elu.backward, na.swiglu, na.gated("mish"), na.Op.ELU):
+    for stored in (na.elu, na.elu.backward, na.swiglu, na.gated("mish"), na.Op.ELU, *map(vars(na).get, FUNCTIONS)):
         assert b"numba_act._" not in pickle.dumps(stored)
         assert pickle.loads(pickle.dumps(stored)) is stored
 
@@ -96,12 +96,12 @@ def test_approximate_chooses_the_form_of_gelu(device):
 
 
 def test_a_new_parameter_compiles_nothing():
-    from numba_act._kernels import tasks as native
+    from numba_act._kernels import tasks
 
     na.elu(X)
-    compiled = len(native._addresses)
+    compiled = len(tasks._addresses)
     assert na.elu(np.float32([-np.inf] * 13), alpha=0.375)[0] == -0.375
-    assert len(native._addresses) == compiled
+    assert len(tasks._addresses) == compiled
 
 
 def test_to_device_without_a_gpu_changes_nothing():

@@ -13,7 +13,7 @@ from numba_act.testing._inputs import sample
 from numba_act.testing._oracle import Oracle
 from numba_act.testing._references import REFERENCES
 
-SWEEP = Path(__file__).parents[1] / "docs" / "data" / "sweep.json"
+SWEEP = Path(__file__).parents[2] / "docs" / "data" / "sweep.json"
 FLOAT32 = np.dtype(np.float32)
 
 each_op = pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name)

@@ -12,13 +12,13 @@ from fresh_process import PACKAGE, run
 from llvmlite import binding, ir
 from numba.extending import intrinsic
 
-from numba_act._kernels.tasks import jit
+from numba_act._kernels.tasks import compiled
 from numba_act._runtime import cuda, numba_internals
 
 
 @pytest.fixture(scope="module")
 def adder():
-    return jit(lambda a, b, c: a + b * c, "adder_under_test")
+    return compiled(numba.njit(**numba_internals.BARE)(lambda a, b, c: a + b * c), "adder_under_test")
 
 
 def test_no_other_file_imports_numbas_insides():
@@ -92,17 +92,19 @@ def test_the_symbol_of_the_thread_count():
         numba.set_num_threads(before)
 
 
-def test_a_linked_function_is_beyond_the_callers_fastmath():
+def test_a_linked_module_is_beyond_the_callers_fastmath():
     kind, big = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()]), ir.DoubleType()(2.0**52)
 
-    def emit(function):
+    def emit(module):
+        function = ir.Function(module, kind, "rounded_under_test")
         builder = ir.IRBuilder(function.append_basic_block())
         builder.ret(builder.fsub(builder.fadd(function.args[0], big), big))
+        return module
 
     @intrinsic
     def rounded(_, x):
         def lower(context, builder, signature, args):
-            numba_internals.link_function(context, "rounded_under_test", kind, emit)
+            numba_internals.link_module(context, emit(context.create_module("under_test")))
             return builder.call(ir.Function(builder.module, kind, "rounded_under_test"), args)
 
         return x(x), lower
@@ -121,6 +123,6 @@ def test_cubin():
         pass
 
     with cuda.on(0):
-        entry, code = numba_internals.cubin(cuda.require().jit("void(int64)")(nothing))
+        entry, code = numba_internals.cubin(cuda.require().jit(nothing).compile((numba.int64,)))
     assert code.startswith(b"\x7fELF")
     assert cuda.load_kernel(0, entry, code)

@@ -30,7 +30,7 @@ def judge(name, x, result, dtype=np.float32, backward=False, precision="default"
 
 
 def python(code):
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root, check=False)
 
 

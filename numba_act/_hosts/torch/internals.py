@@ -1,0 +1,75 @@
+"""Every use of PyTorch's private API. Where that is only quicker than a public way, the public way is its fallback."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+
+STAND_INS = (FakeTensor, FunctionalTensor)  # tensors that a compiler passes in place of real ones
+
+
+def _quickest(private: str, public: Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        return attrgetter(private)(torch._C)
+    except AttributeError:
+        return public
+
+
+def _empty(device: str, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+empty_on_cpu = _quickest("_dynamo.guards._empty_strided_cpu", partial(_empty, "cpu"))
+empty_on_current_gpu = _quickest("_dynamo.guards._empty_strided_cuda", partial(_empty, "cuda"))
+current_gpu = _quickest("_cuda_getDevice", torch.cuda.current_device)
+current_stream = _quickest("_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream)
+increment_versions = _quickest("_increment_version", torch.autograd.graph.increment_version)
+_is_tracing = _quickest("_is_tracing", torch.jit.is_tracing)
+
+
+def applying(function: Any) -> Callable[..., Any]:
+    """An autograd function's `apply`, without the Python wrapper that prepares for transforms, which are refused."""
+    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+
+
+def is_transformed() -> bool:
+    return forward_ad._current_level >= 0 or _are_functorch_transforms_active()
+
+
+def is_traced() -> bool:
+    """Something wants to see each of PyTorch's operators, and would miss a kernel of ours."""
+    return _len_torch_dispatch_stack() > 0 or _is_tracing()
+
+
+def is_watched() -> bool:
+    """Traced or transformed. Every call asks, so it makes no further Python call."""
+    return (
+        forward_ad._current_level >= 0
+        or _are_functorch_transforms_active()
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+    )
+
+
+def is_making_a_program() -> bool:
+    return _is_tracing() or bool(torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY))
+
+
+def is_lazy(tensor: Any) -> bool:
+    """Its memory does not hold its values. The gradient that `sgn` hands back is zeros at a null address."""
+    return tensor.is_neg() or tensor._is_zerotensor()
+
+
+def is_view(tensor: Any) -> bool:
+    return tensor._is_view()
+
+
+def example_of(size: Any) -> int | None:
+    """What a symbolic size was when traced, or None if it depends on data."""
+    return size if isinstance(size, int) else size.node.hint
