@@ -11,28 +11,13 @@ from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
 
-import llvmlite
-import numba
-
+from . import toolchain
 from .numba_internals import cache_folder
-
-_GENERATORS = ("_graph", "_runtime", "_kernels")  # a formula is covered by its own digest
-
-
-def _toolchain_digest() -> bytes:
-    package = Path(__file__).parents[1]
-    sources = [path.read_bytes() for folder in _GENERATORS for path in sorted((package / folder).rglob("*.py"))]
-    return sha256(
-        repr((numba.__version__, llvmlite.__version__, numba.config.OPT)).encode() + b"".join(sources)
-    ).digest()
-
-
-_TOOLCHAIN = _toolchain_digest()  # taken now: after an upgrade, the files no longer match the code that is running
 
 
 def unique_name(label: str, *ingredients: object) -> str:
     """A name for both the file and the symbol, so that no two kernels can share either."""
-    digest = sha256(_TOOLCHAIN + repr((label, ingredients)).encode()).hexdigest()[:32]
+    digest = sha256(repr((toolchain.DIGEST, toolchain.settings(), label, ingredients)).encode()).hexdigest()[:32]
     return "".join(c if c.isascii() and c.isalnum() else "_" for c in label[:60]) + "_" + digest
 
 
@@ -42,13 +27,15 @@ def cached(name: str, build: Callable[[], bytes]) -> bytes:
     def checksum(code: bytes) -> bytes:
         return sha256(name.encode() + code).digest()
 
-    if path.parts[0] == "~":  # there is no home folder
+    if toolchain.DIGEST is None or path.parts[0] == "~":  # stale code could not be told, or there is no home folder
         return build()
     with suppress(OSError):
         stored = path.read_bytes()
         if stored[:32] == checksum(stored[32:]):
             return stored[32:]
-    code = build()
+    named_under, code = toolchain.settings(), build()
+    if toolchain.settings() != named_under:  # Numba reads the environment again when it compiles
+        return code
     draft = path.with_suffix(f".{uuid4().hex}")
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,54 @@
+"""All that turns a formula into machine code: our generators, the interpreter, the compiler and its settings."""
+
+import marshal
+import pkgutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from hashlib import sha256
+from importlib.machinery import EXTENSION_SUFFIXES
+from typing import Any
+
+import llvmlite.binding
+import numba
+
+_GENERATORS = ("_graph", "_kernels", "_runtime")  # a formula is covered by its own digest
+_REPRODUCIBLE_MARSHAL = 2  # later formats depend on reference counts
+
+SETTINGS = """
+    BOUNDSCHECK CPU_FEATURES CPU_NAME CUDA_DEBUGINFO_DEFAULT CUDA_ENABLE_MINOR_VERSION_COMPATIBILITY CUDA_ENABLE_NRT
+    DEBUGINFO_DEFAULT DEBUG_ARRAY_OPT_RUNTIME DEBUG_JIT DEBUG_NRT DEBUG_NRT_STACK_LIMIT DISABLE_INTEL_SVML ENABLE_AVX
+    ENABLE_PROFILING EXTEND_VARIABLE_LIFETIMES FORCE_CUDA_CC LLVM_REFPRUNE_FLAGS LLVM_REFPRUNE_PASS LOOP_VECTORIZE OPT
+    PARFOR_MAX_TUPLE_SIZE SLP_VECTORIZE USING_SVML
+""".split()
+
+
+def settings() -> list[Any]:
+    """Those of Numba and numba-cuda that change generated code. Some do not exist until numba-cuda is loaded."""
+    return [getattr(numba.config, name, None) or None for name in SETTINGS]
+
+
+def _code_of(package: str, modules: Iterable[Any]) -> Iterator[bytes]:
+    """The source of each module and of all below it, or its bytecode. The importer knows a zip from a folder."""
+    for finder, name, _ in modules:
+        spec = finder.find_spec(f"{package}.{name}")
+        source = spec.loader.get_source(spec.name)
+        yield marshal.dumps((name, source or spec.loader.get_code(spec.name)), _REPRODUCIBLE_MARSHAL)
+        yield from _code_of(spec.name, pkgutil.iter_modules(spec.submodule_search_locations or []))
+
+
+def _digest() -> bytes | None:
+    """None if the importer does not show the generators, as when they were compiled to C."""
+    package = __name__.rsplit(".", 2)[0]
+    versions = sys.version, EXTENSION_SUFFIXES, numba.__version__, llvmlite.__version__
+    with suppress(AttributeError, ImportError, OSError):
+        generators = [
+            found for found in pkgutil.iter_modules(sys.modules[package].__path__) if found.name in _GENERATORS
+        ]
+        code = list(_code_of(package, generators))
+        if len(code) > len(generators) == len(_GENERATORS):
+            return sha256(repr((versions, llvmlite.binding.llvm_version_info)).encode() + b"".join(code)).digest()
+    return None
+
+
+DIGEST = _digest()  # taken now: after an upgrade, the files no longer match the code that is running
