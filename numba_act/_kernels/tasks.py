@@ -13,6 +13,7 @@ from numba import njit
 
 from .._runtime.cache import cached, unique_name
 from .._runtime.numba_internals import BARE, COMPILER_LOCK, host_description, load_object_code, object_code
+from .._runtime.signals import signals_deferred
 from .primitives.memory import call, floating_point_mode, set_floating_point_mode
 
 _addresses: dict[str, int] = {}
@@ -35,7 +36,8 @@ def task(label: str, define: Callable[[], Any], *ingredients: Hashable) -> int:
     with COMPILER_LOCK:  # even asking about the host takes a lock of LLVM's, which a fork must not copy
         name = unique_name(label, host_description(), ingredients)
         if name not in _addresses:
-            _addresses[name] = load_object_code(cached(name, lambda: object_code(compiled(define(), name))))
+            with signals_deferred():
+                _addresses[name] = load_object_code(cached(name, lambda: object_code(compiled(define(), name))))
         return _addresses[name]
 
 

@@ -12,6 +12,7 @@ from ..._graph.formula import Formula
 from ..._runtime import cuda
 from ..._runtime.cache import cached, unique_name
 from ..._runtime.numba_internals import BARE, COMPILER_LOCK, cubin
+from ..._runtime.signals import signals_deferred
 from ..axes import Launch
 from ..entry import launcher
 from ..primitives.memory import call, read, stack, words
@@ -64,7 +65,8 @@ class Kernel(NamedTuple):
         name = unique_name(self.formula.name, self.formula.digest, variant, toolkit)
         with COMPILER_LOCK:
             if (name, device) not in _functions:
-                entry, _, code = cached(name, lambda: self._compile(name, device)).partition(b"\0")
+                with signals_deferred():
+                    entry, _, code = cached(name, lambda: self._compile(name, device)).partition(b"\0")
                 _functions[name, device] = cuda.load_kernel(device, entry.decode(), code)
         return _functions[name, device]
 

@@ -1,0 +1,32 @@
+"""Holding Python's signal handlers back while the compiler works."""
+
+import ctypes
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+_SIGACTION_BYTES = 256  # at most
+
+_sigaction: Callable[..., int] = ctypes.CDLL(None).sigaction if os.name == "posix" else lambda *_: 0
+
+
+def _set_python_handler(number: int, handler: Callable[..., Any]) -> None:
+    """`signal.signal` alone would also drop what a native library has hooked in front of Python."""
+    native = ctypes.create_string_buffer(_SIGACTION_BYTES)
+    _sigaction(number, None, native)
+    with suppress(ValueError):  # this is not the main thread, so no handler runs in it
+        signal.signal(number, handler)
+        _sigaction(number, native, None)
+
+
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Handlers run at the end. In a callback from LLVM, a KeyboardInterrupt would be lost, and the code with it."""
+    with ExitStack() as arrived, ExitStack() as replaced:
+        for number in signal.valid_signals():
+            if callable(handler := signal.getsignal(number)):
+                replaced.callback(_set_python_handler, number, handler)
+                _set_python_handler(number, lambda *how, handler=handler: arrived.callback(handler, *how))
+        yield
