@@ -27,7 +27,7 @@ def backend_for(device: int) -> Any:
         from .._kernels.cpu.choices import Cpu
 
         return Cpu()
-    cuda.require()
+    cuda.require(device)
     from .._kernels.cuda.choices import Gpu
 
     return Gpu(device, cuda.capability(device))

@@ -1,8 +1,8 @@
 """Loading numba-cuda and the CUDA driver, and the few driver calls that launching needs."""
 
 import ctypes
-import importlib
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .numba_internals import COMPILER_LOCK
+from .numba_internals import COMPILER_LOCK, compilable_capabilities
+from .signals import signals_deferred
 
-_INSTALL = "install an NVIDIA driver and numba_act's extra 'cu12' or 'cu13', whichever matches it"
+_INSTALL = "install an NVIDIA driver and numba_act's extra 'cu12' or 'cu13', whichever suits it and the card"
 _NAME_BYTES = 256
 _CAPABILITY_ATTRIBUTES = (75, 76)
 _EVENT_WITHOUT_TIMING = 2
@@ -25,19 +26,20 @@ def compiler() -> Any:
     """`numba.cuda`, as numba-cuda provides it. It needs no GPU to load."""
     if find_spec("numba_cuda") is None:
         raise ImportError("numba-cuda is not installed")
-    with COMPILER_LOCK, warnings.catch_warnings():
+    with COMPILER_LOCK, signals_deferred(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # numba-cuda 0.30 names np.row_stack while it loads, and NumPy 2.5 has dropped that.
         bridged = vars(np).setdefault("row_stack", np.vstack) is np.vstack
         try:
-            cuda = importlib.import_module("numba.cuda")
-            if cuda.config.ENABLE_CUDASIM:
+            import numba.cuda
+
+            if numba.cuda.config.ENABLE_CUDASIM:
                 raise ImportError("NUMBA_ENABLE_CUDASIM is set, and the simulator cannot run these kernels")
-            importlib.import_module("numba.cuda.np.arrayobj")
+            import numba.cuda.np.arrayobj
         finally:
             if bridged:
                 del vars(np)["row_stack"]
-    return cuda
+    return numba.cuda
 
 
 @cache
@@ -62,21 +64,41 @@ def _fetch(function: str, kind: Any, *args: Any) -> Any:
     return result
 
 
+def _mismatch(device: int) -> str | None:
+    """Between the installed toolkit and the driver or the card. Within a major version, any driver will do."""
+    toolkit, runs = compiler().runtime.get_version()[0], _fetch("cuDriverGetVersion", ctypes.c_int).value // 1000
+    if runs < toolkit:
+        return f"the driver is for CUDA {runs}, which is too old for the installed toolkit, CUDA {toolkit}"
+    card, known = capability(device), compilable_capabilities()
+    if card in known or compiler().config.FORCE_CUDA_CC:
+        return None
+    age = "old" if card < min(known) else "new"
+    return f"GPU {device}, of compute capability {card[0]}.{card[1]}, is too {age} for the installed CUDA {toolkit}"
+
+
 @cache
-def problem() -> str | None:
-    """Why the GPU cannot be used, if it cannot."""
+def _stack_problem(device: int) -> str | None:
     try:
         _call("cuInit", 0)
+        if mismatch := _mismatch(device):
+            return mismatch
         if not compiler().is_available():
             return "numba-cuda finds no usable GPU or no NVVM compiler"
     except Exception as error:  # a broken stack fails in too many ways to list
-        return str(error)
+        return str(error) or repr(error)
     return None
 
 
-def require() -> Any:
+def problem(device: int = 0) -> str | None:
+    """Why the GPU cannot be used, if it cannot."""
+    if getattr(sys.modules.get("torch.version"), "hip", None):  # it calls AMD's cards "cuda" too
+        return "this PyTorch is built for ROCm, and the kernels run only on NVIDIA's cards"
+    return _stack_problem(device)
+
+
+def require(device: int = 0) -> Any:
     """`numba.cuda`, known to work."""
-    if reason := problem():
+    if reason := problem(device):
         raise RuntimeError(f"CUDA is needed here but does not work ({reason}); {_INSTALL}")
     return compiler()
 

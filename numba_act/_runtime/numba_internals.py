@@ -56,6 +56,13 @@ def pickle_by_value(functions: object) -> bytes:
     return serialize.dumps(functions)
 
 
+def compilable_capabilities() -> list[tuple[int, int]]:
+    """The cards that the installed toolkit knows. numba-cuda must be loaded."""
+    from numba.cuda.cudadrv import nvrtc
+
+    return nvrtc.get_supported_ccs()
+
+
 def cubin(compiled: Any) -> tuple[str, bytes]:
     """The entry point's name and the machine code of what a `@cuda.jit` kernel's `compile` returns."""
     return compiled.entry_name, bytes(compiled.library.get_cubin().code)

@@ -28,7 +28,10 @@ WITHOUT_CUDA = """
 A_DRIVER = """
     from types import SimpleNamespace
     from numba_act._runtime import cuda
-    cuda.driver = lambda: SimpleNamespace(cuInit=lambda flags: 0)
+    cuda.driver = lambda: SimpleNamespace(
+        cuInit=lambda flags: 0, cuDriverGetVersion=lambda result: setattr(result._obj, "value", 99000)
+    )
+    cuda.capability = lambda device: (9, 0)
 """
 NO_DRIVER = """
     import ctypes

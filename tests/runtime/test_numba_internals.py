@@ -117,6 +117,12 @@ def test_pickle_by_value():
     assert pickle.loads(numba_internals.pickle_by_value(lambda x: factor * x))(2) == 6
 
 
+def test_compilable_capabilities():
+    pytest.importorskip("numba_cuda")
+    cuda.compiler()
+    assert {(7, 5), (9, 0)} <= set(numba_internals.compilable_capabilities())
+
+
 @pytest.mark.gpu
 def test_cubin():
     def nothing(x):

@@ -37,7 +37,7 @@ class Numba(Adapter):
         return int(array.stream or 0)
 
     def allocator(self, like: Any, layout: Layout) -> Callable[[Any], Any]:
-        dtype, new = result_dtype(like, layout.dtype), cuda.require().devicearray.DeviceNDArray
+        dtype, new = result_dtype(like, layout.dtype), cuda.require(layout.device).devicearray.DeviceNDArray
 
         def allocate(like: Any) -> Any:
             with cuda.on(layout.device):
