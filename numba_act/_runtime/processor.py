@@ -9,15 +9,17 @@ from .numba_internals import host_description
 class Processor(NamedTuple):
     vector_bytes: int
     x86: bool
+    arm: bool
     converts_float16: bool
 
 
 @cache
 def processor() -> Processor:
     triple, _, features = host_description()
-    enabled, x86 = features.split(","), triple.startswith("x86")
+    enabled, arm = features.split(","), triple.startswith(("aarch64", "arm64"))
     return Processor(
         vector_bytes=64 if "+avx512bw" in enabled else 32 if "+avx" in enabled else 16,
-        x86=x86,
-        converts_float16="+f16c" in enabled or triple.startswith(("aarch64", "arm64")),
+        x86=triple.startswith("x86"),
+        arm=arm,
+        converts_float16="+f16c" in enabled or arm,
     )

@@ -7,6 +7,9 @@ from llvmlite import ir
 from ..._runtime.processor import processor
 from .bridge import BYTE, INT32, INT64, call_named, primitive
 
+_UNUSUAL_MXCSR = 0xE040  # flush-to-zero of results and of inputs, and directed rounding
+_UNUSUAL_FPCR = 0x07C80007  # those too, and Arm's other rules for NaN and float16
+
 
 def _pointer_to(kind: ir.Type) -> Any:
     return primitive(lambda builder, address: builder.inttoptr(address, kind.as_pointer()))
@@ -78,7 +81,9 @@ def floating_point_mode(builder: ir.IRBuilder) -> list[ir.Value]:
     """The thread's mode, and the same without flush-to-zero and with ordinary rounding."""
     mode, unusual = INT64(0), 0
     if processor().x86:
-        mode, unusual = _control_register(builder, "stmxcsr", mode), 0xE040
+        mode, unusual = _control_register(builder, "stmxcsr", mode), _UNUSUAL_MXCSR
+    elif processor().arm:
+        mode, unusual = call_named(builder, "llvm.aarch64.get.fpcr", INT64), _UNUSUAL_FPCR
     return [mode, builder.and_(mode, INT64(~unusual))]
 
 
@@ -86,3 +91,5 @@ def floating_point_mode(builder: ir.IRBuilder) -> list[ir.Value]:
 def set_floating_point_mode(builder: ir.IRBuilder, mode: ir.Value) -> None:
     if processor().x86:
         _control_register(builder, "ldmxcsr", mode)
+    elif processor().arm:
+        call_named(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), mode)
