@@ -10,6 +10,8 @@ from ._ops.gates import gated, geglu, gelu_and_mul, gelu_tanh_and_mul, glu, regl
 from ._ops.prelu import prelu
 from ._ops.softmax import log_softmax, softmax
 
+__version__ = "0.2.0"
+
 for _function in (_unpickle, activation, activations, cuda_available, gated, get, to_device, to_host):
     _function.__module__ = __name__  # a pickle names it, and so must not name a private module
 

@@ -15,6 +15,8 @@ from ._api.registry import activations as activations
 from ._api.registry import get as get
 from ._ops.gates import gated as gated
 
+__version__: str
+
 class Op(IntEnum):
     IDENTITY = 0
     SIGMOID = 1

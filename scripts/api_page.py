@@ -29,6 +29,8 @@ from ._api.devices import cuda_available as cuda_available, to_device as to_devi
 from ._api.operation import Operation as _Operation
 from ._api.registry import activations as activations, get as get
 from ._ops.gates import gated as gated
+
+__version__: str
 '''
 
 

@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import pydoc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +22,13 @@ IDS = dict(enumerate("identity sigmoid tanh relu softplus abs power clipped_relu
 FUSED = "glu prelu swiglu geglu reglu silu_and_mul gelu_and_mul gelu_tanh_and_mul softmax log_softmax".split()
 FUNCTIONS = "Op activation activations cuda_available gated get to_device to_host".split()
 X = np.linspace(-3, 3, 13, dtype=np.float32)
+
+
+def test_the_version_has_one_source():
+    configuration = pytest.importorskip("setuptools.config.setupcfg")
+    setup = Path(na.__file__).parents[1] / "setup.cfg"
+    assert configuration.read_configuration(setup)["metadata"]["version"] == na.__version__
+    assert na.__version__ not in setup.read_text("utf-8")
 
 
 def test_the_public_names_are_exactly_these():
