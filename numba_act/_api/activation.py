@@ -53,13 +53,14 @@ class Activation(Operation):
     def __call__(
         self, x: Any, *args: Any, bias: Any = None, out: Any = None, precision: str = "default", **named: Any
     ) -> Any:
-        if type(x) is Real or ((args or named) and Real in map(type, (*args, *named.values()))):
+        if not (args or named) and bias is None and type(x) is not Real:
+            return run(FORWARD, self, (x,), self._default_values, precision, -1, out)
+        if Real in map(type, (x, *args, *named.values())):
             _check_inside_formula(precision, out=out)
             return self._inside_formula("value", x if bias is None else x + bias, args, named)
-        op, parameters = self._bind(args, named) if args or named else (self, self._default_values)
-        if bias is None:
-            return run(FORWARD, op, (x,), parameters, precision, -1, out)
-        return run(BIASED, op, (x, bias), parameters, precision, -1, out)
+        op, parameters = self._bind(args, named)
+        signature, inputs = (FORWARD, (x,)) if bias is None else (BIASED, (x, bias))
+        return run(signature, op, inputs, parameters, precision, -1, out)
 
     def _match(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Activation, list[Any]]:
         """The op that these arguments ask for, and a value for each of its parameters."""

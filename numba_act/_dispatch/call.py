@@ -1,5 +1,7 @@
 """A call's one way from arrays to results: hand it to a host or adopt its arrays, find its runner, and run that."""
 
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from .._graph.accuracy import check_precision, is_extreme
@@ -10,9 +12,11 @@ from .checks import named_outs
 from .runner import Runner, new_runner
 from .signature import COPY, Signature
 
-_MOST_RUNNERS = 4096
+_MOST_REMEMBERED = 2048
+_MOST_ALIKE = 8
 
-_runners: dict[Any, Runner] = {}
+_runners: dict[Any, Runner] = {}  # by the layouts of a call's arrays
+_shortcuts: dict[Any, tuple[Callable[..., Any], ...]] = {}  # the same ones behind guards, by what is quicker to ask
 
 
 class Call(NamedTuple):
@@ -58,25 +62,41 @@ def run(
     out: Any = None,
     hosted: bool = True,
 ) -> Any:
-    """Arrays with a fingerprint need no adopting and no host, so a call on ones like them finds its runner at once."""
-    outs, key = () if out is None else out if type(out) is tuple else (out,), None
-    if type(precision) is str and not (compilers and compilers[0].is_reading()):  # noqa: SIM102
-        if fingerprint := adapter_of(type(inputs[0])).fingerprint(inputs, outs):
-            key = signature, op, precision, parameters and is_extreme(parameters), axis, type(out), fingerprint
-            if (runner := _runners.get(key)) and (results := runner(inputs + outs, parameters)) is not None:
-                return results
-
-    call = Call(signature, op, inputs, parameters, precision, axis, out)
-    if hosted:
-        if compilers and any(map(compilers[0].sees, inputs)):
-            return compilers[0].capture(call)
-        for array in inputs + (out if isinstance(out, tuple) else outs):
-            if take_over := adapter_of(type(array)).deferral(array):
-                return take_over(call)
-    return _adopt_and_run(call, key)
+    """Arrays that cannot be told from an earlier call's go straight to where that one went."""
+    if compilers and compilers[0].is_reading():
+        return compilers[0].capture(Call(signature, op, inputs, parameters, precision, axis, out))
+    try:
+        key = signature, op, precision, axis, hosted, out is None, type(inputs[0]), inputs[0].shape
+        shortcuts = _shortcuts.get(key, ())
+    except Exception:  # it is no array, or a strange one
+        key, shortcuts = None, ()
+    for shortcut in shortcuts:
+        if (results := shortcut(inputs, out, parameters)) is not None:
+            return results
+    return _the_long_way(Call(signature, op, inputs, parameters, precision, axis, out), hosted, key)
 
 
-def adopted_inputs(signature: Signature, inputs: tuple[Any, ...]) -> list[Any]:
+def _the_long_way(call: Call, hosted: bool, key: Any) -> Any:
+    signature, op, inputs, parameters, precision, axis, out = call
+    if hosted and compilers and any(map(compilers[0].sees, inputs)):
+        return compilers[0].capture(call)
+    arrays = inputs + (() if out is None else out if isinstance(out, tuple) else (out,))
+    take_over = hosted and next(filter(None, (adapter_of(type(x)).deferral(x) for x in arrays)), None)
+    results, runner = (take_over(call), None) if take_over else _adopt_and_run(call)
+    guards = [_is_none if x is None else adapter_of(type(x)).guard(x) for x in arrays if key and (runner or take_over)]
+    if guards and all(guards):
+        names = {"Call": Call, "take_over": take_over, "first": (signature, op), "last": (precision, axis)}
+        handing = "return take_over(Call(*first, inputs, parameters, *last, out))"
+        runner = runner or Runner(handing, names, len(inputs), out)
+        _remember(_shortcuts, key, (runner.guarded(guards, parameters), *_shortcuts.get(key, ()))[:_MOST_ALIKE])
+    return results
+
+
+def _is_none(value: Any) -> bool:
+    return value is None
+
+
+def _adopted_inputs(signature: Signature, inputs: tuple[Any, ...]) -> list[Any]:
     """A Python number beside the lead takes its dtype and device."""
     names, lead = signature.names, signature.lead
     x = adapter_of(type(inputs[lead])).adopt(names[lead], inputs[lead])
@@ -89,36 +109,36 @@ def adopted_inputs(signature: Signature, inputs: tuple[Any, ...]) -> list[Any]:
     return [x if k == lead else adopted(names[k], value) for k, value in enumerate(inputs)]
 
 
-def _remember(key: Any, runner: Runner) -> Runner:
-    if len(_runners) >= _MOST_RUNNERS:
-        _runners.clear()
-    _runners[key] = runner
-    return runner
+def _remember(memo: dict[Any, Any], key: Any, found: Any) -> Any:
+    if len(memo) >= _MOST_REMEMBERED:
+        memo.clear()
+    memo[key] = found
+    return found
 
 
-def _adopt_and_run(call: Call, fingerprinted: Any) -> Any:
+def _adopt_and_run(call: Call) -> tuple[Any, Runner | None]:
+    """The results, and the runner if it would do for the arrays as they were given."""
     signature, op, _, parameters, precision, axis, out = call
-    inputs, given = adopted_inputs(signature, call.inputs), named_outs(out, len(signature.results))
-    outs = [(name, a if a is None else adapter_of(type(a)).adopt_out(name, a)) for name, a in given]
+    inputs, given = _adopted_inputs(signature, call.inputs), named_outs(out, len(signature.results))
+    outs = [x if x is None else adapter_of(type(x)).adopt_out(name, x) for name, x in given]
+    out = tuple(outs) if isinstance(out, tuple) else outs[0]
     precision = check_precision(precision)
     precision = "wide" if is_extreme(parameters) else precision
 
-    arrays = (*inputs, *(array for _, array in outs))
-    kinds = [a if a is None else (type(a), adapter_of(type(a)).layout(a)) for a in arrays]
-    if not (runner := _runners.get(key := (signature, op, precision, axis, *kinds))):
+    arrays = (*inputs, *outs)
+    kinds = [x if x is None else (type(x), adapter_of(type(x)).layout(x)) for x in arrays]
+    if not (runner := _runners.get(key := (signature, op, precision, axis, out is None, *kinds))):
         with COMPILER_LOCK:  # a fork waits for it, and so never copies a half-finished import
-            runner = _remember(key, new_runner(signature, op, len(parameters), precision, axis, inputs, outs))
-    if fingerprinted:
-        _remember(fingerprinted, runner)
+            runner = _remember(_runners, key, new_runner(signature, op, len(parameters), precision, axis, inputs, out))
 
-    made = runner(tuple(array for array in arrays if array is not None), parameters)
-    overlapped = made is None
-    if overlapped:  # an out partly overlaps an input, so the results go by way of fresh arrays
+    overlapped = (made := runner.run(inputs, out, parameters)) is None
+    if overlapped:  # the results go by way of fresh arrays
         made = call._replace(out=None).compute()
     results = list(made) if len(given) > 1 else [made]
-    for k, ((_, array), like) in enumerate(zip(given, signature.likes, strict=True)):
-        if array is not None:
-            results[k] = Call(COPY, op, (results[k],), out=array).compute() if overlapped else array
+    for k, ((_, x), like) in enumerate(zip(given, signature.likes, strict=True)):
+        if x is not None:
+            results[k] = Call(COPY, op, (results[k],), out=x).compute() if overlapped else x
         elif is_scalar(call.inputs[like], results[k]):
             results[k] = results[k][()]
-    return tuple(results) if len(results) > 1 else results[0]
+    as_given = not overlapped and all(map(operator.is_, arrays, (*call.inputs, *(x for _, x in given))))
+    return tuple(results) if len(results) > 1 else results[0], runner if as_given else None

@@ -33,9 +33,9 @@ def backend_for(device: int) -> Any:
     return Gpu(device, cuda.capability(device))
 
 
-def _views(operand: Operand, slot: int, layout: Layout, shape: Sequence[int], axis: int) -> list[View]:
+def _views(operand: Operand, array: int, layout: Layout, shape: Sequence[int], axis: int) -> list[View]:
     """The kernel's operands within one array."""
-    view = stretched(slot, layout, len(shape))
+    view = stretched(array, layout, len(shape))
     return [view._replace(offset=part and part * shape[axis] * view.strides[axis]) for part in operand.parts]
 
 
@@ -48,7 +48,7 @@ def _hazards(shape: Sequence[int], reads: list[View], writes: list[View], sums: 
 
 
 class Plan:
-    """`launch` takes an address for each slot. The inputs come first, and any scratch array last."""
+    """`launch` takes the addresses of the inputs, the results and, if there are `scratch_bytes`, a scratch array."""
 
     def __init__(
         self,
@@ -58,12 +58,11 @@ class Plan:
         precision: str,
         axis: int,
         layouts: Sequence[Layout],
-        slots: Sequence[int],
         backend: Any,
     ) -> None:
         lead, operands = layouts[signature.lead], (*signature.inputs, *signature.results)
         shape = looped_shape(signature, lead, axis)
-        parts = [_views(*each, shape, axis) for each in zip(operands, slots, layouts, strict=True)]
+        parts = [_views(operand, k, layouts[k], shape, axis) for k, operand in enumerate(operands)]
         inputs, results = parts[: len(signature.inputs)], parts[len(signature.inputs) :]
         reads, writes = ([view for views in side for view in views] for side in (inputs, results))
         sums = [
@@ -74,19 +73,19 @@ class Plan:
 
         self.pack = struct.Struct("".join("d" if p.width is DOUBLE else "f4x" for p in formula.parameters)).pack
         self.hazards = [] if 0 in shape else list(_hazards(shape, reads, writes, sums))
-        self.scratch_bytes, self._scratch, self._backend = 0, len(slots), backend
+        self.scratch_bytes, self._scratch, self._backend = 0, len(layouts), backend
         self._stages: list[tuple[Launch, Sequence[View]]] = []
         self._order = memory_order(shape, writes[0].strides)
         if 0 in shape:
             for view in sums:
-                self._plan_zeros(view.array, layouts[slots.index(view.array)])
+                self._plan_zeros(view.array, layouts[view.array])
         elif signature.along_rows:
             self._plan_rows(formula, shape, reads + writes, axis)
         else:
             self._plan_passes(formula, shape, reads, writes, sums)
 
         self.launch: Launch = self._launch_stages
-        if [[view[:2] for view in views] for _, views in self._stages] == [[(k, 0) for k in range(len(slots))]]:
+        if [[view[:2] for view in views] for _, views in self._stages] == [[(k, 0) for k in range(len(layouts))]]:
             self.launch = self._stages[0][0]  # the arrays are the operands, so nothing need come between
 
     def _axes(self, shape: Sequence[int], views: Sequence[View]) -> dict[int, Axis]:
@@ -142,9 +141,9 @@ class Plan:
         self.scratch_bytes += ceiling(size, _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
         return view
 
-    def _plan_zeros(self, slot: int, layout: Layout) -> None:
+    def _plan_zeros(self, array: int, layout: Layout) -> None:
         """A sum of no terms."""
-        view, copy = stretched(slot, layout, len(layout.shape)), copying(layout.dtype, layout.dtype)
+        view, copy = stretched(array, layout, len(layout.shape)), copying(layout.dtype, layout.dtype)
         axes = [Axis(size, (stride, stride)) for size, stride in zip(layout.shape, view.strides, strict=True)]
         if 0 not in layout.shape:
             zeros = copy.giving(lift(0, *copy.outputs)[:1], [layout.dtype])

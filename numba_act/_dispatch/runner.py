@@ -1,22 +1,61 @@
-"""Runners: a call that has passed its checks, cut down to the work that other arrays like its own still need."""
+"""Runners: a call that has passed its checks, cut down to the work that other arrays like its own still need.
+
+On small arrays Python's loops would cost more than the kernel, so a runner is written out as straight-line code.
+"""
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 from typing import Any
 
+from .._graph.accuracy import is_extreme
 from .._runtime import cuda
-from .arrays.adapter import adapter_of
+from .arrays.adapter import Guard, adapter_of
 from .arrays.layout import HOST, Layout
-from .checks import check_inputs, check_out
+from .checks import check_inputs, check_out, named_outs
 from .plan import Plan, backend_for
 from .signature import Op, Signature
 
-# Of the inputs and the outs that were given, then the parameters. It declines, with None, if an out overlaps an input.
-Runner = Callable[[tuple[Any, ...], tuple[float, ...]], Any]
+_BODY = """
+    {allocations}
+    addresses = [{addresses}]
+    if {overlaps}:
+        return decline(addresses)
+    launch(addresses, pack(*parameters), {stream})
+    {written}
+    return {results}
+"""
 
 
-def _any_address(array: Any) -> int:
-    return adapter_of(type(array)).address(array)
+class Runner:
+    """Source code that works on a call's operands x0, x1, ..., and the names that it uses.
+
+    `run(inputs, out, parameters)` declines, with None, if an out partly overlaps an input.
+    """
+
+    def __init__(self, body: str, scope: dict[str, Any], inputs: int, out: Any) -> None:
+        self._body, self._scope, self._inputs = body, scope, inputs
+        self._outs = len(out) if isinstance(out, tuple) else int(out is not None)
+        self.run = self._function("False", "False", {})
+
+    def guarded(self, guards: Sequence[Guard | None], parameters: tuple[float, ...]) -> Callable[..., Any]:
+        """`run`, which also declines other kinds of `out`, an operand that fails its guard, and other parameters."""
+        other_out = ["out is not None", "out is None", f"type(out) is not tuple or len(out) != {self._outs}"]
+        tests = [f"guard_{k}(x{k})" for k in range(len(guards))]
+        tests += [f"is_extreme(parameters) == {is_extreme(parameters)!r}"] if parameters else []
+        names = {f"guard_{k}": guard for k, guard in enumerate(guards)} | {"is_extreme": is_extreme}
+        return self._function(other_out[min(self._outs, 2)], f"not ({' and '.join(tests)})", names)
+
+    def _function(self, other_out: str, other_operands: str, names: dict[str, Any]) -> Callable[..., Any]:
+        operands, scope = [f"x{k}" for k in range(self._inputs + self._outs)], self._scope | names
+        source = f"""def run(inputs, out, parameters):
+    if {other_out}:
+        return None
+    {", ".join(operands[: self._inputs])}, = inputs
+    {", ".join(operands[self._inputs :]) + " = out" if self._outs else ""}
+    if {other_operands}:
+        return None
+    {self._body}"""
+        exec(compile(source, "<numba_act runner>", "exec"), scope)
+        return scope["run"]
 
 
 def new_runner(
@@ -26,60 +65,50 @@ def new_runner(
     precision: str,
     axis: int,
     inputs: Sequence[Any],
-    outs: Sequence[tuple[str, Any]],
+    out: Any,
 ) -> Runner:
-    """Check, and plan. A slot is a place in a runner's arrays: inputs, outs, the results that it allocates, scratch."""
-    arrays = [*inputs, *(out for _, out in outs if out is not None)]
-    adapters = [adapter_of(type(array)) for array in arrays]
-    layouts = [adapter.layout(array) for adapter, array in zip(adapters, inputs, strict=False)]
-    results, lead = check_inputs(signature, layouts, axis), signature.lead
-    device, backend = results[0].device, backend_for(results[0].device)
-
-    slots = list(range(len(inputs)))
-    allocations: list[tuple[Callable[[Any], Any], int]] = []
-    written: list[tuple[Callable[[Any], None], int]] = []
-    for (name, out), result, like in zip(outs, results, signature.likes, strict=True):
-        if out is None:
-            slots.append(len(arrays) + len(allocations))
-            allocations.append((adapters[like].allocator(inputs[like], result), like))
-            layouts.append(result)
-        else:
-            slots.append(slot := len(inputs) + len(written))
-            written.append((adapters[slot].wrote, slot))
-            layouts.append(adapters[slot].layout(out))
+    """Check and plan a call. Its operands are numbered: the inputs, the results, and any scratch array."""
+    layouts, outs = [adapter_of(type(x)).layout(x) for x in inputs], named_outs(out, len(signature.results))
+    results = check_inputs(signature, layouts, axis)
+    for (name, x), result in zip(outs, results, strict=True):
+        layouts.append(result if x is None else adapter_of(type(x)).layout(x))
+        if x is not None:
             check_out(name, layouts[-1], result)
-    plan = Plan(signature, op, parameters, precision, axis, layouts, slots, backend)
+    arrays, lead, device = [*inputs, *(x for _, x in outs)], signature.lead, results[0].device
+    plan = Plan(signature, op, parameters, precision, axis, layouts, backend_for(device))
+    likes = {k: like for k, like in enumerate(signature.likes, len(inputs)) if arrays[k] is None}  # to be allocated
     if plan.scratch_bytes:
-        scratch = Layout("uint8", "uint8", (plan.scratch_bytes,), (1,), device)
-        allocations.append((adapters[lead].allocator(inputs[lead], scratch), lead))
+        likes[len(layouts)] = lead
+        layouts.append(Layout("uint8", "uint8", (plan.scratch_bytes,), (1,), device))
+    operands = range(len(layouts))
+    adapters = [adapter_of(type(arrays[likes.get(k, k)])) for k in operands]
+    hazards = [hazard for hazard in plan.hazards if not likes.keys() & {hazard.written.array, hazard.other.array}]
 
-    hazards = [hazard for hazard in plan.hazards if max(hazard.written.array, hazard.other.array) < len(arrays)]
-    hazards.sort(key=lambda hazard: hazard.other.array < len(inputs))  # those between two outs first
-    alike, stream = len(set(adapters)) == 1, adapters[lead].stream
-    address, one_stream = adapters[lead].address if alike else _any_address, alike and not adapters[0].streams_by_array
-    launch, pack, pick, first_out = plan.launch, plan.pack, itemgetter(*slots[len(inputs) :]), len(inputs)
+    names = {k: name for k, (name, _) in enumerate(outs, len(inputs))}
 
-    def run(arrays: tuple[Any, ...], parameters: tuple[float, ...]) -> Any:
-        for allocate, like in allocations:
-            arrays += (allocate(arrays[like]),)
-        addresses = [*map(address, arrays)]
+    def decline(addresses: list[int]) -> None:
         for hazard in hazards:
-            if hazard.arises(addresses):
-                if hazard.other.array < first_out:
-                    return None
-                pair = " and ".join(names[view.array] for view in (hazard.other, hazard.written))
+            if hazard.other.array in names and hazard.arises(addresses):
+                pair = f"{names[hazard.other.array]} and {names[hazard.written.array]}"
                 raise ValueError(f"{pair} overlap; each result needs memory of its own")
-        if device == HOST:
-            launch(addresses, pack(*parameters), 0)
-        elif one_stream:
-            launch(addresses, pack(*parameters), stream(arrays[lead]))
-        else:
-            streams = [adapter_of(type(array)).stream(array) for array in arrays]
-            with cuda.joining(device, streams[lead], streams):
-                launch(addresses, pack(*parameters), streams[lead])
-        for wrote, slot in written:
-            wrote(arrays[slot])
-        return pick(arrays)
 
-    names = {slot: name for slot, (name, _) in zip(slots[len(inputs) :], outs, strict=True)}
-    return run
+    def launch_among(addresses: list[int], parameters: bytes, streams: list[int]) -> None:
+        with cuda.joining(device, streams[lead], streams):
+            plan.launch(addresses, parameters, streams[lead])
+
+    scope: dict[str, Any] = {"launch": plan.launch, "pack": plan.pack, "decline": decline}
+    scope |= {f"hazard_{k}": hazard.arises for k, hazard in enumerate(hazards)}
+    scope |= {f"new_{k}": adapters[k].allocator(arrays[like], layouts[k]) for k, like in likes.items()}
+    scope |= {f"{name}_{k}": getattr(adapters[k], name) for name in ("address", "stream", "wrote") for k in operands}
+    stream = "0" if device == HOST else f"stream_{lead}(x{lead})"
+    if device != HOST and (len(set(adapters)) > 1 or adapters[lead].streams_by_array):
+        scope["launch"], stream = launch_among, f"[{', '.join(f'stream_{k}(x{k})' for k in operands)}]"
+    body = _BODY.format(
+        allocations="; ".join(f"x{k} = new_{k}(x{like})" for k, like in likes.items()),
+        addresses=", ".join(f"address_{k}(x{k})" for k in operands),
+        overlaps=" or ".join(f"hazard_{k}(addresses)" for k in range(len(hazards))) or "False",
+        stream=stream,
+        written="; ".join(f"wrote_{k}(x{k})" for k in names if k not in likes),
+        results=", ".join(f"x{k}" for k in names),
+    )
+    return Runner(body, scope, len(inputs), out)

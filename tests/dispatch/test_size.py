@@ -1,6 +1,7 @@
 """Indices beyond 32 bits, results too large to allocate, and memory beyond the result."""
 
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -88,3 +89,12 @@ def test_more_than_64_dimensions_are_refused():
     assert na.relu(torch.ones((1,) * 64)).ndim == 64
     with pytest.raises(ValueError, match="x has 65 dimensions; the most is 64"):
         na.relu(torch.ones((1,) * 65))
+
+
+@each_kind
+def test_what_is_remembered_of_a_call_holds_none_of_its_arrays(kind):
+    arguments = kind.arguments((7, 22))
+    outs = kind(arguments, kind(arguments))
+    arrays = [weakref.ref(x) for x in (*arguments.values(), *outs)]
+    del arguments, outs
+    assert [array() for array in arrays] == [None] * len(arrays)

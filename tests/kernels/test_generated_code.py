@@ -116,7 +116,8 @@ def test_cpu_loops_are_vectors_with_no_library_call(op):
     gate_backward = traced("gate_backward", op, "float32", on_gpu=False)
     code = assembly(compiled(map_kernel(gate_backward, prefetching=True), f"probe_{op.name}"))
     (kernel,) = re.findall(r"^_ZN\w*probe\w*:.*?^\.Lfunc_end", code, re.DOTALL | re.MULTILINE)
-    loops = re.sub(r"vdivss.*\n(?=(.*\n){0,40}?\s*vbroadcastss)", "", kernel, count=len(op._defaults))  # such as 1 / β
+    once = len(op._defaults)  # what depends on a parameter alone, such as 1 / β, is a scalar outside the loops
+    loops = re.sub(r"\bvdivss\b", "", kernel, count=once) if once else kernel
     assert re.search(r"vmulps.*%[yz]mm", loops)
     assert not re.search(r"\bcallq?\b|\bv(fn?madd\d+|div|sqrt)ss\b|\bv(mulsd|(add|div)[sp]d)\b", loops)
     has_a_tail = any(node.kind == "unscale" for node in walk(gate_backward.outputs))

@@ -9,8 +9,11 @@ def spy_on_runners(monkeypatch, note=lambda: True):
 
     def spying(*arguments):
         runner = new_runner(*arguments)
-        return lambda *given: seen.append(note()) or runner(*given)
+        run, runner.guarded = runner.run, lambda *_: lambda *_: None  # a shortcut would go round the spy
+        runner.run = lambda *given: seen.append(note()) or run(*given)
+        return runner
 
     monkeypatch.setattr(call, "_runners", {})
+    monkeypatch.setattr(call, "_shortcuts", {})
     monkeypatch.setattr(call, "new_runner", spying)
     return seen

@@ -1,12 +1,14 @@
 """What the rest of the package asks of an array library, and which adapter answers for a value."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from ..._graph.formula import FLOATS, ITEMSIZE
 from .layout import Layout
+
+Guard = Callable[[Any], bool]
 
 
 def check_dtype(name: str, dtype: str) -> None:
@@ -21,11 +23,8 @@ def real_dtype(dtype: str, for_integers: str = "float64") -> str:
 class Adapter(ABC):
     streams_by_array = False  # each array has a stream of its own, instead of the library having a current one
 
-    def fingerprint(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable:
-        """Quick to get, and the same only for arrays with the same layouts.
-
-        It is None unless all are this library's, and `adopt`, `adopt_out` and `deferral` would leave them as they are.
-        """
+    def guard(self, array: Any) -> Guard | None:
+        """A quick test that a value cannot be told from this array, by any of the methods here but `address`."""
         return None
 
     def deferral(self, array: Any) -> Callable[..., Any] | None:

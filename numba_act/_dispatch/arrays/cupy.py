@@ -1,24 +1,23 @@
 """CuPy's arrays."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import cupy
 
-from .adapter import Adapter
+from .adapter import Adapter, Guard
 from .layout import Layout
 from .numpy import host_scalar, layout_of, result_dtype
 
+_facts = attrgetter("dtype", "shape", "strides", "data.device_id")
+
 
 class CuPy(Adapter):
-    def fingerprint(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable:
-        found: tuple[Any, ...] = ()
-        for x in inputs + outs:
-            if type(x) is not cupy.ndarray:
-                return None
-            found += (x.dtype, x.shape, x.strides, x.data.device_id)
-        return found
+    def guard(self, array: Any) -> Guard:
+        kind, facts = type(array), _facts(array)
+        return lambda x: type(x) is kind and _facts(x) == facts
 
     def layout(self, array: Any) -> Layout:
         return layout_of(array, array.data.device_id)

@@ -1,12 +1,12 @@
 """Numba's device arrays."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..._runtime import cuda
-from .adapter import Adapter, adapter_of
+from .adapter import Adapter, Guard
 from .layout import Layout
 from .numpy import host_scalar, layout_of, result_dtype
 
@@ -22,10 +22,9 @@ class Numba(Adapter):
     def _device(self, array: Any) -> int:
         return array.gpu_data.context.device.id
 
-    def fingerprint(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable:
-        if any(adapter_of(type(x)) is not self or not x.dtype.isnative for x in inputs + outs):
-            return None
-        return tuple(map(self.layout, inputs + outs))
+    def guard(self, array: Any) -> Guard:
+        kind, dtype, layout = type(array), array.dtype, self.layout(array)
+        return lambda x: type(x) is kind and x.dtype == dtype and self.layout(x) == layout
 
     def layout(self, array: Any) -> Layout:
         return layout_of(array, self._device(array))

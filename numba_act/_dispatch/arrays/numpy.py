@@ -1,7 +1,7 @@
 """NumPy arrays, and all other host data that NumPy takes."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cache
 from math import prod
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._runtime import cuda
-from .adapter import Adapter, check_dtype, real_dtype
+from .adapter import Adapter, Guard, check_dtype, real_dtype
 from .layout import HOST, Layout, dense_strides, memory_order
 
 NUMBERS = (float, int, bool)
@@ -77,15 +77,17 @@ def _as_array(name: str, value: Any) -> np.ndarray:
 
 
 class NumPy(Adapter):
-    def fingerprint(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable:
-        found: tuple[Any, ...] = ()
-        for x in inputs + outs:
-            if type(x) is not np.ndarray or not (dtype := x.dtype).isnative:
-                return None
-            found += (dtype, x.shape, x.strides)
-        for out in outs:
-            found += (out.flags.writeable,)
-        return found
+    def guard(self, array: Any) -> Guard | None:
+        if (kind := type(array)) is not np.ndarray:
+            return None
+        dtype, shape, strides, writeable = array.dtype, array.shape, array.strides, array.flags.writeable
+        return lambda x: (
+            type(x) is kind
+            and x.dtype == dtype
+            and x.strides == strides
+            and x.shape == shape
+            and x.flags.writeable is writeable
+        )
 
     def adopt(self, name: str, value: Any) -> np.ndarray:
         array = _as_array(name, value)

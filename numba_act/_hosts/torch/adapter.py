@@ -1,16 +1,15 @@
 """PyTorch's tensors. They are asked directly: `__cuda_array_interface__` hides the stream and bfloat16."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..._dispatch.arrays.adapter import Adapter, real_dtype
+from ..._dispatch.arrays.adapter import Adapter, Guard, real_dtype
 from ..._dispatch.arrays.layout import HOST, Layout
 from ..._graph.formula import ITEMSIZE
 from . import autograd, internals
-from .internals import is_watched
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -33,31 +32,12 @@ def check_dense(name: str, tensor: Any) -> None:
 class Torch(Adapter):
     address = staticmethod(torch.Tensor.data_ptr)
 
-    def fingerprint(self, inputs: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable:
-        if is_watched():
-            return None
-        found: tuple[Any, ...] = ()
-        previous = ...
-        try:
-            for x in inputs + outs:
-                if x is previous:  # as in a call in place
-                    found += (None,)
-                    continue
-                if type(x) not in _PLAIN or (x.requires_grad and torch.is_grad_enabled()):
-                    return None
-                # Where the storage is missing or has been freed, the address is no more than the offset.
-                if not (dtype := x.dtype).is_floating_point or x.is_neg() or x.data_ptr() <= 8 * x.storage_offset():
-                    return None
-                found, previous = found + (dtype, x.shape, x.stride(), x.is_cpu or x.device), x  # noqa: RUF005
-        except RuntimeError:  # a sparse tensor has no address, and a nested one no shape
-            return None
-        for out in outs:
-            if out.is_inference() and not torch.is_inference_mode_enabled():
-                return None
-        return found
+    def guard(self, array: Any) -> Guard | None:
+        plain = type(array) in _PLAIN and array.is_floating_point()  # an integer's result follows the default dtype
+        return internals.guard(array) if plain and not internals.is_watched() else None
 
     def deferral(self, array: Any) -> Callable[..., Any] | None:
-        if is_watched():
+        if internals.is_watched():
             autograd.refuse_transforms()
             autograd.refuse_tracing()
         return autograd.record if autograd.is_recorded(array) else None

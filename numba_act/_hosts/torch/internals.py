@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 STAND_INS = (FakeTensor, FunctionalTensor)  # tensors that a compiler passes in place of real ones
 
 
-def _quickest(private: str, public: Callable[..., Any]) -> Callable[..., Any]:
+def _quickest(private: str, public: Any) -> Any:
     try:
         return attrgetter(private)(torch._C)
     except AttributeError:
@@ -30,6 +30,7 @@ empty_on_current_gpu = _quickest("_dynamo.guards._empty_strided_cuda", partial(_
 current_gpu = _quickest("_cuda_getDevice", torch.cuda.current_device)
 current_stream = _quickest("_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream)
 increment_versions = _quickest("_increment_version", torch.autograd.graph.increment_version)
+_tensor_guards = _quickest("_dynamo.guards.TensorGuards", None)
 _is_tracing = _quickest("_is_tracing", torch.jit.is_tracing)
 
 
@@ -48,12 +49,23 @@ def is_traced() -> bool:
 
 
 def is_watched() -> bool:
-    """Traced or transformed. Every call asks, so it makes no further Python call."""
-    return (
-        forward_ad._current_level >= 0
-        or _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack()
-        or _is_tracing()
+    return is_transformed() or is_traced()
+
+
+def guard(tensor: Any) -> Callable[[Any], bool] | None:
+    """Dynamo's test for the same class, dtype, device, sizes, strides and dispatch keys, the thread's own included.
+
+    Without it, each call takes the long way.
+    """
+    if not _tensor_guards or not tensor.numel():
+        return None
+    is_alike = _tensor_guards(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    learns, recording, is_recording = tensor.requires_grad, torch.is_grad_enabled(), torch.is_grad_enabled
+    return lambda x: (
+        is_alike(x)
+        and x.data_ptr() > 8 * x.storage_offset()  # unless its storage has been freed
+        and forward_ad._current_level < 0
+        and (not learns or is_recording() is recording)
     )
 
 
