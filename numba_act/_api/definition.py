@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .._graph.accuracy import wanted
+from .._graph.accuracy import Strain, wanted
 from .._graph.branches import every_path
 from .._graph.derivatives import derive
 from .._graph.primitives import hands_on_nan
-from .._graph.real import Number, Real, convert, keep_nan, lift, where
+from .._graph.real import Number, Real, as_usual, convert, keep_nan, lift, where
 from .registry import OPS
 
 Scalar = Callable[..., Number]  # of x, then the op's parameters
@@ -23,6 +23,7 @@ class Definition:
     output_needs_positive_parameters: bool = False
     backward_reads: str = "inputs"  # or "output", if y tells the slope exactly; or "nothing", not even x's NaN
     check: Callable[..., None] | None = None  # raises for parameters that make no sense
+    strain: Callable[..., Strain] = lambda *_: Strain.NONE  # of parameters that are each moderate or infinite
 
 
 def _trace(function: Scalar, x: Real, *parameters: Real) -> Real:
@@ -32,6 +33,7 @@ def _trace(function: Scalar, x: Real, *parameters: Real) -> Real:
 def scalar(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
     """An op's "value", "slope" or "slope_from_output" at x, in x's width. Every kernel on every target comes here."""
     definition, working = OPS[op_id]._definition, convert(x, wanted().width)
+    parameters = [as_usual(p) if p.kind == "argument" else p for p in parameters]
     if function := getattr(definition, part):
         return convert(_trace(function, working, *parameters), x.width)
     return convert(derive(lambda *numbers: _trace(definition.value, *numbers), working, *parameters), x.width)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from .._graph.accuracy import check_precision, is_extreme
+from .._graph.accuracy import check_precision, strain_of, strained
 from .._runtime.numba_internals import COMPILER_LOCK
 from .arrays.adapter import adapter_of
 from .arrays.numpy import NUMBERS, is_scalar
@@ -88,7 +88,7 @@ def _the_long_way(call: Call, hosted: bool, key: Any) -> Any:
         names = {"Call": Call, "take_over": take_over, "first": (signature, op), "last": (precision, axis)}
         handing = "return take_over(Call(*first, inputs, parameters, *last, out))"
         runner = runner or Runner(handing, names, len(inputs), out)
-        _remember(_shortcuts, key, (runner.guarded(guards, parameters), *_shortcuts.get(key, ()))[:_MOST_ALIKE])
+        _remember(_shortcuts, key, (runner.guarded(guards, op, parameters), *_shortcuts.get(key, ()))[:_MOST_ALIKE])
     return results
 
 
@@ -122,8 +122,7 @@ def _adopt_and_run(call: Call) -> tuple[Any, Runner | None]:
     inputs, given = _adopted_inputs(signature, call.inputs), named_outs(out, len(signature.results))
     outs = [x if x is None else adapter_of(type(x)).adopt_out(name, x) for name, x in given]
     out = tuple(outs) if isinstance(out, tuple) else outs[0]
-    precision = check_precision(precision)
-    precision = "wide" if is_extreme(parameters) else precision
+    precision = strained(check_precision(precision), strain_of(op, parameters))
 
     arrays = (*inputs, *outs)
     kinds = [x if x is None else (type(x), adapter_of(type(x)).layout(x)) for x in arrays]

@@ -6,7 +6,7 @@ On small arrays Python's loops would cost more than the kernel, so a runner is w
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._graph.accuracy import is_extreme
+from .._graph.accuracy import strain_of
 from .._runtime import cuda
 from .arrays.adapter import Guard, adapter_of
 from .arrays.layout import HOST, Layout
@@ -36,12 +36,12 @@ class Runner:
         self._outs = len(out) if isinstance(out, tuple) else int(out is not None)
         self.run = self._function("False", "False", {})
 
-    def guarded(self, guards: Sequence[Guard | None], parameters: tuple[float, ...]) -> Callable[..., Any]:
+    def guarded(self, guards: Sequence[Guard | None], op: Op, parameters: tuple[float, ...]) -> Callable[..., Any]:
         """`run`, which also declines other kinds of `out`, an operand that fails its guard, and other parameters."""
         other_out = ["out is not None", "out is None", f"type(out) is not tuple or len(out) != {self._outs}"]
         tests = [f"guard_{k}(x{k})" for k in range(len(guards))]
-        tests += [f"is_extreme(parameters) == {is_extreme(parameters)!r}"] if parameters else []
-        names = {f"guard_{k}": guard for k, guard in enumerate(guards)} | {"is_extreme": is_extreme}
+        tests += [f"strain_of(op, parameters) == {strain_of(op, parameters):d}"] if parameters else []
+        names = {f"guard_{k}": guard for k, guard in enumerate(guards)} | {"strain_of": strain_of, "op": op}
         return self._function(other_out[min(self._outs, 2)], f"not ({' and '.join(tests)})", names)
 
     def _function(self, other_out: str, other_operands: str, names: dict[str, Any]) -> Callable[..., Any]:

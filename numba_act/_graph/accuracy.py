@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from enum import IntEnum
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 PRECISIONS = ("default", "high", "fast")
-_MODERATE = 2.0**20
+MODERATE = 2.0**20
 
 
 class Width(NamedTuple):
@@ -20,10 +21,27 @@ class Width(NamedTuple):
     bias: int
     headroom: int  # a tail is carried times 2**headroom, so that it is never subnormal before its last step
 
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0 ** (1 - self.bias)
+
 
 SINGLE = Width("float32", 32, 23, 127, 64)
 DOUBLE = Width("float64", 64, 52, 1023, 512)
 TRUTH = Width("bool", 1, 0, 0, 0)
+
+
+class Strain(IntEnum):
+    """What a call's parameters ask of its formula. Each level is a kernel of its own, so the first pays for nothing."""
+
+    NONE = 0
+    INNER = 1  # an inner expression, such as αx, may leave the normal numbers where the result does not
+    EXTREME = 2  # the tails' headroom will not do: float64, with products that cannot overflow on the way
+
+
+def strain_from(*, gain: float = 1, inner: bool = False) -> Strain:
+    """`gain` is the product of parameters that a tail is multiplied by."""
+    return Strain.EXTREME if abs(gain) > 16 * MODERATE else Strain.INNER if inner else Strain.NONE
 
 
 class Accuracy(NamedTuple):
@@ -32,6 +50,8 @@ class Accuracy(NamedTuple):
     scales_tails: bool = False  # results reach down into the width's subnormals
     absolute: bool = False  # small results need no correct digits
     cuda: bool = False
+    strain: Strain = Strain.NONE
+    widened: bool = False  # only the parameters have made the width float64
 
     @property
     def tight(self) -> bool:
@@ -55,11 +75,21 @@ def check_precision(precision: object) -> str:
     return name
 
 
+def strained(precision: str, strain: Strain) -> str:
+    return f"{precision} {strain.name}" if strain else precision
+
+
 def accuracy_for(dtype: str, precision: str, *, cuda: bool) -> Accuracy:
-    """`precision` may also be "wide": float64 arithmetic for any dtype."""
+    """`precision` may come from `strained`."""
+    precision, _, level = precision.partition(" ")
+    if level:
+        usual = accuracy_for(dtype, precision, cuda=cuda)._replace(strain=Strain[level])
+        if usual.strain is Strain.EXTREME and usual.width is SINGLE:
+            return Accuracy(DOUBLE, 32, cuda=cuda, strain=usual.strain, widened=True)
+        return usual
     if dtype == "float64":
         return Accuracy(DOUBLE, 53, scales_tails=True, cuda=cuda)
-    if precision == "wide" or (precision, dtype) == ("high", "float32"):
+    if (precision, dtype) == ("high", "float32"):
         return Accuracy(DOUBLE, 32, cuda=cuda)
     if precision == "fast":
         return Accuracy(SINGLE, 15, absolute=True, cuda=cuda)
@@ -85,6 +115,8 @@ def wanting(accuracy: Accuracy) -> Iterator[None]:
 
 
 @lru_cache(maxsize=256)
-def is_extreme(parameters: tuple[float, ...]) -> bool:
-    """float32's tails leave no room for an extreme parameter, so a call with one is computed in float64."""
-    return any(not (1 / _MODERATE <= abs(p) <= _MODERATE or abs(p) in (0, math.inf)) for p in parameters)
+def strain_of(op: Any, parameters: tuple[float, ...]) -> Strain:
+    """An infinite parameter is most often a bound, which needs no room. An op's own `strain` knows better."""
+    if any(not (1 / MODERATE <= abs(p) <= MODERATE or abs(p) in (0, math.inf)) for p in parameters):
+        return Strain.EXTREME
+    return op._definition.strain(*parameters) if parameters else Strain.NONE

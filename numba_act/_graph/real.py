@@ -9,7 +9,7 @@ from fractions import Fraction
 from hashlib import blake2b
 from typing import Any, NoReturn, TypeAlias
 
-from .accuracy import SINGLE, TRUTH, Width, wanted
+from .accuracy import MODERATE, SINGLE, TRUTH, Width, wanted
 from .branches import decide
 
 Number: TypeAlias = "Real | float | Fraction"
@@ -183,6 +183,13 @@ def copysign(magnitude: Number, sign: Number) -> Real:
 
 def convert(x: Real, width: Width) -> Real:
     return x if x.width is width else Real("convert", (x,), width)
+
+
+def as_usual(x: Real) -> Real:
+    """x as a call that no parameter had widened would see it, so that one parameter cannot move another's kink."""
+    if not wanted().widened:
+        return x
+    return where((abs(x) >= 1 / MODERATE) & (abs(x) <= MODERATE), convert(convert(x, SINGLE), x.width), x)
 
 
 def keep_nan(result: Real, *sources: Real) -> Real:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import reduce
 
 from .._graph.accuracy import SINGLE, wanted
-from .._graph.real import Number, Real, fma, lift, minimum, operation, rounded, where
+from .._graph.real import Number, Real, fma, lift, maximum, minimum, operation, rounded, where
 from .coefficients import Fit
+from .unbounded import Gain, Unbounded, bounded, is_extreme, unbounded
 
 
 def cheapest(ladder: Sequence[Fit], extra_bits: float = 0) -> Fit:
@@ -54,6 +56,26 @@ def divide(a: Number, b: Number) -> Real:
     return operation("rough_div" if wanted().approximate_hardware else "div", a, b)
 
 
+def ratio(a: Gain, b: Number) -> Gain:
+    """`divide`, as a step of an unbounded product."""
+    return a / b if isinstance(a, Unbounded) else divide(a, b)
+
+
+def ratio_or_zero(a: Number, b: Real) -> Gain:
+    """`ratio`, or 0 where b is."""
+    if is_extreme():
+        return ratio(unbounded(where(b == 0, 0, a)), where(b == 0, 1, b))
+    return where(b == 0, 0, divide(a, b))
+
+
+def unless_underflowing(inner: Real, result: Real, x: Real, *slope: Number) -> Real:
+    """`result`, or x times the factors of its slope at 0 where the inner expression has lost digits to underflow."""
+    if not wanted().strain:
+        return result
+    line = reduce(lambda product, factor: product * factor, (*slope, x), unbounded(1))
+    return where((abs(inner) < inner.width.smallest_normal) & (x != 0), bounded(line), result)
+
+
 def sqrt(x: Number) -> Real:
     return operation("rough_sqrt" if wanted().approximate_hardware else "sqrt", x)
 
@@ -61,3 +83,22 @@ def sqrt(x: Number) -> Real:
 def huge() -> float:
     """A number that swallows 1 and can still be squared."""
     return 2.0 ** (wanted().width.bias // 2 - 1)
+
+
+def rescaling(too_small: Real, too_large: Real) -> tuple[Real, Real, Real]:
+    """A power of two that brings a product of two numbers into range if each takes it; its reciprocal; its exponent."""
+    step = wanted().width.bias * 3 // 5
+
+    def by(small: float, large: float, neither: float) -> Real:
+        return where(too_small, small, where(too_large, large, neither))
+
+    return by(2.0**step, 2.0**-step, 1), by(2.0**-step, 2.0**step, 1), by(step, -step, 0)
+
+
+def root_of_square_plus(a: Real, b: Number) -> Real:
+    """√(a² + b), for a ≥ 0."""
+    if not is_extreme():
+        return where((a > huge()) | (b == 0), a, sqrt(fma(a, a, b)))
+    size = maximum(a, sqrt(abs(lift(b)[0])))
+    scale, back, _ = rescaling(size < 1 / huge(), size > huge())
+    return sqrt(fma(a * scale, a * scale, b * scale * scale)) * back

@@ -12,6 +12,7 @@ from .._graph.accuracy import SINGLE, wanted
 from .._graph.real import Number, Real, clip, fma, lift, maximum, minimum, operation, where
 from .arithmetic import cheapest, horner, split
 from .coefficients import EXP, EXPM1, EXPM1_SMALL, LN2, Fit
+from .unbounded import Gain, Unbounded, bounded, is_extreme
 
 Rate = int | Fraction
 
@@ -48,8 +49,8 @@ def overflowing() -> float:
     return vanishing() if headroom() else vanishing() + 0.8  # 2^n then has an exponent field of ones
 
 
-def _reduce(x: Real, rate: Rate, shift: Number, low: Real | None, *, damped: bool = False) -> tuple[Real, Real]:
-    """r and 2^(n + shift). Adding the magic number rounds to an integer, and leaves it in the low bits.
+def _reduce(x: Real, rate: Rate, shift: Number, low: Real | None, *, damped: bool = False) -> tuple[Real, Real, Real]:
+    """r, n and 2^(n + shift). Adding the magic number rounds to an integer, and leaves it in the low bits.
 
     ln 2's low part is left out where the result's error is `damped` as n grows.
     """
@@ -64,7 +65,7 @@ def _reduce(x: Real, rate: Rate, shift: Number, low: Real | None, *, damped: boo
             r = fma(n, -step_low, r)
         else:
             r += fma(n, -step_low, low) if step_low else low
-    return r, operation("low_bits_as_exponent", z)
+    return r, n, operation("low_bits_as_exponent", z)
 
 
 def _offset(constant: float, shift: Number) -> Number:
@@ -73,6 +74,11 @@ def _offset(constant: float, shift: Number) -> Number:
         return constant + shift
     condition, a, b = shift.operands
     return where(condition, constant + a.detail, constant + b.detail)
+
+
+def _exp_series(r: Real, rate: Rate, gain: Number, extra_bits: float) -> Real:
+    series = [Fraction(c) * rate ** (power + 1) for power, c in enumerate(cheapest(EXP, extra_bits).p)]
+    return fma(r * gain, horner(series, r), gain)  # a gain taken in here costs no rounding of its own
 
 
 def exp_factors(
@@ -88,9 +94,15 @@ def exp_factors(
     """Two factors of gain · 2^shift e^(rate · (x + low)). The caller keeps that in range."""
     if wanted().approximate_hardware:
         return operation("rough_exp2", fma(x, rate / LN2, shift)), lift(gain, x)[0]
-    r, scale = _reduce(x, rate, shift, low, damped=damped)
-    series = [Fraction(c) * rate ** (power + 1) for power, c in enumerate(cheapest(EXP, extra_bits).p)]
-    return fma(r * gain, horner(series, r), gain), scale  # a gain taken in here costs no rounding of its own
+    r, _, scale = _reduce(x, rate, shift, low, damped=damped)
+    return _exp_series(r, rate, gain, extra_bits), scale
+
+
+def unbounded_exp(x: Real, rate: Rate = 1, low: Real | None = None) -> Unbounded:
+    """e^(rate · (x + low)), out to where no product of two parameters can bring it back into range."""
+    reach = 3 * _reach() / rate
+    r, n, _ = _reduce(clip(x, -reach, reach), rate, 0, None if low is None else where(abs(x) < reach, low, 0))
+    return Unbounded(_exp_series(r, rate, 1, 0), n)
 
 
 def decay(a: Real, rate: Rate = 1, *, low: Real | None = None, gain: Number = 1, extra_bits: float = -1) -> Real:
@@ -109,13 +121,17 @@ def plus_scaled(constant: float, scaled: Real) -> Real:
     return fma(scaled, 2.0 ** -headroom(), constant)
 
 
-def exp_negative(x: Real, gain: Number = 1) -> Real:
+def exp_negative(x: Real, gain: Gain = 1) -> Real:
     """gain · e^x, for x ≤ 0."""
+    if isinstance(gain, Unbounded):
+        return exp(x, gain=gain)
     return unscaled(clipped_decay(-x) * gain, gain)
 
 
-def exp(x: Real, rate: Rate = 1, *, gain: Number = 1, low: Real | None = None) -> Real:
+def exp(x: Real, rate: Rate = 1, *, gain: Gain = 1, low: Real | None = None) -> Real:
     """gain · e^(rate · (x + low)) for any x. It overflows and underflows only where that product does."""
+    if isinstance(gain, Unbounded):
+        return bounded(unbounded_exp(x, rate, low) * gain)
     room, ceiling = wanted().width.headroom, _reach() / rate
     if low is not None:
         low = where(abs(x) < ceiling, low, 0)
@@ -143,7 +159,7 @@ def expm1_near(x: Real, rate: Rate = 1) -> Real:
     if wanted().approximate_hardware:
         large = fma(exp_factors(x, rate)[0], 1 / rate, -1 / rate)
         return where(_is_small(x, rate), _expm1_series(EXPM1_SMALL, x, rate), large)
-    r, scale = _reduce(x, rate, 0, None, damped=True)
+    r, _, scale = _reduce(x, rate, 0, None, damped=True)
     return fma(scale, _expm1_series(EXPM1, r, rate), scale - 1 if rate == 1 else fma(scale, 1 / rate, -1 / rate))
 
 
@@ -159,10 +175,8 @@ def expm1(x: Real, gain: Number = 1) -> Real:
     if wanted().approximate_hardware:
         root, _ = exp_factors(x, Fraction(1, 2))
         return where(_is_small(x), _expm1_series(EXPM1_SMALL, x, 1) * gain, fma(root * gain, root, -gain))
-    room, far = (
-        wanted().width.headroom,
-        x > (80 if wanted().width is SINGLE else 700),
-    )  # where e^x swallows 1, scaled or not
-    r, scale = _reduce(clip(x, -negligible(), _reach()), 1, where(far, -room, 0), None)
+    room = wanted().width.headroom
+    far = x > (80 if wanted().width is SINGLE else 700)  # where e^x swallows 1, scaled or not
+    r, _, scale = _reduce(clip(x, -negligible(), _reach()), 1, where(far, -room, 0), None)
     near = fma(scale, _expm1_series(EXPM1, r, 1), scale - 1) * gain
-    return where(far, near * 2.0**room, near)
+    return where(far, bounded(unbounded_exp(x) * gain) if is_extreme() else near * 2.0**room, near)

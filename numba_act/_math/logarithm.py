@@ -3,10 +3,11 @@
 import math
 
 from .._graph.accuracy import wanted
-from .._graph.real import Number, Real, clip, fma, maximum, minimum, operation, where
+from .._graph.real import Number, Real, clip, copysign, fma, maximum, minimum, operation, where
 from .arithmetic import cheapest, horner, quotient
 from .coefficients import LN2, LOG, LOG_TO_TWO
-from .exponential import clipped_decay, exp, headroom, plus_scaled, unscaled
+from .exponential import clipped_decay, exp, headroom, plus_scaled, unbounded_exp, unscaled
+from .unbounded import Gain, Unbounded, binary_parts, bounded, is_extreme
 
 
 def _log1p_near(f: Real, extra_bits: float) -> Real:
@@ -18,11 +19,8 @@ def _log1p_near(f: Real, extra_bits: float) -> Real:
 
 def _log_parts(x: Real, extra_bits: float) -> tuple[Real, Real]:
     """e and log m, where x = 2^e m with m in [√½, √2). For a positive and finite x."""
-    width = wanted().width
-    subnormal, lift_by = x < 2.0 ** (1 - width.bias), width.fraction_bits + 1
-    normal = where(subnormal, x * 2.0**lift_by, x)
-    e = operation("exponent", normal)
-    return where(subnormal, e - lift_by, e), _log1p_near(operation("significand", normal) - 1, extra_bits)
+    e, m = binary_parts(x)
+    return e, _log1p_near(m - 1, extra_bits)
 
 
 def log(x: Real) -> Real:
@@ -40,15 +38,22 @@ def log_of_sum(high: Real, low: Number) -> Real:
     return log(total) + where(abs(lost) < 1, lost, 0)
 
 
-def log1p_exp_negative(a: Real, gain: Number = 1) -> Real:
+def _atanh_excess(s: Real) -> Real:
+    """atanh(s) / s - 1, for s in [0, 1/3]."""
+    square = s * s
+    return square * horner([c / 2 for c in cheapest(LOG_TO_TWO).p], square)
+
+
+def log1p_exp_negative(a: Real, gain: Gain = 1) -> Real:
     """gain · log(1 + e^-a), for a ≥ 0."""
+    if isinstance(gain, Unbounded):
+        tail = unbounded_exp(-a) / (2 + bounded(unbounded_exp(-a)))
+        return bounded(tail * (2 + 2 * _atanh_excess(bounded(tail))) * gain)
     e = clipped_decay(a, extra_bits=0 if wanted().tight else -1)
     s = quotient(e, plus_scaled(2, e))
     # A floor that is far too small to matter keeps the square clear of the subnormals.
     small = maximum(s, 2.0 ** (headroom() - 40)) * 2.0 ** -headroom() if headroom() else s
-    square = small * small
-    series = horner([c / 2 for c in cheapest(LOG_TO_TWO).p], square)
-    return unscaled(fma(s, square * series, s) * (2 * gain), gain)
+    return unscaled(fma(s, _atanh_excess(small), s) * (2 * gain), gain)
 
 
 def finite_exponent(exponent: Number) -> Real:
@@ -57,15 +62,20 @@ def finite_exponent(exponent: Number) -> Real:
     return clip(exponent, -limit, limit)
 
 
-def power(base: Real, exponent: Number, *, gain: Number = 1, exponent_low: Real | None = None) -> Real:
-    """gain · base^(exponent + exponent_low), for base > 0, as 2^(exponent · e + exponent · log₂ m).
+def power(
+    base: Real, exponent: Number, *, gain: Gain = 1, exponent_low: Real | None = None, shift: Real | None = None
+) -> Real:
+    """gain · (base / 2^shift)^(exponent + exponent_low), for base > 0, as 2^(exponent · e + exponent · log₂ m).
 
     The first product is the large one, and is carried exactly.
     """
     if wanted().approximate_hardware:
-        return exp(minimum(operation("rough_log2", base), 2.0**64) * exponent, LN2, gain=gain)
+        log2 = minimum(operation("rough_log2", base), 2.0**64)
+        return exp((log2 if shift is None else log2 - shift) * exponent, LN2, gain=gain)
     e, rest = _log_parts(base, 3)
-    e = where(base == math.inf, 2.0**64, e)
+    e = where(base == math.inf, 2.0**64, e if shift is None else e - shift)
+    if is_extreme():  # 2**64 is not infinite enough for a tiny exponent
+        exponent = where((base == math.inf) & (exponent != 0), copysign(1, exponent), exponent)
     small = rest * (exponent * (1 / LN2))
     if exponent_low is not None:
         small = fma(e, exponent_low, small)

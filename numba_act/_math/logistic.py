@@ -19,9 +19,11 @@ from .exponential import (
     negligible,
     overflowing,
     plus_scaled,
+    unbounded_exp,
     unscaled,
     vanishing,
 )
+from .unbounded import Gain, Unbounded, bounded, is_extreme
 
 
 class Curve(NamedTuple):
@@ -67,8 +69,11 @@ def sigmoid(x: Real) -> Real:
     return unscaled(quotient(1, fma(*factors, 2.0 ** -headroom())), 1)
 
 
-def sigmoid_slope(x: Real, rate: Rate = 1, gain: Number = 1) -> Real:
+def sigmoid_slope(x: Real, rate: Rate = 1, gain: Gain = 1) -> Real:
     """gain · σ'(rate · x), as e / (1 + e)² with e = e^-|rate · x|. σ (1 - σ) would cancel."""
+    if isinstance(gain, Unbounded):
+        tail = unbounded_exp(-abs(x), rate)
+        return bounded(tail / fma(bounded(tail), 2 + bounded(tail), 1) * gain)
     e = clipped_decay(abs(x), rate)
     denominator = plus_scaled(1, e)
     return unscaled(minimum(quotient(e, denominator * denominator), 2.0 ** (headroom() - 2)) * gain, gain)
@@ -88,6 +93,10 @@ def _over_exp_plus(x: Real, u: Real, curve: Curve, addend: Callable[[Real, Real]
 
 def times_sigmoid(x: Real, u: Real, curve: Curve = STRAIGHT) -> Real:
     """x σ(curve(u))."""
+    if is_extreme() and curve is STRAIGHT:  # x may be huge where u is not
+        tail = unbounded_exp(-abs(u))
+        denominator = 1 + bounded(tail)
+        return where(u < 0, where(u == -math.inf, 0, bounded(tail * x / denominator)), x / denominator)
     return _over_exp_plus(x, u, curve, lambda *_: 2.0 ** -headroom(), _spare_bits() if u is x else -1)
 
 

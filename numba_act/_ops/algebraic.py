@@ -1,13 +1,16 @@
 """Powers, roots and ratios."""
 
 from .._api.activation import builtin
+from .._graph.accuracy import Strain, strain_from
 from .._graph.real import Number, Real, clip, fma, maximum, minimum, where, worth_a_branch
 from .._math import arithmetic, logarithm
-from .._math.arithmetic import divide, huge, quotient
+from .._math.affine import Affine
+from .._math.arithmetic import divide, huge, quotient, ratio, root_of_square_plus
+from .._math.unbounded import bounded, is_extreme, unbounded
 
 
-def _base(x: Real, alpha: Number, beta: Number) -> Real:
-    return fma(beta, where(beta == 0, 0, x), alpha)
+def _base(x: Real, alpha: Number, beta: Number) -> Affine:
+    return Affine(alpha, beta, where(beta == 0, 0, x))
 
 
 def _is_simple(gamma: Number) -> Real:
@@ -15,21 +18,28 @@ def _is_simple(gamma: Number) -> Real:
 
 
 def _power_slope(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
-    gamma = logarithm.finite_exponent(gamma)
-    v, gain, lowered = _base(x, alpha, beta), beta * gamma, gamma - 1
-    general = logarithm.power(v, lowered, gain=gain, exponent_low=gamma - (lowered + 1))
-    return where(v > maximum(epsilon, 0), where(_is_simple(gamma), where(gamma == 1, gain, gain * v), general), 0)
+    v, finite = _base(x, alpha, beta), logarithm.finite_exponent(gamma)
+    gain, lowered = unbounded(beta) * (gamma if is_extreme() else finite), finite - 1
+    general = logarithm.power(v.scaled, lowered, gain=gain, exponent_low=finite - (lowered + 1), shift=v.shift)
+    simple = where(finite == 1, bounded(gain), v.times(gain))
+    return where(v.exceeds(epsilon), where(_is_simple(finite), simple, general), 0)
 
 
-@builtin(6, _power_slope)
+def _power_strain(alpha: float, beta: float, gamma: float, epsilon: float) -> Strain:
+    overflows, underflows = abs(beta) > 1 and gamma not in (1, 2), beta % 1 != 0 and alpha == 0 and epsilon <= 0
+    return strain_from(gain=beta * gamma, inner=overflows or underflows)
+
+
+@builtin(6, _power_slope, strain=_power_strain)
 def power(x: Real, alpha: Number = 0.0, beta: Number = 1.0, gamma: Number = 1.0, epsilon: Number = 1e-6) -> Number:
     """v^γ with v = α + βx, and 0, with slope 0, where v ≤ ε.
 
     This is MIOpen's power, so a negative base gives 0 whatever γ is. For x², use square.
     """
     v, gamma = _base(x, alpha, beta), logarithm.finite_exponent(gamma)
-    raised = where(_is_simple(gamma), where(gamma == 1, v, v * v), logarithm.power(v, gamma))
-    return where(v > maximum(epsilon, 0), raised, 0)
+    simple = where(gamma == 1, v.rounded, v.rounded * v.rounded)
+    general = logarithm.power(v.scaled, gamma, gain=unbounded(1), shift=v.shift)
+    return where(v.exceeds(epsilon), where(_is_simple(gamma), simple, general), 0)
 
 
 @builtin(32, lambda x: 2 * x)
@@ -69,13 +79,13 @@ def relu2(x: Real) -> Number:
 def _squareplus_parts(x: Real, b: Number) -> tuple[Real, Real]:
     """√(x² + b), and the value at |x|. The value at -|x| is b / 4 over that, with no cancellation."""
     a = abs(x)
-    root = where((a > huge()) | (b == 0), a, arithmetic.sqrt(fma(a, a, b)))
+    root = root_of_square_plus(a, b)
     return root, fma(root, 0.5, 0.5 * a)
 
 
 def _squareplus_slope(x: Real, b: Real) -> Number:
     root, mirrored = _squareplus_parts(x, b)
-    below = where(b == 0, 0.5 * (x == 0), divide(divide(b * 0.25, mirrored), root))
+    below = where(b == 0, 0.5 * (x == 0), bounded(ratio(ratio(unbounded(b) * 0.25, mirrored), root)))
     return below if x < 0 else 1 - below
 
 
@@ -83,4 +93,4 @@ def _squareplus_slope(x: Real, b: Real) -> Number:
 def squareplus(x: Real, b: Number = 4.0) -> Number:
     """(x + √(x² + b)) / 2, a softplus that needs no exponential."""
     _, mirrored = _squareplus_parts(x, b)
-    return where(x < 0, where(b == 0, 0, divide(b * 0.25, mirrored)), mirrored)
+    return where(x < 0, where(b == 0, 0, bounded(ratio(unbounded(b) * 0.25, mirrored))), mirrored)

@@ -3,17 +3,20 @@
 import math
 
 from .._api.activation import builtin
+from .._graph.accuracy import strain_from
 from .._graph.real import Number, Real, where
 from .._math import exponential, logarithm
-from .._math.arithmetic import divide, quotient
+from .._math.arithmetic import divide, quotient, unless_underflowing
 from .._math.exponential import exp_negative, expm1, expm1_negative
+from .._math.unbounded import bounded, unbounded
 
 
 @builtin(
     9,
-    lambda x, alpha: 1 if x > 0 else exp_negative(-abs(x), alpha),
+    lambda x, alpha: 1 if x > 0 else exp_negative(-abs(x), unbounded(alpha)),
     slope_from_output=lambda y, alpha: 1 if y > 0 else y + alpha,
     output_needs_positive_parameters=True,
+    strain=lambda alpha: strain_from(gain=alpha),
 )
 def elu(x: Real, alpha: Number = 1.0) -> Number:
     """x if x > 0, else α (e^x - 1). The slope at 0 is α; see also selu and celu."""
@@ -22,14 +25,16 @@ def elu(x: Real, alpha: Number = 1.0) -> Number:
 
 @builtin(
     35,
-    lambda x, alpha, gamma: gamma if x > 0 else exp_negative(-abs(x), gamma * alpha),
+    lambda x, alpha, gamma: gamma if x > 0 else exp_negative(-abs(x), unbounded(gamma) * alpha),
     slope_from_output=lambda y, alpha, gamma: gamma if y > 0 else y + gamma * alpha,
     output_needs_positive_parameters=True,
+    strain=lambda alpha, gamma: strain_from(gain=gamma * alpha),
 )
 def selu(x: Real, alpha: Number = 1.6732632423543772, gamma: Number = 1.0507009873554805) -> Number:
     """γ · elu(x, α), with the defaults that make a network self-normalising. The slope at 0 is γα."""
     ceiling = where(gamma == 0, 1, math.inf)  # so that a γ of 0 gives 0 at infinity too
-    return expm1_negative(x) * (gamma * alpha) if x <= 0 else where(x > ceiling, ceiling, x) * gamma
+    below = bounded(unbounded(expm1_negative(x)) * (unbounded(gamma) * alpha))
+    return below if x <= 0 else where(x > ceiling, ceiling, x) * gamma
 
 
 def _check_celu(alpha: float) -> None:
@@ -43,10 +48,12 @@ def _check_celu(alpha: float) -> None:
     slope_from_output=lambda y, alpha: 1 if y > 0 else quotient(y + alpha, alpha),
     output_needs_positive_parameters=True,
     check=_check_celu,
+    strain=lambda alpha: strain_from(inner=abs(alpha) > 1),
 )
 def celu(x: Real, alpha: Number = 1.0) -> Number:
     """x if x > 0, else α (e^(x/α) - 1). The slope at 0 is 1."""
-    return expm1(quotient(x, alpha), alpha) if x <= 0 else x
+    u = quotient(x, alpha)
+    return unless_underflowing(u, expm1(u, alpha), x) if x <= 0 else x
 
 
 @builtin(54, exponential.exp, slope_from_output=lambda y: y)

@@ -1,11 +1,13 @@
 """Ops built on the logistic function σ."""
 
 from .._api.activation import builtin
+from .._graph.accuracy import strain_from
 from .._graph.real import Number, Real, minimum, where, worth_a_branch
 from .._math import logistic
-from .._math.arithmetic import divide
+from .._math.arithmetic import ratio, ratio_or_zero, unless_underflowing
 from .._math.exponential import expm1_negative
 from .._math.logarithm import log1p_exp_negative
+from .._math.unbounded import bounded, unbounded
 
 
 @builtin(1, logistic.sigmoid_slope, slope_from_output=lambda y: y * (1 - y))
@@ -16,12 +18,14 @@ def sigmoid(x: Real) -> Number:
 
 @builtin(
     2,
-    lambda x, alpha, beta: logistic.sigmoid_slope(alpha * x, 2, 4 * alpha * beta),
-    slope_from_output=lambda y, alpha, beta: (beta - y) * where(beta == 0, 0, divide(alpha, beta)) * (beta + y),
+    lambda x, alpha, beta: logistic.sigmoid_slope(alpha * x, 2, 4 * unbounded(alpha) * beta),
+    slope_from_output=lambda y, alpha, beta: bounded(unbounded(beta - y) * ratio_or_zero(alpha, beta) * (beta + y)),
+    strain=lambda alpha, beta: strain_from(gain=4 * alpha * beta, inner=abs(beta) > 1 and alpha % 1 != 0),
 )
 def tanh(x: Real, alpha: Number = 1.0, beta: Number = 1.0) -> Number:
     """β tanh(αx)."""
-    return logistic.tanh(x * alpha) * where(alpha == 0, 0, beta)
+    u = x * alpha
+    return unless_underflowing(u, logistic.tanh(u) * where(alpha == 0, 0, beta), x, alpha, beta)
 
 
 def _check_softplus(beta: float) -> None:
@@ -38,7 +42,7 @@ def _check_softplus(beta: float) -> None:
 def softplus(x: Real, beta: Number = 1.0) -> Number:
     """log(1 + e^(βx)) / β, a smooth relu."""
     u = x * beta
-    return where(u <= 0, 0, x) + log1p_exp_negative(abs(u), divide(1, beta))
+    return where(u <= 0, 0, x) + log1p_exp_negative(abs(u), ratio(unbounded(1), beta))
 
 
 def _silu_slope(x: Real, beta: Real) -> Number:

@@ -8,6 +8,7 @@ from fresh_process import PACKAGE
 
 import numba_act as na
 from numba_act._dispatch import signature
+from numba_act._graph.accuracy import Strain, strained
 from numba_act._graph.real import walk
 from numba_act._kernels.axes import Axis
 from numba_act._kernels.cpu.map import map_kernel
@@ -97,6 +98,14 @@ def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
         assert ".local" not in ptx
         assert (".f64" in ptx) == (dtype == "float64")
         assert ("x2.f32" in ptx) == (aligned and size == 2 and capability == HOPPER)
+
+
+@pytest.mark.parametrize("strain", [Strain.INNER, Strain.EXTREME], ids=lambda strain: strain.name)
+@pytest.mark.parametrize("op", [na.power, na.tanh], ids=lambda op: op.name)
+def test_gpu_maps_for_straining_parameters_compile(ptx_of, op, strain):
+    kernel = traced("gate_backward", op, "float32", strained("default", strain))
+    ptx = ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True))
+    assert (".f64" in ptx) == (strain is Strain.EXTREME)
 
 
 def test_an_op_in_a_users_kernel_stays_in_float32(compile_ptx):

@@ -1,0 +1,71 @@
+"""Products whose steps can neither overflow nor underflow, for a call with extreme parameters."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from .._graph.accuracy import Strain, wanted
+from .._graph.real import Number, Real, clip, copysign, fma, lift, operation, where
+
+
+@dataclass(frozen=True)
+class Unbounded:
+    """significand · 2^exponent. The significand is near ±1, or is 0, infinite or NaN."""
+
+    significand: Real
+    exponent: Number
+
+    def __mul__(self, other: Gain) -> Unbounded:
+        other = _unbounded(other)
+        return Unbounded(self.significand * other.significand, self.exponent + other.exponent)
+
+    def __truediv__(self, other: Gain) -> Unbounded:
+        other = _unbounded(other)
+        return Unbounded(self.significand / other.significand, self.exponent - other.exponent)
+
+    def __rtruediv__(self, other: Gain) -> Unbounded:
+        return _unbounded(other) / self
+
+    __rmul__ = __mul__
+
+
+Gain: TypeAlias = "Number | Unbounded"
+
+
+def is_extreme() -> bool:
+    return wanted().strain is Strain.EXTREME
+
+
+def binary_parts(x: Real) -> tuple[Real, Real]:
+    """e and m, where x = 2^e m with m in [√½, √2). For a positive and finite x."""
+    subnormal, lift_by = x < x.width.smallest_normal, x.width.fraction_bits + 1
+    normal = where(subnormal, x * 2.0**lift_by, x)
+    e = operation("exponent", normal)
+    return where(subnormal, e - lift_by, e), operation("significand", normal)
+
+
+def _unbounded(number: Gain) -> Unbounded:
+    if isinstance(number, Unbounded):
+        return number
+    (x,) = lift(number)
+    exponent, significand = binary_parts(abs(x))
+    return Unbounded(where((abs(x) > 0) & (abs(x) < math.inf), copysign(significand, x), x), exponent)
+
+
+def unbounded(number: Number) -> Gain:
+    """The first factor of a product that `bounded` ends. Ordinary parameters need neither, and pay for neither."""
+    return _unbounded(number) if is_extreme() else number
+
+
+def bounded(number: Gain) -> Real:
+    """Rounded once: the power of two comes in two halves, of which the first is exact."""
+    if not isinstance(number, Unbounded):
+        return lift(number)[0]
+    width = wanted().width
+    magic, limit = 1.5 * 2**width.fraction_bits + width.bias, 3 * width.bias // 2
+    exponent = clip(number.exponent, -limit, limit)
+    first = fma(exponent, 0.5, magic)
+    second = exponent - (first - magic) + magic
+    return number.significand * operation("low_bits_as_exponent", first) * operation("low_bits_as_exponent", second)
