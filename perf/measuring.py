@@ -17,6 +17,7 @@ import itertools
 import math
 import statistics
 import time
+import timeit
 import tracemalloc
 from types import SimpleNamespace
 
@@ -79,6 +80,33 @@ class Measure:
 
         self(ours, rounds=rounds, setup=time_rival)
         self._notes[who] = statistics.median(times[-rounds:])
+
+    def against_one_thread(self, call, *, bursts=6, seconds=0.15):
+        """Mean times, with all of Numba's threads and with one, in alternation. A median would hide the stalls."""
+        means = {THREADS: [], 1: []}
+        call()
+        for threads in list(means) * (0 if self._request.config.option.precompile else bursts):
+            numba.set_num_threads(threads)
+            call()
+            calls, start = 0, time.perf_counter()
+            while (elapsed := time.perf_counter() - start) < seconds:
+                call()
+                calls += 1
+            means[threads].append(elapsed / calls)
+        numba.set_num_threads(THREADS)
+        self._notes["one thread"] = statistics.fmean(means[1] or [math.nan])
+        self.reported(lambda: statistics.fmean(means[THREADS]), rounds=1)
+
+    def in_bursts(self, ours, *, rival, who, calls=200, rounds=41):
+        """Alternate bursts of two calls that are too short to time one by one."""
+        theirs = []
+
+        def burst(call):
+            return timeit.timeit(call, number=calls) / calls
+
+        ours(), rival()
+        self.reported(lambda: theirs.append(burst(rival)) or burst(ours), rounds=rounds)
+        self._notes[who] = statistics.median(theirs or [math.nan])
 
     def reported(self, run, *, rounds):
         """The seconds that `run` itself returns, for time that passes on a device or in another process."""

@@ -45,6 +45,21 @@ def test_cpu_small(measure, normal, op, who):
     measure(forward(who, op, normal(256)))
 
 
+@cases(op=HEADLINE_OPS)
+def test_cpu_small_tensors(measure, normal, op):
+    """A whole call on a tensor of 256 float32 elements."""
+    x = peer("torch").tensor(normal(256))
+    measure.in_bursts(forward("ours", op, x), rival=forward("torch", op, x), who="torch")
+
+
+@cases(op=["gelu", "silu"], kind=["backward", "out"])
+def test_cpu_small_kinds(measure, normal, op, kind):
+    """Other kinds of call on 256 float32 elements, beside a plain one."""
+    x, other = normal(256), normal(256, seed=1).copy()
+    call = backward("ours", op, other, x) if kind == "backward" else forward("ours", op, x, out=other)
+    measure.in_bursts(call, rival=forward("ours", op, x), who="plain")
+
+
 @cases(op=EVERY_OP, size=[2**16, SIZE], who=["ours", "ours in place"])
 def test_cpu_in_place(measure, normal, op, size, who):
     """In place, against `out=` another array: float32 forward."""

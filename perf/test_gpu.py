@@ -77,6 +77,18 @@ def test_gpu_host_time(measure, gpu_normal, op, who):
     measure(forward(who, op, gpu_normal(4096)))  # the kernel is shorter than its launch, so no queue builds up
 
 
+@cases(op=["silu", "mish", "elu"], kind=["forward", "backward", "in_place", "recorded"])
+def test_gpu_host_kinds(measure, gpu_normal, op, kind):
+    """GPU, host time of each kind of call on 4,096 float32 elements."""
+    x, dy = gpu_normal(4096).clone().requires_grad_(kind == "recorded"), gpu_normal(4096, seed=1)
+    ours, theirs = (
+        backward(who, op, dy, x) if kind == "backward" else forward(who, op, x) for who in ("ours", "torch")
+    )
+    if kind == "in_place":
+        ours, theirs = partial(ours, out=x), partial(theirs, inplace=True)
+    measure.in_bursts(ours, rival=theirs, who="torch")
+
+
 @cases(width=[2**power for power in range(7, 16)], who=["ours", "copy", "torch"])
 def test_gpu_softmax(measure, gpu_normal, copy, width, who):
     """GPU, softmax by row length: bfloat16, 2^27 elements."""

@@ -21,12 +21,12 @@ from .signature import Op, Operand, Role, Signature, traced
 _SCRATCH_ALIGNMENT = 256
 
 
-def backend_for(device: int) -> Any:
+def backend_for(device: int, openmp: bool) -> Any:
     """Each is imported when it is first needed, the GPU's with numba-cuda."""
     if device == HOST:
         from .._kernels.cpu.choices import Cpu
 
-        return Cpu()
+        return Cpu(openmp)
     cuda.require(device)
     from .._kernels.cuda.choices import Gpu
 

@@ -75,7 +75,8 @@ def new_runner(
         if x is not None:
             check_out(name, layouts[-1], result)
     arrays, lead, device = [*inputs, *(x for _, x in outs)], signature.lead, results[0].device
-    plan = Plan(signature, op, parameters, precision, axis, layouts, backend_for(device))
+    backend = backend_for(device, adapter_of(type(inputs[lead])).uses_openmp)
+    plan = Plan(signature, op, parameters, precision, axis, layouts, backend)
     likes = {k: like for k, like in enumerate(signature.likes, len(inputs)) if arrays[k] is None}  # to be allocated
     if plan.scratch_bytes:
         likes[len(layouts)] = lead

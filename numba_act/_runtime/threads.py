@@ -1,4 +1,4 @@
-"""Whether Numba's threads may be used just now, and starting them without disturbing the host program."""
+"""Whether threads may be used just now, and loading Numba's, which keep the count, without disturbing the host."""
 
 import multiprocessing
 import os
@@ -24,7 +24,7 @@ def _born_by_fork() -> bool:
     return False
 
 
-_forked = _born_by_fork()  # GNU OpenMP kills or hangs a forked child that uses it
+_forked = _born_by_fork()  # a child has no helpers, and GNU OpenMP kills or hangs one that uses it
 _serial = ContextVar("serial", default=False)
 
 
@@ -73,16 +73,9 @@ def _threading_layer() -> str | None:
             ) from None
 
 
-def _alone() -> bool:
-    """Threads that were started from C are not counted, so they must never take themselves to be alone."""
-    return threading.active_count() == 1 and threading.get_ident() == threading.main_thread().ident
-
-
-def usable() -> bool:
-    if _forked or _serial.get() or (layer := _threading_layer()) is None:
-        return False
-    # workqueue aborts the process when two threads enter it, and any other thread might.
-    return layer != "workqueue" or _alone()
+def layer_to_use() -> str | None:
+    """The name of Numba's threading layer, or None if this call must stay on its own thread."""
+    return None if _forked or _serial.get() else _threading_layer()
 
 
 @contextmanager

@@ -99,6 +99,8 @@ TARGETS = [
     Target("Smooth ops against PyTorch eager, 2^20 elements", "cpu_forward", by_isa(2, 1.4), f"{SMOOTH} 2^20"),
     Target("Worst op against PyTorch eager, at either size", "cpu_forward", 0.9, summary="worst"),
     Target("A whole call on 256 elements against PyTorch eager", "cpu_small", 1.2),
+    slowdown("Time of a call on 256 tensor elements over PyTorch's, worst op", "cpu_small_tensors", 1.6, "ours", "torch"),
+    slowdown("Time of a small `backward` or `out=` call over a plain one", "cpu_small_kinds", 1.6, "ours", "plain"),
     slowdown("Time in place over time out of place, worst op", "cpu_in_place", 1.15, "ours in place"),
     slowdown("Time on saturated inputs over ordinary ones, worst op", "cpu_saturated", 1.3, "ours saturated"),
     slowdown("The same for the backward pass", "cpu_saturated_backward", 1.3, "ours saturated"),
@@ -116,6 +118,13 @@ TARGETS = [
     Target("`softmax` over channels against PyTorch eager", "cpu_fused", None, "channel_softmax forward"),
     Target("Bias per channel + `silu` backward against autograd", "cpu_fused", None, "channel_bias_silu backward"),
     ceiling("Memory beyond the results of gates, biases and softmax", "cpu_fused_memory", 5, "", MEMORY, "%"),
+
+    Target("A loop of NumPy's product and `gelu` against one thread", "cpu_between_products", {"AVX-512": 1.5},
+           "gelu 1024", of=("one thread",)),
+    slowdown("Time of such a loop over one thread's, worst case", "cpu_between_products", 1.1, "ours", "one thread"),
+    slowdown("Time beside busy processes over one thread's, worst case", "cpu_beside_busy", 1.1, "ours", "one thread"),
+    Target("A loop of PyTorch's product and an op against PyTorch eager", "cpu_between_torch_products"),
+    ceiling("CPU time used while idle", "cpu_idle", 0.1, "", "CPU time (%)", "%"),  # measuring it uses a little
 
     Target("A user's `@njit` loop against the same loop over `math`", "cpu_own_loop", 4, of=("math",), headline=True),
     Target("Users' activations against their PyTorch expressions", "cpu_own_activation", 3),
@@ -145,6 +154,9 @@ TARGETS = [
     Target("GPU channels-last and sliced rows against contiguous data, worst case", "gpu_layouts", 90,
            of=("ours contiguous",), summary="worst", unit="%"),
     Target("GPU host time of a call over PyTorch's", "gpu_host_time", 1.3, of=("ours",), over="torch", at_most=True),
+    *(Target(f"GPU host time over PyTorch's: {kind}, worst op", "gpu_host_kinds", goal, kind, ("ours",), "torch",
+             "worst", at_most=True)
+      for kind, goal in {"forward": 1.2, "backward": 1.2, "in_place": 1.2, "recorded": 1.8}.items()),
     linear_growth("GPU time per element from 2^24 to 2^28 elements, most over least", "gpu_scaling"),
     ceiling("GPU memory beyond the result", "gpu_scaling", 0, "", MEMORY, "%"),
 

@@ -145,7 +145,7 @@ def test_every_length_around_the_parallel_threshold(device, kind, monkeypatch):
     def wants_threads(length):
         asked = []
         with monkeypatch.context() as patch:
-            patch.setattr(threads, "usable", lambda: asked.append(True))
+            patch.setattr(threads, "layer_to_use", lambda: asked.append(True))
             kind(kind.arguments((length,)))
         return bool(asked)
 

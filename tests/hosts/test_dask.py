@@ -80,7 +80,7 @@ FORMS = {
 @pytest.fixture(autouse=True)
 def launches(monkeypatch):
     """For each call that reaches a kernel in this process, whether it could have used Numba's threads."""
-    seen = spy_on_runners(monkeypatch, threads.usable)
+    seen = spy_on_runners(monkeypatch, threads.layer_to_use)
     with dask.config.set(scheduler="synchronous"):
         yield seen
 

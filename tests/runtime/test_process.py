@@ -12,12 +12,12 @@ from kinds_of_call import KINDS, assert_same_bits
 
 import numba_act as na
 
-# `work` is large enough for Numba's threads, and its right answer is known to the bit.
+# `work` is large enough to wake the helpers, and its right answer is known to the bit.
 WORK = """
     import os, signal, sys, threading, warnings
     import numba, numpy as np
 
-    X = np.linspace(-4, 4, 2**18, dtype=np.float32)
+    X = np.linspace(-4, 4, 2**20, dtype=np.float32)
     warnings.filterwarnings("ignore", ".*fork.*", DeprecationWarning)
 
     def work(times=1):
@@ -51,24 +51,8 @@ def with_layer(request):
     return lambda *parts: run(WORK, *parts, NUMBA_THREADING_LAYER=request.param, NUMBA_NUM_THREADS=3)
 
 
-def test_large_calls_use_numbas_threads_and_its_thread_count(with_layer):
-    with_layer("""
-        import ctypes
-        from numba_act._kernels.cpu.par_ford import spread
-        from numba_act._kernels.entry import launcher
-
-        work()
-        assert numba.threading_layer() == os.environ["NUMBA_THREADING_LAYER"]
-        seen = []
-        note = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)(lambda _, *span: seen.append(span) or 0)
-        address = ctypes.cast(note, ctypes.c_void_p).value
-        launch = spread(address, 600, 1, 1e9, lambda task, job: launcher(task, 600, job, 0, 0, b""))
-        for count in (3, 2):
-            numba.set_num_threads(count)
-            seen.clear()
-            launch([], b"", 0)
-            assert sorted(seen) == [(k, k + 600 // count) for k in range(0, 600, 600 // count)], seen
-    """)
+def test_the_threading_layer_is_the_one_that_was_asked_for(with_layer):
+    with_layer("work(); assert numba.threading_layer() == os.environ['NUMBA_THREADING_LAYER']")
 
 
 def test_many_python_threads_from_the_first_call_on(with_layer):
@@ -88,8 +72,8 @@ def test_threads_that_the_threading_module_does_not_know(with_layer):
         work()
         finished = queue.SimpleQueue()
         for _ in range(3):
-            _thread.start_new_thread(lambda: finished.put(work(300)), ())
-        work(300)
+            _thread.start_new_thread(lambda: finished.put(work(100)), ())
+        work(100)
         for _ in range(3):
             finished.get(timeout=60)
     """)

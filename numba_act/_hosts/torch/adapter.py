@@ -30,6 +30,7 @@ def check_dense(name: str, tensor: Any) -> None:
 
 
 class Torch(Adapter):
+    uses_openmp = True
     address = staticmethod(torch.Tensor.data_ptr)
 
     def guard(self, array: Any) -> Guard | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
 from ..._graph.formula import Formula
 from ..axes import Axis, Launch, kept_and_summed, size_of
@@ -27,8 +28,9 @@ def _by_longer_rows(axes: Sequence[Axis]) -> Route:
     return Route.along(axes, max((k for k, axis in enumerate(axes) if axis.size > _SHORT_ROW), default=len(axes) - 1))
 
 
-class Cpu:
-    partial_dtype = "float64"
+class Cpu(NamedTuple):
+    openmp: bool
+    partial_dtype: str = "float64"
 
     def _launch(
         self, inner: int, formula: Formula, count: int, grain: int, elements: int, before: bytes, after: bytes
@@ -37,13 +39,15 @@ class Cpu:
             return launcher(outer, count, start + before, len(formula.dtypes), len(formula.parameters), after)
 
         nanoseconds = elements * (0.01 * sum(formula.itemsizes) + 0.016 * formula.cost + 0.2 * formula.slow_steps)
-        return spread(inner, count, grain, nanoseconds, launching)
+        return spread(inner, count, grain, nanoseconds, launching, openmp=self.openmp)
 
     def _look_up(self, elements: int) -> Launch:
         def launching(outer: int, start: bytes) -> Launch:
             return launcher(outer, elements, start, 3, 0, b"")
 
-        return spread(task("look_up", lambda: table.look_up), elements, _GRAIN, 0.4 * elements, launching)
+        return spread(
+            task("look_up", lambda: table.look_up), elements, _GRAIN, 0.4 * elements, launching, openmp=self.openmp
+        )
 
     def map(self, formula: Formula, axes: Sequence[Axis]) -> Launch:
         elements, prefetching, written = size_of(axes), formula.cost >= _LONG_FORMULA, len(formula.inputs)

@@ -1,26 +1,33 @@
-"""The one parallel loop. It calls any task by address, so a new op compiles no parallel code."""
+"""Spreading a task over threads. Both loops call it by address, so a new op compiles no parallel code."""
 
 from collections.abc import Callable
 from functools import cache
+from time import perf_counter
 
 import numba
 from numba import int32, int64, njit, prange
 
 from ..._runtime import threads
-from ..._runtime.numba_internals import BARE, GET_NUM_THREADS
+from ..._runtime.numba_internals import BARE, COMPILER_LOCK, GET_NUM_THREADS
 from ..axes import Launch
 from ..primitives.memory import call, read
 from ..tasks import packed, run_task, task
+from . import pool
 
 _NANOSECONDS_TO_ENTER = 5000
 _NANOSECONDS_PER_THREAD = 500
+_NANOSECONDS_TO_WAKE = 60_000  # a shorter call is over before a sleeping helper has repaid its waking
+_NANOSECONDS_IN_A_PIECE = 10_000
+_SECONDS_BETWEEN_CALLS_IN_A_ROW = 40e-6
+
+_last_call_ended = 0.0
 
 
 @njit(parallel=True, **BARE)
-def par_ford(job: int, start: int, stop: int) -> int:
-    """The job is a task's address, the multiple to cut at, and then that task's own job."""
-    ((inner, grain),) = read(job, 2)
-    parts = int32(call(GET_NUM_THREADS))  # Numba's own wrapper bakes in an address, so cannot be cached
+def par_ford_in_openmp(job: int, start: int, stop: int) -> int:
+    """The job is the multiple to cut at, a task's address, and then that task's own job."""
+    ((grain, inner),) = read(job, 2)
+    parts = int32(call(GET_NUM_THREADS))
     step = -(-stop // (parts * grain)) * grain
     for part in prange(parts):
         first = int64(part) * step
@@ -29,15 +36,38 @@ def par_ford(job: int, start: int, stop: int) -> int:
     return 0
 
 
-def spread(inner: int, count: int, grain: int, nanoseconds: float, launcher: Callable[[int, bytes], Launch]) -> Launch:
-    """Launches a task on all threads if it takes long enough. `launcher` takes a task and words to start its job."""
-    serial = launcher(inner, b"")
-    overhead = _NANOSECONDS_TO_ENTER + _NANOSECONDS_PER_THREAD * numba.config.NUMBA_NUM_THREADS
-    if count <= grain or nanoseconds <= overhead:
+def spread(
+    inner: int, count: int, grain: int, nanoseconds: float, launcher: Callable[[int, bytes], Launch], *, openmp: bool
+) -> Launch:
+    """Launches a task on several threads if it takes long enough. `launcher` takes a task and words to start its job.
+
+    With `openmp`, the caller's library has a team of threads at hand, and `prange` joins that.
+    """
+    serial, most = launcher(inner, b""), numba.config.NUMBA_NUM_THREADS
+    if count <= grain or most == 1 or nanoseconds <= _NANOSECONDS_TO_ENTER + _NANOSECONDS_PER_THREAD * most:
         return serial
-    parallel = cache(lambda: launcher(task("par_ford", lambda: par_ford), packed(inner, grain)))
+
+    @cache
+    def in_team() -> Launch:
+        return launcher(task("par_ford_in_openmp", lambda: par_ford_in_openmp), packed(grain, inner))
+
+    @cache
+    def in_pool(in_a_row: bool) -> Launch:
+        """Helpers spin for the next call only while calls follow each other at once."""
+        if nanoseconds < _NANOSECONDS_TO_WAKE and not in_a_row:
+            return serial
+        with COMPILER_LOCK:  # so that only one pool starts
+            words = pool.started(), int(nanoseconds // _NANOSECONDS_IN_A_PIECE), in_a_row, grain, inner
+            return launcher(task("par_ford", lambda: pool.par_ford), packed(*words))
 
     def launch(addresses: list[int], parameters: bytes, stream: int) -> None:
-        (parallel() if threads.usable() else serial)(addresses, parameters, stream)
+        global _last_call_ended
+        if (layer := threads.layer_to_use()) is None:
+            serial(addresses, parameters, stream)
+        elif openmp and layer == "omp":
+            in_team()(addresses, parameters, stream)
+        else:
+            in_pool(perf_counter() - _last_call_ended < _SECONDS_BETWEEN_CALLS_IN_A_ROW)(addresses, parameters, stream)
+            _last_call_ended = perf_counter()
 
     return launch
