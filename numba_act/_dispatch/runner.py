@@ -76,11 +76,17 @@ def new_runner(
             check_out(name, layouts[-1], result)
     arrays, lead, device = [*inputs, *(x for _, x in outs)], signature.lead, results[0].device
     backend = backend_for(device, adapter_of(type(inputs[lead])).uses_openmp)
-    plan = Plan(signature, op, parameters, precision, axis, layouts, backend)
     likes = {k: like for k, like in enumerate(signature.likes, len(inputs)) if arrays[k] is None}  # to be allocated
+
+    def allocator(k: int) -> Callable[[Any], Any]:
+        return adapter_of(type(arrays[likes[k]])).allocator(arrays[likes[k]], layouts[k])
+
+    allocators = {k: allocator(k) for k in likes}  # they refuse a result that is too large to plan for
+    plan = Plan(signature, op, parameters, precision, axis, layouts, backend)
     if plan.scratch_bytes:
-        likes[len(layouts)] = lead
+        likes[scratch := len(layouts)] = lead
         layouts.append(Layout("uint8", "uint8", (plan.scratch_bytes,), (1,), device))
+        allocators[scratch] = allocator(scratch)
     operands = range(len(layouts))
     adapters = [adapter_of(type(arrays[likes.get(k, k)])) for k in operands]
     hazards = [hazard for hazard in plan.hazards if not likes.keys() & {hazard.written.array, hazard.other.array}]
@@ -99,7 +105,7 @@ def new_runner(
 
     scope: dict[str, Any] = {"launch": plan.launch, "pack": plan.pack, "decline": decline}
     scope |= {f"hazard_{k}": hazard.arises for k, hazard in enumerate(hazards)}
-    scope |= {f"new_{k}": adapters[k].allocator(arrays[like], layouts[k]) for k, like in likes.items()}
+    scope |= {f"new_{k}": new for k, new in allocators.items()}
     scope |= {f"{name}_{k}": getattr(adapters[k], name) for name in ("address", "stream", "wrote") for k in operands}
     stream = "0" if device == HOST else f"stream_{lead}(x{lead})"
     if device != HOST and (len(set(adapters)) > 1 or adapters[lead].streams_by_array):
