@@ -1,25 +1,24 @@
 """All that turns a formula into machine code: our generators, the interpreter, the compiler and its settings."""
 
-import marshal
 import pkgutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from importlib.machinery import EXTENSION_SUFFIXES
+from types import CodeType
 from typing import Any
 
 import llvmlite.binding
 import numba
 
 _GENERATORS = ("_graph", "_kernels", "_runtime")  # a formula is covered by its own digest
-_REPRODUCIBLE_MARSHAL = 2  # later formats depend on reference counts
 
 SETTINGS = """
     BOUNDSCHECK CPU_FEATURES CPU_NAME CUDA_DEBUGINFO_DEFAULT CUDA_ENABLE_MINOR_VERSION_COMPATIBILITY CUDA_ENABLE_NRT
     DEBUGINFO_DEFAULT DEBUG_ARRAY_OPT_RUNTIME DEBUG_JIT DEBUG_NRT DEBUG_NRT_STACK_LIMIT DISABLE_INTEL_SVML ENABLE_AVX
     ENABLE_PROFILING EXTEND_VARIABLE_LIFETIMES FORCE_CUDA_CC LLVM_REFPRUNE_FLAGS LLVM_REFPRUNE_PASS LOOP_VECTORIZE OPT
-    PARFOR_MAX_TUPLE_SIZE SLP_VECTORIZE USING_SVML
+    PARFOR_MAX_TUPLE_SIZE SLP_VECTORIZE USE_LEGACY_TYPE_SYSTEM USING_SVML
 """.split()
 
 
@@ -28,12 +27,20 @@ def settings() -> list[Any]:
     return [getattr(numba.config, name, None) or None for name in SETTINGS]
 
 
+def _described(value: Any) -> Any:
+    """Bytecode or one of its constants, alike in every process. What `marshal` writes depends on reference counts."""
+    if isinstance(value, CodeType):
+        names = value.co_argcount, value.co_names, value.co_varnames, value.co_freevars
+        return value.co_code, value.co_exceptiontable, names, [*map(_described, value.co_consts)]
+    return sorted(map(repr, value)) if isinstance(value, frozenset) else value
+
+
 def _code_of(package: str, modules: Iterable[Any]) -> Iterator[bytes]:
     """The source of each module and of all below it, or its bytecode. The importer knows a zip from a folder."""
     for finder, name, _ in modules:
         spec = finder.find_spec(f"{package}.{name}")
-        source = spec.loader.get_source(spec.name)
-        yield marshal.dumps((name, source or spec.loader.get_code(spec.name)), _REPRODUCIBLE_MARSHAL)
+        text = spec.loader.get_source(spec.name) or _described(spec.loader.get_code(spec.name))
+        yield f"{spec.name} {text}".encode()
         yield from _code_of(spec.name, pkgutil.iter_modules(spec.submodule_search_locations or []))
 
 
