@@ -1,6 +1,7 @@
 """Every use of Numba that its documentation does not cover. A new Numba release can break only this file."""
 
 import pickle
+from contextlib import nullcontext
 from typing import Any
 
 import numba
@@ -8,6 +9,7 @@ from numba.core import compiler_lock, serialize
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.misc.appdirs import AppDirs
+from numba.np.ufunc import parallel
 
 COMPILER_LOCK = compiler_lock.global_compiler_lock
 AttributeTemplate = templates.AttributeTemplate
@@ -24,6 +26,13 @@ def host_description() -> tuple[str, str, str]:
 
 def cache_folder() -> str:
     return numba.config.CACHE_DIR or AppDirs("numba", appauthor=False).user_cache_dir
+
+
+def forgo_process_lock() -> None:
+    """Numba starts its threads under a lock of `multiprocessing`. Making that fixes the start method, and from
+    Python 3.14 on also starts a process. It guards against forks, as `COMPILER_LOCK` already does for us.
+    """
+    parallel._backend_init_process_lock = parallel._backend_init_process_lock or nullcontext()
 
 
 def object_code(jitted: Any) -> bytes:

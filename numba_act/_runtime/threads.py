@@ -1,6 +1,5 @@
 """Whether threads may be used just now, and loading Numba's, which keep the count, without disturbing the host."""
 
-import multiprocessing
 import os
 import threading
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numba
 
-from .numba_internals import COMPILER_LOCK
+from .numba_internals import COMPILER_LOCK, forgo_process_lock
 
 _FORKED_WITHOUT_EXEC = 0x40
 
@@ -42,17 +41,16 @@ if os.name == "posix":
 
 
 def _start_threads() -> None:
-    """Starting them sets OpenMP's count for the calling thread, PyTorch's included, and fixes the start method."""
+    """Starting them sets OpenMP's count for the calling thread, PyTorch's included."""
 
     def start() -> None:
         with suppress(ValueError):  # no layer loads, which `_threading_layer` reports
             numba.get_num_threads()
 
-    start_method = multiprocessing.get_start_method(allow_none=True)
+    forgo_process_lock()
     throwaway = threading.Thread(target=start)
     throwaway.start()
     throwaway.join()
-    multiprocessing.set_start_method(start_method, force=True)
 
 
 @cache

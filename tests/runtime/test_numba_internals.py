@@ -23,13 +23,17 @@ def adder():
 
 def test_no_other_file_imports_numbas_insides():
     private = re.compile(r"^\s*(from|import) numba\.(core|misc|np|cpython|parfors)\b", re.MULTILINE)
-    assert [path.name for path in PACKAGE.rglob("*.py") if private.search(path.read_text())] == ["numba_internals.py"]
+    assert [path.name for path in PACKAGE.rglob("*.py") if private.search(path.read_text("utf-8"))] == [
+        "numba_internals.py"
+    ]
 
 
 def test_every_name_is_under_a_test_here():
-    names = re.findall(r"^(?:def )?([A-Za-z]\w*)(?:\(| = )", Path(numba_internals.__file__).read_text(), re.MULTILINE)
+    names = re.findall(
+        r"^(?:def )?([A-Za-z]\w*)(?:\(| = )", Path(numba_internals.__file__).read_text("utf-8"), re.MULTILINE
+    )
     assert names
-    assert [name for name in names if f"numba_internals.{name}" not in Path(__file__).read_text()] == []
+    assert [name for name in names if f"numba_internals.{name}" not in Path(__file__).read_text("utf-8")] == []
 
 
 def test_the_compiler_lock_is_the_one_that_numba_compiles_under():
@@ -63,6 +67,18 @@ def test_cache_folder(monkeypatch):
     assert numba_internals.cache_folder() == "chosen"
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     assert "numba" in Path(numba_internals.cache_folder()).parts
+
+
+def test_threads_start_without_multiprocessing():
+    script = """
+        import multiprocessing, numba
+        from numba_act._runtime import numba_internals
+
+        numba_internals.forgo_process_lock()
+        numba.get_num_threads()
+        print(multiprocessing.get_start_method(allow_none=True))
+    """
+    assert run(script) == "None"
 
 
 def test_object_code_runs_in_another_process(adder, tmp_path):
