@@ -1,4 +1,7 @@
-"""Fixtures that run a test on each device."""
+"""Fixtures that run a test on each device, and options that choose among the tests."""
+
+from collections import Counter
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -34,6 +37,19 @@ def device(request):
 
 def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="also run the tests on more than 2**32 elements")
+    parser.addoption("--cases", type=int, help="run at most this many cases of each test, always the same ones")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if most := config.getoption("--cases"):
+        taken, spare = Counter(), set()
+        for item in sorted(items, key=lambda item: sha256(item.name.encode()).digest()):
+            taken[item.function] += 1
+            if taken[item.function] > most:
+                spare.add(item)
+        config.hook.pytest_deselected(items=list(spare))
+        items[:] = [item for item in items if item not in spare]
 
 
 def pytest_runtest_setup(item):

@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import pydoc
+import re
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,8 @@ def test_every_op_has_help_and_pickles_by_name(name):
     for op in (getattr(na, name), getattr(na, name).backward):
         assert pickle.loads(pickle.dumps(op)) is op is copy.deepcopy(op)
         shown = pydoc.plain(pydoc.render_doc(op))
-        assert str(inspect.signature(op)) in shown
+        unwrapped = re.sub(r"\n *", "", shown.replace(",\n", ", \n"))  # from Python 3.13, a line for each parameter
+        assert str(inspect.signature(op)) in unwrapped
         assert op.__doc__.splitlines()[0] in shown
         assert "args" not in inspect.signature(op).parameters
 

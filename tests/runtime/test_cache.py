@@ -95,8 +95,8 @@ def in_a_copy(tmp_path):
 
         def edit(file, old, new):
             source = Path("numba_act", file)
-            assert old in source.read_text()
-            source.write_text(source.read_text().replace(old, new))
+            assert old in source.read_text("utf-8")
+            source.write_text(source.read_text("utf-8").replace(old, new), "utf-8")
 
         def square():
             import numba_act as na

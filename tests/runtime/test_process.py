@@ -257,16 +257,19 @@ def test_loading_numba_cuda_leaves_numpy_and_the_warning_filters_alone():
     )
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64" or platform.libc_ver()[0] != "glibc", reason="sets MXCSR")
+@pytest.mark.skipif(sys.platform != "win32" and platform.libc_ver()[0] != "glibc", reason="knows two C libraries")
 def test_flush_to_zero_set_by_another_library(with_layer):
     with_layer("""
-        import ctypes
+        import ctypes, platform
         import numba_act as na
 
         def flush_to_zero():
+            if sys.platform == "win32":
+                return ctypes.cdll.ucrtbase._controlfp(0x1000000, 0x3000000)
+            word, bits = {"x86_64": (7, 0x8040), "aarch64": (0, 1 << 24 | 1 << 19)}[platform.machine()]
             libm, state = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
             libm.fegetenv(state)
-            state[7] |= 0x8040
+            state[word] |= bits
             libm.fesetenv(state)
 
         def results():
