@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from .._dispatch.call import run
 from .._dispatch.signature import Operand, Role, Signature, X
-from .._graph.accuracy import check_precision
+from .._graph.accuracy import check_precision, strain_of, wanted, wanting
 from .._graph.derivatives import differentiable
-from .._graph.real import Real, keep_nan
+from .._graph.real import Real, has_reals, keep_nan, lift
 from .definition import Definition, Scalar, product, scalar, value
 from .operation import Backward, Operation
 from .parameters import matched, real_scalar
@@ -55,7 +56,7 @@ class Activation(Operation):
     ) -> Any:
         if not (args or named) and bias is None and type(x) is not Real:
             return run(FORWARD, self, (x,), self._default_values, precision, -1, out)
-        if Real in map(type, (x, *args, *named.values())):
+        if has_reals(x, bias, *args, *named.values()):
             _check_inside_formula(precision, out=out)
             return self._inside_formula("value", x if bias is None else x + bias, args, named)
         op, parameters = self._bind(args, named)
@@ -88,18 +89,18 @@ class Activation(Operation):
     def _inside_formula(self, part: str, x: Any, args: Sequence[Any], named: Mapping[str, Any]) -> Real:
         """This op as a step of another's formula, whose call decides the precision."""
         op, values = self._match(args, named)
-        if not any(type(number) is Real for number in values):
-            self._bind(args, named)
+        literals = None if has_reals(*values) else self._bind(args, named)[1]
 
-        def slope(x: Real, *parameters: Real) -> Real:
-            return keep_nan(scalar(op.id, "slope" if part == "value" else part, x, parameters), x)
+        def traced(wanted_part: str, x: Real, *parameters: Real) -> Real:
+            with wanting(wanted().under(strain_of(op, literals)) if literals else wanted()):
+                parameters = lift(*literals) if literals else parameters
+                if wanted_part == "value":
+                    return value(op.id, x, parameters)
+                return keep_nan(scalar(op.id, wanted_part, x, parameters), x)
 
-        name, identity = op.name, op._identity
-        if part == "value":
-            return differentiable(lambda x, *rest: value(op.id, x, rest), slope, name=name, identity=identity)(
-                x, *values
-            )
-        return differentiable(slope, name=f"{name}.backward", identity=f"{identity}.backward")(x, *values)
+        slopes, suffix = ([partial(traced, "slope")], "") if part == "value" else ([], ".backward")
+        step = differentiable(partial(traced, part), *slopes, name=op.name + suffix, identity=op._identity + suffix)
+        return step(x, *values)
 
     @property
     def _identity(self) -> str:
@@ -122,7 +123,7 @@ class ActivationBackward(Backward):
         """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
         if (x is None) == (y is None):
             raise ValueError(f"{self.name} got {'neither x nor' if x is None else 'both x and'} y; pass exactly one")
-        if type(x) is Real or type(y) is Real:
+        if has_reals(dy, x, y) or ((args or named) and has_reals(*args, *named.values())):
             _check_inside_formula(precision, out=out, bias=bias)
             if x is None:
                 self._forward._check_from_output()

@@ -33,7 +33,7 @@ def _trace(function: Scalar, x: Real, *parameters: Real) -> Real:
 def scalar(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
     """An op's "value", "slope" or "slope_from_output" at x, in x's width. Every kernel on every target comes here."""
     definition, working = OPS[op_id]._definition, convert(x, wanted().width)
-    parameters = [as_usual(p) if p.kind == "argument" else p for p in parameters]
+    parameters = list(map(as_usual, parameters))
     if function := getattr(definition, part):
         return convert(_trace(function, working, *parameters), x.width)
     return convert(derive(lambda *numbers: _trace(definition.value, *numbers), working, *parameters), x.width)

@@ -63,6 +63,11 @@ class Accuracy(NamedTuple):
         """A GPU's own exponential and reciprocal, good to 22 bits, will do."""
         return self.cuda and self.bits < 22
 
+    def under(self, strain: Strain) -> "Accuracy":
+        if strain is Strain.EXTREME and self.width is SINGLE:
+            return Accuracy(DOUBLE, 32, cuda=self.cuda, strain=strain, widened=True)
+        return self._replace(strain=max(strain, self.strain))
+
 
 def carrier(dtype: str) -> Width:
     """The width that holds a dtype's values on their way into and out of a formula."""
@@ -83,10 +88,7 @@ def accuracy_for(dtype: str, precision: str, *, cuda: bool) -> Accuracy:
     """`precision` may come from `strained`."""
     precision, _, level = precision.partition(" ")
     if level:
-        usual = accuracy_for(dtype, precision, cuda=cuda)._replace(strain=Strain[level])
-        if usual.strain is Strain.EXTREME and usual.width is SINGLE:
-            return Accuracy(DOUBLE, 32, cuda=cuda, strain=usual.strain, widened=True)
-        return usual
+        return accuracy_for(dtype, precision, cuda=cuda).under(Strain[level])
     if dtype == "float64":
         return Accuracy(DOUBLE, 53, scales_tails=True, cuda=cuda)
     if (precision, dtype) == ("high", "float32"):
@@ -103,6 +105,11 @@ _wanted: ContextVar[Accuracy] = ContextVar("accuracy")
 def wanted() -> Accuracy:
     """The accuracy of the formula that is being traced."""
     return _wanted.get()
+
+
+def is_widened() -> bool:
+    """A kernel's own arithmetic is traced with no accuracy wanted."""
+    return (accuracy := _wanted.get(None)) is not None and accuracy.widened
 
 
 @contextmanager

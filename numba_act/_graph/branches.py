@@ -1,12 +1,12 @@
 """Python's `if` on a run-time condition: the function is run once for each path through it."""
 
+import itertools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
-_MOST_DECISIONS = 64
 _MOST_PATHS = 1024
 
 
@@ -25,28 +25,26 @@ def decide(condition: Any) -> bool:
     path = _path.get()
     if condition.key not in path.decisions:
         depth = len(path.decisions)
-        if depth >= _MOST_DECISIONS or path.number > _MOST_PATHS:
-            raise TypeError("there are too many paths through this, as when a loop's length depends on x")
+        if max(depth, path.number) > _MOST_PATHS:
+            raise TypeError(f"there are over {_MOST_PATHS} paths through this, as when a loop's length depends on x")
         path.decisions[condition.key] = condition, path.given[depth] if depth < len(path.given) else True
     return path.decisions[condition.key][1]
 
 
 def every_path(function: Callable[[], Result], join: Callable[[Any, Result, Result], Result]) -> Result:
     """What `function` returns on all its paths, put together by `join(condition, if_true, if_false)`."""
-    paths = 0
-
-    def explore(given: list[bool]) -> Result:
-        nonlocal paths
-        paths += 1
-        path = _Path(given, paths)
+    forks: list[tuple[Any, Result | None]] = []  # the conditions on this path, each with what its True side gave
+    for number in itertools.count(1):
+        path = _Path([if_true is None for _, if_true in forks], number)
         token = _path.set(path)
         try:
             result = function()
         finally:
             _path.reset(token)
-        conditions, answers = ([decision[k] for decision in path.decisions.values()] for k in (0, 1))
-        for depth in reversed(range(len(given), len(conditions))):
-            result = join(conditions[depth], result, explore([*answers[:depth], False]))
-        return result
-
-    return explore([])
+        forks += [(condition, None) for condition, _ in list(path.decisions.values())[len(forks) :]]
+        while forks and (if_true := forks[-1][1]) is not None:
+            result = join(forks.pop()[0], if_true, result)
+        if not forks:
+            break
+        forks[-1] = forks[-1][0], result
+    return result

@@ -41,8 +41,8 @@ def _function_slope(node: Real, slopes: Slopes) -> Real:
     partials, arguments = node.detail.partials, node.operands[1:]
     if any(slope is not None for slope in slopes[len(partials) :]):
         if not partials:
-            raise TypeError(f"the slope of {node.detail} is a second derivative, which no op has; supply slope=")
-        raise TypeError(f"a parameter of {node.detail} depends on x, and only its first argument may")
+            raise TypeError(f"the slope of {node.detail.name} is a second derivative, which no op has; supply slope=")
+        raise TypeError(f"a parameter of {node.detail.name} depends on x, and only its first argument may")
     pairs = zip(slopes, partials, strict=False)
     return reduce(Real.__add__, [_absorbing(inner, outer(*arguments)) for inner, outer in pairs if inner is not None])
 

@@ -7,9 +7,9 @@ import math
 from collections.abc import Container, Iterable, Iterator
 from fractions import Fraction
 from hashlib import blake2b
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from .accuracy import MODERATE, SINGLE, TRUTH, Width, wanted
+from .accuracy import MODERATE, SINGLE, TRUTH, Width, is_widened, wanted
 from .branches import decide
 
 Number: TypeAlias = "Real | float | Fraction"
@@ -60,19 +60,19 @@ class Real:
         return operation("abs", self)
 
     def __lt__(self, other: Number) -> Real:
-        return Real("<", lift(self, other), TRUTH)
+        return _comparison("<", self, other)
 
     def __le__(self, other: Number) -> Real:
-        return Real("<=", lift(self, other), TRUTH)
+        return _comparison("<=", self, other)
 
     def __gt__(self, other: Number) -> Real:
-        return Real("<", lift(other, self), TRUTH)
+        return _comparison("<", other, self)
 
     def __ge__(self, other: Number) -> Real:
-        return Real("<=", lift(other, self), TRUTH)
+        return _comparison("<=", other, self)
 
     def __eq__(self, other: Number) -> Real:  # type: ignore[override]
-        return Real("==", lift(self, other), TRUTH)
+        return _comparison("==", self, other)
 
     def __ne__(self, other: Number) -> Real:  # type: ignore[override]
         return ~(self == other)
@@ -91,26 +91,70 @@ class Real:
     # These need the maths library, which is built on this class and fills in `FUNCTIONS`.
 
     def __pow__(self, other: Number) -> Real:
-        return FUNCTIONS["pow"](self, other)
+        return _call("pow", self, other)
 
     def __rpow__(self, other: Number) -> Real:
-        return FUNCTIONS["pow"](other, self)
+        return _call("pow", other, self)
+
+    def __mod__(self, other: Number) -> Real:
+        return _call("remainder", self, other)
+
+    def __rmod__(self, other: Number) -> Real:
+        return _call("remainder", other, self)
+
+    def __round__(self, decimals: int | None = None) -> Real:
+        return _call("round", self, decimals or 0)
+
+    def __floordiv__(self, other: Number) -> NoReturn:
+        raise unsupported("//")
+
+    __rfloordiv__ = __floordiv__
 
     def __array_ufunc__(self, function: Any, method: str, *args: Any, **keywords: Any) -> Real:
-        return self.__array_function__(function, (), args, keywords)
+        return _call(f"{function.__name__}.{method}".removesuffix(".__call__"), *args, **keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Real:
-        if function.__name__ not in FUNCTIONS:
-            raise TypeError(f"{function.__name__} is not among the functions that can be compiled")
-        return FUNCTIONS[function.__name__](*args, **keywords)
+        return _call(function.__name__, *args, **keywords)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
+        if any(type(arg) is not Real and hasattr(arg, "requires_grad") for arg in args[:1]):
+            return NotImplemented  # a tensor's operator, which Python then hands to this class
+        raise unsupported(f"PyTorch's function {function.__name__}")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(str(unsupported(f"the method {name}")))
 
     def __float__(self) -> NoReturn:
-        raise TypeError("this needs the value of x, which is not known until the kernel runs")
+        raise TypeError("this function is not supported: it needs the value of x, which only the kernel will know")
 
     __index__ = __int__ = __float__
 
 
 FUNCTIONS: dict[str, Any] = {}
+
+
+def unsupported(name: str) -> TypeError:
+    return TypeError(f"{name} is not supported in a formula")
+
+
+def _call(name: str, *args: Any, **keywords: Any) -> Real:
+    if name not in FUNCTIONS:
+        raise unsupported(f"the function {name}")
+    return FUNCTIONS[name](*args, **keywords)
+
+
+def constant(value: Any) -> Any:
+    """`value`, if it may be compiled in. A tensor that is trained may not: it would get no gradient, and go stale."""
+    if getattr(value, "requires_grad", False) is True or any(
+        kind.__name__ == "Parameter" for kind in type(value).__mro__
+    ):
+        raise TypeError(
+            "a tensor that the formula closes over would be compiled in as a constant; pass it as an argument"
+        )
+    return value
 
 
 def _is_one(x: Real) -> bool:
@@ -134,9 +178,17 @@ def lift(*numbers: Number) -> tuple[Real, ...]:
             return number if number.width is not TRUTH else Real("select", (number, lifted(1), lifted(0)), width)
         if not hasattr(number, "__float__"):
             raise TypeError(f"expected a real number, but got {number!r}")
-        return Real("constant", (), width, rounded(number, width))
+        return Real("constant", (), width, rounded(constant(number), width))
 
     return tuple(map(lifted, numbers))
+
+
+def has_reals(*values: Any) -> bool:
+    """Array calls ask too, so this is quick, and torch.compile can read it."""
+    for value in values:  # noqa: SIM110
+        if type(value) is Real:
+            return True
+    return False
 
 
 def as_condition(x: Number) -> Real:
@@ -146,6 +198,10 @@ def as_condition(x: Number) -> Real:
 def operation(kind: str, *numbers: Number) -> Real:
     operands = lift(*numbers)
     return Real(kind, operands, operands[0].width)
+
+
+def _comparison(kind: str, a: Number, b: Number) -> Real:
+    return Real(kind, tuple(as_usual(x) if x.kind == "constant" else x for x in lift(a, b)), TRUTH)
 
 
 def where(condition: Number, a: Number, b: Number) -> Real:
@@ -187,8 +243,10 @@ def convert(x: Real, width: Width) -> Real:
 
 def as_usual(x: Real) -> Real:
     """x as a call that no parameter had widened would see it, so that one parameter cannot move another's kink."""
-    if not wanted().widened:
+    if not is_widened():
         return x
+    if x.kind == "constant":
+        return lift(rounded(x.detail, SINGLE), x)[0] if 1 / MODERATE <= abs(x.detail) <= MODERATE else x
     return where((abs(x) >= 1 / MODERATE) & (abs(x) <= MODERATE), convert(convert(x, SINGLE), x.width), x)
 
 

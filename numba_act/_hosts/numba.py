@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from numba import errors, typeof, types
-from numba.extending import NativeValue, infer_getattr, lower_builtin, lower_getattr, models, register_model, unbox
+from numba.extending import NativeValue, box, infer_getattr, lower_builtin, lower_getattr, models, register_model, unbox
 
 from .._api.activation import Activation, ActivationBackward
 from .._api.definition import product, value
@@ -128,6 +128,12 @@ register_model(_Site)(models.OpaqueModel)
 def _unbox(kind: _OpType, _: Any, boxer: Any) -> NativeValue:
     """An op passed as an argument: its type says it all."""
     return NativeValue(boxer.context.get_dummy_value())
+
+
+@box(_OpType)
+def _box(kind: _OpType, _: Any, boxer: Any) -> Any:
+    """By way of its pickle, which is good in a cached function too."""
+    return boxer.pyapi.unserialize(boxer.pyapi.serialize_object(kind.op.backward if kind.backward else kind.op))
 
 
 @infer_getattr

@@ -95,6 +95,13 @@ def rescaling(too_small: Real, too_large: Real) -> tuple[Real, Real, Real]:
     return by(2.0**step, 2.0**-step, 1), by(2.0**-step, 2.0**step, 1), by(step, -step, 0)
 
 
+def hypot(a: Real, b: Real) -> Real:
+    size = maximum(abs(a), abs(b))
+    scale, back, _ = rescaling(size < 1 / huge(), size > huge())
+    a, b = a * scale, b * scale
+    return sqrt(fma(a, a, b * b)) * back
+
+
 def root_of_square_plus(a: Real, b: Number) -> Real:
     """√(a² + b), for a ≥ 0."""
     if not is_extreme():

@@ -4,7 +4,7 @@ import math
 
 from .._graph.accuracy import wanted
 from .._graph.real import Number, Real, clip, copysign, fma, maximum, minimum, operation, where
-from .arithmetic import cheapest, horner, quotient
+from .arithmetic import cheapest, horner, huge, quotient, sqrt
 from .coefficients import LN2, LOG, LOG_TO_TWO
 from .exponential import clipped_decay, exp, headroom, plus_scaled, unbounded_exp, unscaled
 from .unbounded import Gain, Unbounded, binary_parts, bounded, is_extreme
@@ -36,6 +36,17 @@ def log_of_sum(high: Real, low: Number) -> Real:
     total = high + low
     lost = quotient((high - total) + low, total, damped=True)
     return log(total) + where(abs(lost) < 1, lost, 0)
+
+
+def log1p(x: Real) -> Real:
+    return log_of_sum(where(x > 1, x, 1), where(x > 1, 1, x))
+
+
+def asinh(x: Real) -> Real:
+    """log1p(|x| + x² / (1 + √(1 + x²))), in which nothing cancels; or log 2|x|, where x² would overflow."""
+    a = abs(x)
+    excess = quotient(a * a, 1 + sqrt(fma(a, a, 1)))
+    return copysign(log1p(where(a > huge(), a, a + excess)) + where(a > huge(), LN2, 0), x)
 
 
 def _atanh_excess(s: Real) -> Real:

@@ -3,13 +3,13 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from .._graph.accuracy import wanted
 from .._graph.derivatives import differentiable
-from .._graph.real import FUNCTIONS, Number, Real, copysign, keep_nan, lift, where
-from . import arithmetic, exponential, logarithm, logistic, normal, trigonometry
+from .._graph.real import FUNCTIONS, Number, Real, constant, copysign, keep_nan, lift, where
+from . import arithmetic, exponential, logarithm, logistic, normal, rounding, trigonometry
 from .coefficients import LN2, SQRT2, SQRT_2PI
 
 _LARGEST_UNROLLED_POWER = 16
@@ -24,14 +24,10 @@ def _bell(x: Real) -> Real:
     return exp(-x * x) * (2 * SQRT2 / SQRT_2PI)
 
 
-def _log1p(x: Real) -> Real:
-    return logarithm.log_of_sum(where(x > 1, x, 1), where(x > 1, 1, x))
-
-
 exp: Callable[..., Real] = _function("exp", exponential.exp, lambda x: exp(x))
 expm1 = _function("expm1", exponential.expm1, exp)
 natural_log = differentiable(logarithm.log, lambda x: 1 / x, name="log")
-log1p = differentiable(_log1p, lambda x: 1 / (1 + x), name="log1p")
+log1p = differentiable(logarithm.log1p, lambda x: 1 / (1 + x), name="log1p")
 sqrt = differentiable(arithmetic.sqrt, lambda x: 0.5 / arithmetic.sqrt(x), name="sqrt")
 tanh = _function("tanh", logistic.tanh, lambda x: logistic.sigmoid_slope(x, 2, 4))
 sinh: Callable[..., Real] = _function(
@@ -45,6 +41,25 @@ erfc = _function("erfc", normal.erfc, lambda x: -_bell(x))
 sin: Callable[..., Real] = _function("sin", trigonometry.sin, lambda x: cos(x))
 cos: Callable[..., Real] = _function("cos", trigonometry.cos, lambda x: -sin(x))
 atan = _function("atan", trigonometry.atan, lambda x: 1 / (1 + x * x))
+
+
+def _hypot_slope(a: Real, b: Real) -> Real:
+    return where(a == 0, 0, where(abs(a) == math.inf, copysign(1, a), a / arithmetic.hypot(a, b)))
+
+
+hypot = differentiable(arithmetic.hypot, _hypot_slope, lambda a, b: _hypot_slope(b, a), name="hypot")
+asinh = _function("asinh", logarithm.asinh, lambda x: 1 / hypot(x, 1))
+floor = differentiable(rounding.floor, lambda x: 0, name="floor")
+rint = differentiable(rounding.rint, lambda x: 0, name="rint")
+remainder = differentiable(
+    rounding.remainder, lambda a, b: 1, lambda a, b: rounding.rint((rounding.remainder(a, b) - a) / b), name="remainder"
+)
+
+
+def _round(x: Number, decimals: int = 0) -> Real:
+    """As NumPy rounds, by way of x · 10^decimals."""
+    (x,), scale = lift(x), 10.0 ** abs(decimals)
+    return rint(x) if decimals == 0 else rint(x * scale) / scale if decimals > 0 else rint(x / scale) * scale
 
 
 def _is_integer(x: Real) -> Real:
@@ -71,7 +86,7 @@ def power(base: Number, exponent: Number) -> Real:
     if isinstance(exponent, Real):
         return any_power(base, exponent)
     (base,) = lift(base)
-    exponent = float(exponent)
+    exponent = float(constant(exponent))
     if exponent == 0.5:
         return sqrt(base)
     if abs(exponent) > _LARGEST_UNROLLED_POWER or exponent % 1:
@@ -80,26 +95,34 @@ def power(base: Number, exponent: Number) -> Real:
     return 1 / product if exponent < 0 else product
 
 
-def _picking(better: Callable[[Any, Any], Any]) -> Callable[..., Number]:
-    """As Python's min and max: the first of equals wins, and gets the slope."""
-
-    def pick(*numbers: Any) -> Number:
-        candidates = lift(*(numbers[0] if len(numbers) == 1 else numbers))
-        return reduce(lambda best, other: where(better(other, best), other, best), candidates)
-
-    return pick
+def _picked(better: Callable[[Any, Any], Any], first: Number, second: Number) -> Real:
+    """As Python's min and max pick: the first wins a tie, or where either is NaN."""
+    first, second = lift(first, second)
+    return where(better(second, first), second, first)
 
 
-smallest, largest = _picking(operator.lt), _picking(operator.gt)
+def _sharing_ties(name: str, better: Callable[[Any, Any], Any]) -> Callable[..., Real]:
+    def share(first: Real, second: Real) -> Real:
+        return where(first == second, 0.5, better(second, first))
+
+    return differentiable(partial(_picked, better), lambda a, b: 1 - share(a, b), share, name=name)
 
 
-def _keeping_nan(pick: Callable[..., Any]) -> Callable[[Number, Number], Real]:
+_smaller, _larger = _sharing_ties("min", operator.lt), _sharing_ties("max", operator.gt)
+
+
+def _of_many(pick: Callable[..., Real]) -> Callable[..., Real]:
+    return lambda *numbers: reduce(pick, lift(*(numbers[0] if len(numbers) == 1 else numbers)))
+
+
+def _keeping_nan(pick: Callable[..., Real]) -> Callable[[Number, Number], Real]:
     return lambda a, b: keep_nan(pick(a, b), *lift(a, b))
 
 
 def _clip(x: Number, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Number:
-    for pick, bound in ((largest, a_min), (largest, min), (smallest, a_max), (smallest, max)):
-        x = x if bound is None else pick(x, bound)
+    """x keeps all of the slope at a bound."""
+    for better, bound in ((operator.gt, a_min), (operator.gt, min), (operator.lt, a_max), (operator.lt, max)):
+        x = x if bound is None else _picked(better, x, bound)
     return x
 
 
@@ -127,6 +150,15 @@ FUNCTIONS.update(
     tan=lambda x: sin(x) / cos(x),
     atan=atan,
     arctan=atan,
+    asinh=asinh,
+    arcsinh=asinh,
+    hypot=lambda *numbers: reduce(hypot, numbers[1:], abs(lift(*numbers)[0])),
+    floor=floor,
+    ceil=lambda x: -floor(-x),
+    rint=rint,
+    round=_round,
+    around=_round,
+    remainder=remainder,
     pow=power,
     power=power,
     square=lambda x: x * x,
@@ -137,10 +169,12 @@ FUNCTIONS.update(
     isnan=lambda x: x != x,
     isinf=lambda x: abs(x) == math.inf,
     isfinite=lambda x: abs(x) < math.inf,
-    min=smallest,
-    max=largest,
-    minimum=_keeping_nan(smallest),
-    maximum=_keeping_nan(largest),
+    min=_of_many(_smaller),
+    max=_of_many(_larger),
+    amin=_of_many(_keeping_nan(_smaller)),
+    amax=_of_many(_keeping_nan(_larger)),
+    minimum=_keeping_nan(_smaller),
+    maximum=_keeping_nan(_larger),
     clip=_clip,
     where=where,
     negative=operator.neg,

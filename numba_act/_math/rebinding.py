@@ -6,14 +6,15 @@ our functions in place of those. No source is needed, and the original is left a
 
 import builtins
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, wraps
+from inspect import isbuiltin
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from .._graph.real import FUNCTIONS, Real, lift
+from .._graph.real import FUNCTIONS, Real, constant, has_reals, lift, unsupported
 from . import python_names  # noqa: F401  (fills FUNCTIONS)
 
 _PACKAGE = __name__.partition(".")[0]
@@ -21,8 +22,13 @@ _PACKAGE = __name__.partition(".")[0]
 
 def _also_for_reals(original: Callable[..., Any], name: str) -> Callable[..., Any]:
     def call(*args: Any, **keywords: Any) -> Any:
-        flat = [item for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg])]
-        return (FUNCTIONS[name] if any(isinstance(item, Real) for item in flat) else original)(*args, **keywords)
+        args = tuple(list(arg) if isinstance(arg, Iterator) else arg for arg in args)
+        flat = [constant(item) for arg in args for item in (arg if isinstance(arg, list | tuple) else [arg])]
+        if not has_reals(*flat) or keywords.keys() & {"key", "default"}:  # with those, max needs only comparisons
+            return original(*args, **keywords)
+        if name not in FUNCTIONS:
+            raise unsupported(f"the function {name}")
+        return FUNCTIONS[name](*args, **keywords)
 
     return call
 
@@ -34,17 +40,18 @@ class _FloatType(type):
     original: type
 
     def __call__(cls, value: Any = 0) -> Any:
-        return lift(value)[0] if isinstance(value, Real) else cls.original(value)
+        return lift(value)[0] if isinstance(value, Real) else cls.original(constant(value))
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, Real | cls.original)
 
 
-_STAND_INS: dict[int, Any] = {
-    id(original): _also_for_reals(original, name)
-    for name in FUNCTIONS
-    if (original := getattr(math, name, None) or getattr(builtins, name, None))
-} | {
+# What would not hand a `Real` over by itself, with its name in FUNCTIONS. `prod` and `sumprod` only add and multiply.
+_NAMES: dict[Any, str] = {found: name for name, found in vars(math).items() if isbuiltin(found) and "prod" not in name}
+_NAMES |= {math.remainder: "math.remainder"}  # NumPy's is Python's %, and this is not
+_NAMES |= {min: "min", max: "max", np.min: "amin", np.amin: "amin", np.max: "amax", np.amax: "amax"}
+
+_STAND_INS: dict[int, Any] = {id(original): _also_for_reals(original, name) for original, name in _NAMES.items()} | {
     id(kind): _FloatType(kind.__name__, (), {"original": kind, "dtype": np.dtype(kind)})
     for kind in (float, np.float32, np.float64)
 }

@@ -10,7 +10,7 @@ from .._api.registry import get
 from .._dispatch.call import run
 from .._dispatch.checks import check_axis
 from .._dispatch.signature import Operand, Role, Signature, X
-from .._graph.real import Real
+from .._graph.real import Real, has_reals, lift
 from .gaussian import gelu, gelu_tanh
 from .logistic import sigmoid, silu
 from .piecewise import relu
@@ -41,8 +41,8 @@ class Gate(Operation):
     def __call__(
         self, gate: Any, up: Any, *args: Any, out: Any = None, precision: str = "default", **named: Any
     ) -> Any:
-        if type(gate) is Real:
-            return self._op(gate, *args, out=out, precision=precision, **named) * up
+        if type(gate) is Real or type(up) is Real or ((args or named) and has_reals(*args, *named.values())):
+            return self._op(*lift(gate), *args, out=out, precision=precision, **named) * up
         op, parameters = self._op._bind(args, named)
         return run(GATE, op, (gate, up), parameters, precision, -1, out)
 
@@ -55,6 +55,9 @@ class GateBackward(Backward):
         self, dy: Any, gate: Any, up: Any, *args: Any, out: Any = None, precision: str = "default", **named: Any
     ) -> Any:
         """(dgate, dup), in one pass."""
+        if has_reals(dy, gate, up) or ((args or named) and has_reals(*args, *named.values())):
+            dgate = self._forward._op.backward(dy * up, *lift(gate), *args, out=out, precision=precision, **named)
+            return dgate, self._forward(*lift(gate), dy, *args, **named)
         op, parameters = self._forward._op._bind(args, named)
         return run(GATE_BACKWARD, op, (dy, gate, up), parameters, precision, -1, out)
 

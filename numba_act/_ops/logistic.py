@@ -10,7 +10,7 @@ from .._math.logarithm import log1p_exp_negative
 from .._math.unbounded import bounded, unbounded
 
 
-@builtin(1, logistic.sigmoid_slope, slope_from_output=lambda y: y * (1 - y))
+@builtin(1, logistic.sigmoid_slope, slope_from_output=lambda y: y * (1 - y), aliases=["expit"])
 def sigmoid(x: Real) -> Number:
     """σ(x) = 1 / (1 + e^-x)."""
     return logistic.sigmoid(x)

@@ -8,7 +8,7 @@ from .._dispatch.call import run
 from .._dispatch.signature import Operand, Role, Signature, X
 from .._graph.real import Real, keep_nan, minimum, where
 from .._math.arithmetic import times
-from .piecewise import identity
+from .piecewise import identity, leaky_relu
 
 
 def _value(_: int, __: Sequence[Real], x: Real, weight: Real) -> list[Real]:
@@ -31,6 +31,8 @@ class Prelu(Operation):
         self.backward = PreluBackward(self)
 
     def __call__(self, x: Any, weight: Any, *, out: Any = None, precision: str = "default") -> Any:
+        if type(x) is Real or type(weight) is Real:
+            return leaky_relu(x, weight, out=out, precision=precision)
         return run(PRELU, identity, (x, weight), (), precision, -1, out)
 
 

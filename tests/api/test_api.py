@@ -51,6 +51,7 @@ def test_ids_and_names():
     [
         *((spelling, "gelu_tanh") for spelling in ("gelu_new", "gelu_fast", "GELU_PyTorch_Tanh", "gelu_accurate")),
         ("gelu_python", "gelu"),
+        ("expit", "sigmoid"),
         ("quick_gelu", "faster_gelu"),
         ("Swish", "silu"),
     ],

@@ -1,5 +1,6 @@
 """@na.activation."""
 
+import cmath
 import functools
 import inspect
 import math
@@ -50,7 +51,8 @@ def test_value_and_derived_slope_in_every_dtype(device, dtype):
 
 
 each_function = pytest.mark.parametrize(
-    "name", ["exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf", "erfc", "sin", "cos", "atan", "sinh", "cosh"]
+    "name",
+    ["exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf", "erfc", "sin", "cos", "atan", "sinh", "cosh", "asinh"],
 )
 
 
@@ -68,7 +70,9 @@ def test_each_math_function_hands_on_a_nan_made_inside_the_formula(device, name,
 def test_each_math_function_keeps_its_digits(device, name, dtype):
     function = getattr(math, name)
     op = na.activation(lambda x: function(x))
-    x = np.concatenate([X, X * 1e-6, X * (1000 if name in ("sin", "cos", "atan", "log1p") else 1.2)]).astype(dtype)
+    x = np.concatenate([X, X * 1e-6, X * (1000 if name in ("sin", "cos", "atan", "log1p", "asinh") else 1.2)]).astype(
+        dtype
+    )
     x = np.abs(x) if name in ("log", "sqrt") else x[x > -1] if name == "log1p" else x
     expected = exactly(getattr(mpmath, name), x)
     assert_within(device.call(op, x), expected, 5 * ulp(expected, dtype))
@@ -134,6 +138,10 @@ STYLES = {
         lambda x: na.relu(x, bias=1.0) + na.reglu(x, x),
         lambda x: max(x + 1, 0) + max(x, 0) * x,
     ),
+    "numbers on some paths": (
+        lambda x: na.swiglu(x if x > 0 else 0.5, x) + na.relu(1, bias=x) + na.square.backward(x, 3) + na.prelu(x, 0.25),
+        lambda x: (lambda g: g * mpmath.sigmoid(g))(x if x > 0 else 0.5) * x + max(1 + x, 0) + 6 * x + max(x, x / 4),
+    ),
     "flat then steep": (lambda x: math.sqrt(max(x, 0)) + na.sqrt(na.relu(x)), lambda x: 2 * mpmath.sqrt(max(x, 0))),
     "held helpers": (
         lambda x: _Holder.static(x) + _BOUND(x) + _PARTIAL(x) + _TABLE["sin"](x),
@@ -156,6 +164,53 @@ def test_what_people_write(device, style):
     assert np.isnan([device.call(op, nan), device.call(op.backward, 1.0, nan)]).all()
 
 
+def test_a_long_chain_of_conditions(device):
+    arms = "".join(f"    elif x < {k}: return {k} * x\n" for k in range(1, 100))
+    exec(f"def stairs(x):\n    if x < 0: return 0\n{arms}    return x", scope := {})
+    x = np.arange(-0.5, 101, dtype=np.float32)
+    assert device.call(na.activation(scope["stairs"]), x).tolist() == list(map(scope["stairs"], x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_whole_numbers_and_remainders_are_exact(device, dtype):
+    """Python's own are exact, and each slope is a whole number."""
+
+    def pick(x, which=0.0):
+        return (
+            math.floor(x) if which == 0 else math.ceil(x) if which == 1 else round(x) if which == 2 else x % (which / 8)
+        )
+
+    halves = np.arange(-4, 4, 0.5, dtype=dtype)
+    x = np.concatenate([halves, np.nextafter(halves, 9), np.nextafter(halves, -9), X * 1e6, X * 1e11], dtype=dtype)
+    op = na.activation(pick)
+    for which in (0, 1, 2, 3, -7, math.inf):
+        np.testing.assert_array_equal(device.call(op, x, which), np.array([pick(v, which) for v in x.tolist()], dtype))
+        assert set(device.call(op.backward, 1.0, x, which)) == {which not in (0, 1, 2)}
+
+
+def test_numpys_names_and_a_divisor_that_varies(device):
+    op = na.activation(lambda x: np.floor(x) + np.ceil(x) + np.rint(x) + np.round(x, 1) + np.mod(7, x) + np.arcsinh(x))
+    x = np.float64([1.27])
+    np.testing.assert_allclose(device.call(op, x), 1 + 2 + 1 + 1.3 + 7 % 1.27 + math.asinh(1.27), rtol=1e-15)
+    np.testing.assert_allclose(device.call(op.backward, 1.0, x), -5 + 1 / math.hypot(1.27, 1), rtol=1e-15)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_hypot_and_asinh_have_no_square_that_overflows(device, dtype):
+    info = np.finfo(dtype)
+    x = np.array([info.max / 8, -(info.max**0.6), info.smallest_normal, -64 * info.smallest_subnormal], dtype)
+    op = na.activation(lambda x, which=0.0: math.asinh(x) if which else math.hypot(x * 2, x, np.hypot(x * 2, 0)))
+    for which, expected in enumerate([3 * np.abs(x.astype(float)), exactly(mpmath.asinh, x)]):
+        assert_within(device.call(op, x, which), expected, 4 * ulp(expected, dtype))
+
+
+def test_an_inner_op_keeps_an_extreme_literal(device):
+    op = na.activation(lambda x: na.tanh(x, 2.0**-200, 2.0**200))
+    for dtype in (np.float32, np.float64):
+        x = np.array([3, 1e-300], dtype)
+        assert device.call(op, x).tolist() == x.tolist()
+
+
 def test_a_run_time_exponent_takes_negative_bases():
     op = na.activation(lambda x, p=3.0: x**p)
     x = np.float32([-2, 0, 2])
@@ -171,6 +226,11 @@ def test_a_supplied_slope_is_used(device):
     x = np.float32([-3, -0.5, 1.5])
     np.testing.assert_array_equal(device.call(straight_through, x), [-1, -1, 1])
     np.testing.assert_array_equal(device.call(straight_through.backward, 2.0, x, width=2), [0, 2, 2])
+
+
+def test_a_gates_backward_in_a_supplied_slope():
+    op = na.activation(lambda x: na.reglu(x, 3 * x), slope=lambda x: sum(na.reglu.backward(1, x, 3 * x)) + 2 * x)
+    assert op.backward(1.0, 2.0) == 12
 
 
 def test_a_supplied_slope_gets_its_parameters_by_name():
@@ -257,16 +317,54 @@ def _calls_numpy(x):
     return np.sinc(x)
 
 
-def _rounds(x):
-    return x % 2
+def _divides_whole(x):
+    return x // 2
 
 
-@pytest.mark.parametrize("function", [_loops, _counts, _is_foreign, _calls_numpy, _rounds], ids=lambda f: f.__name__)
+@pytest.mark.parametrize(
+    "function", [_loops, _counts, _is_foreign, _calls_numpy, _divides_whole], ids=lambda f: f.__name__
+)
 def test_what_cannot_be_compiled_names_its_line(function):
     line = inspect.getsourcelines(function)[0][1].strip()
     with pytest.raises(TypeError, match="Use arithmetic") as refusal:
         na.activation(function)
     assert f"line {function.__code__.co_firstlineno + 1}, `{line}`" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (lambda x: math.acosh(x), "function acosh"),
+        (lambda x: math.remainder(x, 2), "function math.remainder"),
+        (lambda x: np.arccosh(x), "function arccosh"),
+        (lambda x: np.add.outer(x, x), "function add.outer"),
+        (lambda x: x.clamp(max=7), "method clamp"),
+        (lambda x: 2 // x, "//"),
+        (lambda x: cmath.exp(x), "this function"),
+    ],
+)
+def test_what_is_not_supported_says_so(function, name):
+    with pytest.raises(TypeError, match=f"{name} is not supported"):
+        na.activation(function)
+
+
+def test_a_trained_tensor_is_not_compiled_in():
+    torch = pytest.importorskip("torch")
+    layer, frozen = torch.nn.PReLU(), torch.nn.Parameter(torch.ones(()), requires_grad=False)
+    for function in (
+        lambda x: x * layer.weight,
+        lambda x: layer.weight * x,
+        lambda x: x + layer.weight.exp(),
+        lambda x: x**layer.weight,
+        lambda x: x * math.exp(layer.weight),
+        lambda x: x * float(layer.weight),
+        lambda x: x if x > frozen else 0,
+    ):
+        with pytest.raises(TypeError, match="pass it as an argument"):
+            na.activation(function)
+    with pytest.raises(TypeError, match="function sin is not supported"):
+        na.activation(lambda x: torch.sin(x))
+    assert na.activation(lambda x: torch.sqrt(torch.tensor(4.0)) * x + x * torch.tensor(1.0))(3.0) == 9
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,19 @@ def test_an_op_can_be_an_argument():
     assert (apply(na.relu, 2.0), apply(na.square, 2.0)) == (12, 44)
 
 
+def test_an_op_comes_back_to_python_as_itself():
+    own = na.activation(lambda x: 2 * x)
+
+    @numba.experimental.jitclass([("op", numba.typeof(na.gelu)), ("slope", numba.typeof(own.backward))])
+    class Layer:
+        def __init__(self, op, slope):
+            self.op, self.slope = op, slope
+
+    layer = Layer(na.gelu, own.backward)
+    assert layer.op is na.gelu
+    assert layer.slope is own.backward
+
+
 def test_x_alone_decides_the_type():
     call = numba.njit(lambda dy, v: na.elu.backward(dy, v, 0.5))
     for v in (np.float32(1), 1.0, 1):

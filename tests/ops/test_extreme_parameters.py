@@ -102,16 +102,22 @@ def step(x, edge=0.0, below=0.0):
     return 1 if x > edge else below
 
 
+@na.activation
+def fixed_step(x, below=0.0):
+    return 1 if x > 0.1 else below
+
+
 @pytest.mark.parametrize("precision", ["default", "high"])
 @pytest.mark.parametrize(
     ("function", "parameters"),
     [
         (na.threshold, lambda other: (0.1, other)),
         (step, lambda other: (0.1, other)),
+        (fixed_step, lambda other: (other,)),
         (lambda x, *rest, **named: na.clamp.backward(1.0, x, *rest, **named), lambda other: (-other, 0.1)),
         (na.power, lambda other: (0, 3, other, 0.3)),
     ],
-    ids=["threshold", "own", "clamp", "power"],
+    ids=["threshold", "own", "literal", "clamp", "power"],
 )
 def test_one_parameter_leaves_the_kink_of_another_alone(device, function, parameters, precision):
     x = np.float32(0.1) + np.spacing(np.float32(0.1)) * np.arange(-3, 4, dtype=np.float32)

@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from ..._api.activation import Activation
 from ..._api.registry import OPS
 from ..._dispatch.signature import traced
+from ..._graph.derivatives import as_released
 from ..._ops.gates import GATE_BACKWARD
 
 
@@ -20,7 +22,7 @@ def name_of(op_id: int) -> str:
 def _name_in_format_1(op: Activation) -> str:
     """The release 0.1.0 took a digest of the whole graph, which changes when a function in it is tuned."""
     both = traced(GATE_BACKWARD, op, len(op._defaults), "default", False, "float64", ("float64",) * 5)
-    return f"{op.name}@{both.digest[:16]}"
+    return f"{op.name}@{replace(both, outputs=tuple(as_released(both.outputs))).digest[:16]}"
 
 
 @cache

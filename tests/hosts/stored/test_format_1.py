@@ -179,6 +179,49 @@ def test_an_exported_program_finds_a_users_ops_once_they_are_defined():
     assert_close(results, EXPECTED["own_ops.pt2"], "the program")
 
 
+def test_a_program_whose_op_has_changed_finds_it_by_name_or_not_at_all():
+    """In a process of its own, since the ops that it defines stay for good."""
+    pytest.importorskip("torch", minversion="2.13", reason="PyTorch need not read a later version's programs")
+    script = """
+        import pytest
+        import numba_act as na
+        import numba_act.torch
+        from numba_act._hosts.torch.names import op_named
+
+        def define(gain):
+            @na.activation
+            def wavy(x, depth=0.25):
+                return gain * x
+            return wavy
+
+        def run_stored():
+            op_named.cache_clear()  # as in a new process
+            return torch.export.load(FOLDER / "own_ops.pt2").module()(*arrays.values())
+
+        first = define(2)
+        with pytest.warns(UserWarning, match="0.1.0 uses wavy, whose formula cannot be checked"):
+            assert any(torch.equal(result, 2 * arrays["x"]) for result in run_stored())
+
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return first(x)
+
+        todays = torch.export.export(Model(), (arrays["x"],)).module()
+        del na._api.registry.OPS[first.id]  # as in a process that has only the changed formula
+        op_named.cache_clear()
+        define(3)
+        with pytest.raises(ValueError, match="with the formula that it had"):
+            todays(arrays["x"])
+
+        define(4)
+        with pytest.raises(ValueError, match="first define or import the activation wavy"):
+            run_stored()
+        print(json.dumps("done"))
+    """
+    notebook = (FOLDER / "notebook.py").read_text().replace("def wavy", "def renamed")
+    assert printed_by(TORCH_INPUTS, notebook, script) == "done"
+
+
 def paths_in(data):
     if data.startswith(b"PK") and zipfile.is_zipfile(io.BytesIO(data)):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
