@@ -15,6 +15,7 @@ from uuid import uuid4
 from .._graph.accuracy import DOUBLE, SINGLE, accuracy_for, wanting
 from .._graph.derivatives import outline
 from .._graph.real import Number, argument, lift
+from .._messages import shown
 from .._runtime.numba_internals import pickle_by_value
 from .activation import Activation
 from .definition import Definition, Scalar, scalar
@@ -81,7 +82,7 @@ def _unpickle(token: str, functions: bytes) -> CustomActivation:
 
 def _checked_defaults(function: Scalar) -> dict[str, float]:
     if not callable(function):
-        raise TypeError(f"activation got {function!r}; it needs a function of x")
+        raise TypeError(f"activation got {shown(function)}; it needs a function of x")
     parameters = list(inspect.signature(function).parameters.values())
     if not parameters or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
         raise TypeError("an activation takes x and then named parameters, as in `def f(x, alpha=1.0)`")
@@ -140,5 +141,5 @@ def activation(function: Scalar | None = None, /, *, slope: Scalar | None = None
     if function is None:
         return partial(activation, slope=slope)
     if slope is not None and not callable(slope):
-        raise TypeError(f"slope is {slope!r}; it must be a function of the same arguments as the activation")
+        raise TypeError(f"slope is {shown(slope)}; it must be a function of the same arguments as the activation")
     return CustomActivation(function, slope, uuid4().hex)

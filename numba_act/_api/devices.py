@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._dispatch.arrays.adapter import adapter_of
+from .._messages import shown
 from .._runtime import cuda
 
 
@@ -18,7 +19,7 @@ def to_device(x: Any, device: str | None = None) -> Any:
     """
     wanted = device.lower() if isinstance(device, str) else device
     if not isinstance(wanted, str | None) or wanted not in (None, "cuda", "cpu"):
-        raise ValueError(f"device is {device!r}; use 'cuda', 'cpu', or None for the GPU if there is one")
+        raise ValueError(f"device is {shown(device)}; use 'cuda', 'cpu', or None for the GPU if there is one")
     adapter = adapter_of(type(x))
     if wanted == "cpu":
         return to_host(x)

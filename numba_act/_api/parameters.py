@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from numbers import Real as RealNumber
 from typing import Any
 
+from .._messages import shown
+
 
 def matched(op: str, defaults: Mapping[str, float], args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     """One value for each parameter, in order."""
@@ -26,7 +28,7 @@ def real_scalar(name: str, value: Any) -> float:
     if type(value) is float and value == value:
         return value
     if type(value) is not int and not _is_real(value):
-        raise TypeError(f"{name} is {value!r}; it must be a real scalar, such as 0.5")
+        raise TypeError(f"{name} is {shown(value)}; it must be a real scalar, such as 0.5")
     try:
         number = float(value)
     except OverflowError:

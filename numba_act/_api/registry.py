@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import TYPE_CHECKING, cast
 
+from .._messages import shown
 from .operation import Operation
 
 if TYPE_CHECKING:
@@ -36,11 +37,11 @@ def get(op: int | str | Activation) -> Activation:
         if name in _IDS:
             return OPS[_IDS[name]]
         (nearest,) = difflib.get_close_matches(name, _IDS, n=1, cutoff=0)
-        raise ValueError(f"there is no elementwise op named {op!r}; the nearest name is {nearest!r}")
+        raise ValueError(f"there is no elementwise op named {shown(op)}; the nearest name is {nearest!r}")
     if isinstance(op, bool) or not hasattr(op, "__index__"):
-        raise TypeError(f"op is {op!r}; it must be an elementwise op, or its name or ID")
+        raise TypeError(f"op is {shown(op)}; it must be an elementwise op, or its name or ID")
     op_id = op.value if isinstance(op, Enum) else operator.index(cast(int, op))  # torch.compile cannot index an enum
     if op_id < 0 or op_id not in OPS:
         closest = min(activations(), key=lambda known: abs(known.id - op_id))
-        raise ValueError(f"there is no op with the ID {op_id}; the nearest is {closest.id}, {closest.name!r}")
+        raise ValueError(f"there is no op with the ID {shown(op_id)}; the nearest is {closest.id}, {closest.name!r}")
     return OPS[op_id]

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from .._messages import shown
 from .arrays.adapter import check_dtype
 from .arrays.layout import MOST_DIMENSIONS, Layout, broadcasts, device_name, result_like
 from .arrays.overlap import overlaps_itself
@@ -17,7 +18,7 @@ def check_axis(axis: Any) -> int:
             return operator.index(axis)
         except TypeError:
             pass
-    raise TypeError(f"axis is {axis!r}; it must be an integer")
+    raise TypeError(f"axis is {shown(axis)}; it must be an integer")
 
 
 def looped_shape(signature: Signature, lead: Layout, axis: int) -> tuple[int, ...]:
@@ -28,7 +29,7 @@ def looped_shape(signature: Signature, lead: Layout, axis: int) -> tuple[int, ..
     rank = len(shape) if packed else max(len(shape), 1)  # a 0-d array is one row of one element
     if (packed or signature.along_rows) and not -rank <= axis < rank:
         valid = f"use {-rank} to {rank - 1}" if rank else "it needs an axis to split"
-        raise ValueError(f"axis is {axis}, but {name} has shape {lead.shape}; {valid}")
+        raise ValueError(f"axis is {shown(axis)}, but {name} has shape {lead.shape}; {valid}")
     if packed:
         if shape[axis] % signature.parts:
             odd, parts = ("odd ", "two halves") if signature.parts == 2 else ("", f"{signature.parts} equal parts")

@@ -8,6 +8,8 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from .._messages import shown
+
 PRECISIONS = ("default", "high", "fast")
 MODERATE = 2.0**20
 
@@ -76,7 +78,7 @@ def carrier(dtype: str) -> Width:
 
 def check_precision(precision: object) -> str:
     if not isinstance(precision, str) or (name := precision.lower()) not in PRECISIONS:
-        raise ValueError(f"precision is {precision!r}; use 'default', 'high' or 'fast'")
+        raise ValueError(f"precision is {shown(precision)}; use 'default', 'high' or 'fast'")
     return name
 
 

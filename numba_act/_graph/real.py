@@ -9,6 +9,7 @@ from fractions import Fraction
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
+from .._messages import shown
 from .accuracy import MODERATE, SINGLE, TRUTH, Width, is_widened, wanted
 from .branches import decide
 
@@ -177,7 +178,7 @@ def lift(*numbers: Number) -> tuple[Real, ...]:
         if isinstance(number, Real):
             return number if number.width is not TRUTH else Real("select", (number, lifted(1), lifted(0)), width)
         if not hasattr(number, "__float__"):
-            raise TypeError(f"expected a real number, but got {number!r}")
+            raise TypeError(f"expected a real number, but got {shown(number)}")
         return Real("constant", (), width, rounded(constant(number), width))
 
     return tuple(map(lifted, numbers))

@@ -10,6 +10,7 @@ from .._graph.real import Number, Real, where
 from .._math.coefficients import SQRT_2PI
 from .._math.logistic import Curve, times_sigmoid, times_sigmoid_slope
 from .._math.normal import weighted_tail, weighted_tail_slope
+from .._messages import shown
 
 _TANH_CURVE = Curve(4 / SQRT_2PI, Fraction("0.044715"))
 _QUICK_CURVE = Curve(Fraction("1.702"))
@@ -24,9 +25,9 @@ class _Gelu(Activation):
     def _match(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Activation, list[Any]]:
         (approximate,) = matched(self.name, self._shown, args, named)
         if not isinstance(approximate, str):
-            raise TypeError(f"approximate is {approximate!r}; use the string 'none' or 'tanh'")
+            raise TypeError(f"approximate is {shown(approximate)}; use the string 'none' or 'tanh'")
         if approximate.lower() not in ("none", "tanh"):
-            raise ValueError(f"approximate is {approximate!r}; use 'none' or 'tanh'")
+            raise ValueError(f"approximate is {shown(approximate)}; use 'none' or 'tanh'")
         return gelu_tanh if approximate.lower() == "tanh" else self, []
 
 

@@ -12,6 +12,7 @@ from .._dispatch.arrays.adapter import adapter_of
 from .._dispatch.arrays.layout import stretched
 from .._dispatch.arrays.overlap import Hazard
 from .._dispatch.checks import check_inputs, check_out
+from .._messages import shown
 from .._ops import gaussian
 from .._ops.piecewise import identity
 from ._views import window
@@ -52,7 +53,7 @@ def faster_gelu(
 def _precision(high_precision: Any, high_performance: Any) -> str:
     for name, flag in (("high_precision", high_precision), ("high_performance", high_performance)):
         if not isinstance(flag, (int, np.integer, np.bool_)) or flag not in (0, 1):
-            raise TypeError(f"{name} is {flag!r}; it must be True or False")
+            raise TypeError(f"{name} is {shown(flag)}; it must be True or False")
     return "high" if high_precision else "fast" if high_performance else "default"
 
 
@@ -85,10 +86,10 @@ def _adopt(x: Any, out: Any) -> tuple[Any, Any]:
 
 def _checked_count(data_size: Any, size: int) -> int:
     if isinstance(data_size, bool) or not hasattr(data_size, "__index__"):
-        raise TypeError(f"data_size is {data_size!r}; it must be an integer")
+        raise TypeError(f"data_size is {shown(data_size)}; it must be an integer")
     count = operator.index(data_size)
     if not 0 <= count <= size:
-        raise ValueError(f"data_size is {count}, but x has {size} elements; use 0 to {size}")
+        raise ValueError(f"data_size is {shown(count)}, but x has {size} elements; use 0 to {size}")
     return count
 
 

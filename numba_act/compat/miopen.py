@@ -9,6 +9,7 @@ from .._api.activation import Activation
 from .._api.custom import activation
 from .._api.parameters import real_scalar
 from .._api.registry import get
+from .._messages import shown
 from .._ops.gates import glu
 from ._views import as_array, dtype_name
 
@@ -45,11 +46,11 @@ def _miopen_abs(x: Any) -> Any:
 def _mode(mode: Any) -> Mode:
     choices = f"use 0 to {max(Mode):d}, a Mode, or one of {', '.join(Mode.__members__)}"
     if not isinstance(mode, str) and (isinstance(mode, bool) or not hasattr(mode, "__index__")):
-        raise TypeError(f"mode is {mode!r}; {choices}")
+        raise TypeError(f"mode is {shown(mode)}; {choices}")
     try:
         return Mode[mode.strip().upper()] if isinstance(mode, str) else Mode(operator.index(mode))
     except (KeyError, ValueError):
-        raise ValueError(f"mode is {mode!r}; {choices}") from None
+        raise ValueError(f"mode is {shown(mode)}; {choices}") from None
 
 
 def _epsilon(name: str, array: Any) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._api.parameters import real_scalar
 from .._dispatch.checks import check_axis
+from .._messages import shown
 from ._onnx_operators import MICROSOFT, OPERATORS, TAKE_INTEGERS, Operator
 from ._views import as_array, dtype_name
 
@@ -107,7 +108,7 @@ def _operator(domain: str, op_type: str, opset: Any) -> Operator:
         supported = f"{', '.join(OPERATORS[''])}, and from {MICROSOFT} {', '.join(OPERATORS[MICROSOFT])}"
         raise ValueError(f"node is a {op_type!r} of the domain {domain!r}; the operators supported are {supported}")
     if isinstance(opset, bool) or not hasattr(opset, "__index__"):
-        raise TypeError(f"opset is {opset!r}; it must be an integer, the model's version of the node's domain")
+        raise TypeError(f"opset is {shown(opset)}; it must be an integer, the model's version of the node's domain")
     versions = OPERATORS[domain][op_type]
     if operator.index(opset) < min(versions):
         raise ValueError(f"opset is {opset}, which has no {op_type}; use {min(versions)} or later")

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 import numba_act as na
 
+from .._messages import shown
 from ._contract import DTYPES, Contract
 from ._inputs import sample
 from ._oracle import Oracle
@@ -67,7 +68,7 @@ def grade(function: Callable[..., Any], op: Any, dtype: DTypeLike, backward: boo
 def _name_of(op: Any) -> str:
     found = op if callable(op) else na.get(op)
     if found not in na.activations():
-        raise ValueError(f"op must be one of numba_act.activations(), or its name or ID; {op!r} has no reference")
+        raise ValueError(f"op must be one of numba_act.activations(), or its name or ID; {shown(op)} has no reference")
     return found.name
 
 
@@ -75,7 +76,7 @@ def _float_type(dtype: Any) -> np.dtype:
     for candidate in DTYPES:
         if dtype is not None and candidate == dtype:  # NumPy reads None as float64
             return candidate
-    raise TypeError(f"dtype must be NumPy's float16, float32 or float64, or ml_dtypes' bfloat16; got {dtype!r}")
+    raise TypeError(f"dtype must be NumPy's float16, float32 or float64, or ml_dtypes' bfloat16; got {shown(dtype)}")
 
 
 def _takes_dy(function: Callable[..., Any]) -> bool:

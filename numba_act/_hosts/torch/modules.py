@@ -9,6 +9,7 @@ from ..._api.registry import get
 from ..._dispatch.call import Call, compilers, run
 from ..._dispatch.checks import check_axis
 from ..._graph.accuracy import check_precision
+from ..._messages import shown
 from ..._ops.gates import Glu, Packed
 from ..._ops.prelu import prelu
 from ..._ops.softmax import Softmax
@@ -27,7 +28,9 @@ class Activation(torch.nn.Module):
         self.op: Any = op if isinstance(op, Glu | Packed | Softmax) else get(op)
         self.inplace, self.params = inplace, params
         if not isinstance(inplace, bool):
-            raise TypeError(f"inplace is {inplace!r}; it must be True or False, and the op's parameters go by name")
+            raise TypeError(
+                f"inplace is {shown(inplace)}; it must be True or False, and the op's parameters go by name"
+            )
         if inplace and not isinstance(self.op, activation.Activation):
             raise ValueError(f"inplace is True, but {self.op.name} is not elementwise; leave it False")
         _check_params(self.op, **params)
