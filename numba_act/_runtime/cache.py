@@ -11,6 +11,8 @@ from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
 
+import numba
+
 from . import toolchain
 from .numba_internals import cache_folder
 
@@ -28,6 +30,8 @@ def cached(name: str, build: Callable[[], bytes]) -> bytes:
         return sha256(name.encode() + code).digest()
 
     if toolchain.DIGEST is None or path.parts[0] == "~":  # stale code could not be told, or there is no home folder
+        return build()
+    if not numba.config.OPT:  # unoptimised code keeps addresses from this process
         return build()
     with suppress(OSError):
         stored = path.read_bytes()

@@ -38,7 +38,8 @@ def forgo_process_lock() -> None:
 def object_code(jitted: Any) -> bytes:
     """The machine code and C entry point of an `@njit` function that has one signature."""
     (compiled,) = jitted.overloads.values()
-    assert not compiled.library.has_dynamic_globals, "an address from this process would be saved for the next"
+    portable = not compiled.library.has_dynamic_globals
+    assert portable or not numba.config.OPT, "an address from this process would be saved for the next"
     return pickle.dumps((compiled.library.serialize_using_object_code(), compiled.fndesc.llvm_cfunc_wrapper_name))
 
 

@@ -139,6 +139,11 @@ def test_code_compiled_under_other_settings_is_not_used(raced_for, tmp_path, set
     assert run(COUNTING, script, NUMBA_CACHE_DIR=tmp_path, **setting) == "True"
 
 
+def test_unoptimised_code_runs_and_is_not_saved(tmp_path):
+    assert run(COUNTING, "print(na.relu(np.float32(2)))", NUMBA_CACHE_DIR=tmp_path, NUMBA_OPT=0) == "2.0"
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.fixture
 def entry(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
