@@ -13,6 +13,7 @@ from .._graph.formula import ITEMSIZE, Formula, copying
 from .._graph.real import lift
 from .._kernels.axes import Axis, Launch, ceiling, merged
 from .._runtime import cuda
+from .._runtime.processor import processor
 from .arrays.layout import HOST, Layout, View, dense_strides, memory_order, stretched
 from .arrays.overlap import Hazard
 from .checks import looped_shape
@@ -23,6 +24,7 @@ _SCRATCH_ALIGNMENT = 256
 
 def backend_for(device: int, openmp: bool) -> Any:
     """Each is imported when it is first needed, the GPU's with numba-cuda."""
+    processor()  # which sets LLVM up with Ctrl-C held back; the first `@njit` in an import would not
     if device == HOST:
         from .._kernels.cpu.choices import Cpu
 

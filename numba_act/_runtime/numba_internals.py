@@ -2,6 +2,7 @@
 
 import pickle
 from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import numba
@@ -11,6 +12,8 @@ from numba.core.typing import templates
 from numba.misc.appdirs import AppDirs
 from numba.np.ufunc import parallel
 
+from .signals import signals_deferred
+
 COMPILER_LOCK = compiler_lock.global_compiler_lock
 AttributeTemplate = templates.AttributeTemplate
 GET_NUM_THREADS = "get_num_threads"  # a C symbol once the threads have started
@@ -19,6 +22,8 @@ BARE = {"_nrt": False, "no_cpython_wrapper": True, "error_model": "numpy", "boun
 _loaded: list[Any] = []  # machine code lives as long as its library
 
 
+@cache
+@signals_deferred()
 def host_description() -> tuple[str, str, str]:
     """The triple, processor name and features that Numba compiles for, which the user may have overridden."""
     return cpu_target.target_context.codegen().magic_tuple()

@@ -23,7 +23,7 @@ def _set_python_handler(number: int, handler: Callable[..., Any]) -> None:
 
 @contextmanager
 def signals_deferred() -> Iterator[None]:
-    """Handlers run at the end. In a callback from LLVM, a KeyboardInterrupt would be lost, and the code with it."""
+    """Handlers run at the end. In LLVM's callbacks and destructors, a KeyboardInterrupt would be lost."""
     with ExitStack() as arrived, ExitStack() as replaced:
         for number in signal.valid_signals():
             if callable(handler := signal.getsignal(number)):

@@ -35,6 +35,26 @@ def test_ctrl_c_in_a_callback_from_llvm(tmp_path):
         assert run(f"CALLBACK = {callback!r}", INTERRUPTED, NUMBA_CACHE_DIR=tmp_path) == "[0.0, 2.0] True"
 
 
+def test_a_first_call_frees_nothing_of_llvms_where_ctrl_c_could_be_lost():
+    script = """
+        import gc, signal, sys
+        import numpy as np
+        import numba_act as na
+
+        def watch(frame, event, _):
+            if frame.f_code.co_name == "__del__" and frame.f_globals["__name__"].startswith("llvmlite"):
+                exposed.add(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+
+        exposed = set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        gc.disable()  # a collection may come anywhere
+        sys.setprofile(watch)
+        na.relu(np.float32([-1, 2]))
+        print(exposed)
+    """
+    assert run(script) == "{False}"
+
+
 @pytest.fixture
 def handled():
     """The signals that the host's own handler has seen."""
