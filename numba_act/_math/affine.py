@@ -4,7 +4,7 @@ import math
 import sys
 
 from .._graph.accuracy import wanted
-from .._graph.real import Number, Real, as_usual, clip, fma, maximum
+from .._graph.real import Number, Real, as_usual, clip, fma, lift, maximum
 from .arithmetic import rescaling
 from .unbounded import Gain, bounded, is_extreme
 
@@ -17,9 +17,13 @@ class Affine:
         self.shift: Real | None = None
         self._back: Number = 1
         if wanted().strain:
-            size = abs(self.rounded)
+            size, width = abs(self.rounded), x.width
+            # Beside a larger α, the sum can be tiny only by being exactly 0.
+            underflowed = (size < width.smallest_normal) & (
+                abs(lift(alpha)[0]) < width.smallest_normal * 4.0 ** (width.fraction_bits + 2)
+            )
             overflowed = (size == math.inf) & (abs(x) < math.inf)
-            scale, self._back, step = rescaling(size < size.width.smallest_normal, overflowed)
+            scale, self._back, step = rescaling(underflowed, overflowed)
             slope = clip(beta * scale, -sys.float_info.max, sys.float_info.max) if is_extreme() else beta * scale
             self.scaled, self.shift = fma(slope, x * scale, alpha * scale * scale), step + step
 

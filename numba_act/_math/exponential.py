@@ -12,7 +12,7 @@ from .._graph.accuracy import SINGLE, wanted
 from .._graph.real import Number, Real, clip, fma, lift, maximum, minimum, operation, where
 from .arithmetic import cheapest, horner, split
 from .coefficients import EXP, EXPM1, EXPM1_SMALL, LN2, Fit
-from .unbounded import Gain, Unbounded, bounded, is_extreme
+from .unbounded import ENDLESS, Gain, Unbounded, bounded, is_extreme
 
 Rate = int | Fraction
 
@@ -102,7 +102,7 @@ def unbounded_exp(x: Real, rate: Rate = 1, low: Real | None = None) -> Unbounded
     """e^(rate · (x + low)), out to where no product of two parameters can bring it back into range."""
     reach = 3 * _reach() / rate
     r, n, _ = _reduce(clip(x, -reach, reach), rate, 0, None if low is None else where(abs(x) < reach, low, 0))
-    return Unbounded(_exp_series(r, rate, 1, 0), n)
+    return Unbounded(_exp_series(r, rate, 1, 0), where(abs(x) < reach, n, n * ENDLESS))
 
 
 def decay(a: Real, rate: Rate = 1, *, low: Real | None = None, gain: Number = 1, extra_bits: float = -1) -> Real:

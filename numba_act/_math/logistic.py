@@ -96,7 +96,7 @@ def times_sigmoid(x: Real, u: Real, curve: Curve = STRAIGHT) -> Real:
     if is_extreme() and curve is STRAIGHT:  # x may be huge where u is not
         tail = unbounded_exp(-abs(u))
         denominator = 1 + bounded(tail)
-        return where(u < 0, where(u == -math.inf, 0, bounded(tail * x / denominator)), x / denominator)
+        return where(u < 0, bounded(tail * x / denominator), x / denominator)
     return _over_exp_plus(x, u, curve, lambda *_: 2.0 ** -headroom(), _spare_bits() if u is x else -1)
 
 

@@ -9,10 +9,12 @@ from typing import TypeAlias
 from .._graph.accuracy import Strain, wanted
 from .._graph.real import Number, Real, clip, copysign, fma, lift, operation, where
 
+ENDLESS = 2.0**20  # the exponent of an infinite factor, which 0 and a vanished tail outweigh, as in the limit
+
 
 @dataclass(frozen=True)
 class Unbounded:
-    """significand · 2^exponent. The significand is near ±1, or is 0, infinite or NaN."""
+    """significand · 2^exponent. The significand is near ±1, or is 0 or NaN."""
 
     significand: Real
     exponent: Number
@@ -51,7 +53,7 @@ def _unbounded(number: Gain) -> Unbounded:
         return number
     (x,) = lift(number)
     exponent, significand = binary_parts(abs(x))
-    return Unbounded(where((abs(x) > 0) & (abs(x) < math.inf), copysign(significand, x), x), exponent)
+    return Unbounded(where(abs(x) > 0, copysign(significand, x), x), where(abs(x) == math.inf, ENDLESS, exponent))
 
 
 def unbounded(number: Number) -> Gain:

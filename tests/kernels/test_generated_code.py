@@ -1,5 +1,6 @@
 """What the compilers make of the kernels. This needs no GPU: CUDA kernels are compiled as far as PTX."""
 
+import math
 import re
 from types import SimpleNamespace
 
@@ -110,7 +111,9 @@ def test_gpu_maps_for_straining_parameters_compile(ptx_of, op, strain):
 
 def test_an_op_in_a_users_kernel_stays_in_float32(compile_ptx):
     numba_cuda = cuda.compiler()
-    own = na.activation(lambda x: 0.1 * x + 2 * na.mish(x) ** 2)
+    own = na.activation(
+        lambda x: 0.1 * x + 2 * na.mish(x) ** 2 + max(math.asinh(x), math.hypot(x % 3, round(x))) / math.exp(x)
+    )
 
     def kernel(x):
         i = numba_cuda.threadIdx.x

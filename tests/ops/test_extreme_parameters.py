@@ -93,8 +93,19 @@ def test_a_slope_from_the_output(device):
     assert slope[0] == 1
 
 
-def test_an_infinite_gain_stays_infinite(device):
+@pytest.mark.parametrize(("dtype", "alpha"), [(np.float32, 1), (np.float64, 1), (np.float64, 2.0**600)])
+def test_a_base_that_cancels_exactly_is_zero(device, dtype, alpha):
+    x = np.array([-alpha / 2], dtype)
+    assert (
+        device.call(na.power, x, alpha, 2, 0.5, 0)[0]
+        == device.call(na.power.backward, 1.0, x, alpha, 2, 0.5, 0)[0]
+        == 0
+    )
+
+
+def test_an_infinite_gain_gives_the_limit(device):
     assert device.call(na.elu.backward, 1.0, np.float32([-1]), inf)[0] == inf
+    assert device.call(na.power.backward, 1.0, np.float64([0.5, 2]), gamma=inf).tolist() == [0, inf]
 
 
 @na.activation
