@@ -12,7 +12,7 @@ from numba.extending import NativeValue, box, infer_getattr, lower_builtin, lowe
 
 from .._api.activation import Activation, ActivationBackward
 from .._api.definition import product, value
-from .._graph.accuracy import accuracy_for, carrier, check_precision, wanting
+from .._graph.accuracy import Strain, accuracy_for, carrier, check_precision, wanting
 from .._graph.formula import Formula
 from .._graph.real import argument, lift
 from .._kernels.primitives.bridge import is_for_cuda
@@ -151,6 +151,8 @@ def _lower_backward(context: Any, *_: Any) -> Any:
 
 def _formula(site: _Site, cuda: bool) -> Formula:
     accuracy = accuracy_for(site.dtype, site.precision, cuda=cuda)
+    if site.op_id >= 0 and any(isinstance(p, _Slot) for p in site.parameters):
+        accuracy = accuracy.under(Strain.INNER)  # whose guards change nothing for parameters that do not need them
     operands = tuple(argument(str(slot), carrier(site.dtype)) for slot in site.operands)
     with wanting(accuracy):
         parameters = [argument(str(p), accuracy.width) if isinstance(p, _Slot) else lift(p)[0] for p in site.parameters]

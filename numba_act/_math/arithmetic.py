@@ -68,12 +68,13 @@ def ratio_or_zero(a: Number, b: Real) -> Gain:
     return where(b == 0, 0, divide(a, b))
 
 
-def unless_underflowing(inner: Real, result: Real, x: Real, *slope: Number) -> Real:
-    """`result`, or x times the factors of its slope at 0 where the inner expression has lost digits to underflow."""
+def unless_underflowing(inner: Real, gain: Number, result: Real, x: Real, *slope: Number) -> Real:
+    """`result`, or x times the factors of its slope at 0 where `gain` would magnify an underflow of `inner`."""
     if not wanted().strain:
         return result
     line = reduce(lambda product, factor: product * factor, (*slope, x), unbounded(1))
-    return where((abs(inner) < inner.width.smallest_normal) & (x != 0), bounded(line), result)
+    limit = where(abs(lift(gain)[0]) > 1, inner.width.smallest_normal, 0)
+    return where((abs(inner) < limit) & (x != 0), bounded(line), result)
 
 
 def sqrt(x: Number) -> Real:

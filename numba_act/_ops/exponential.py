@@ -53,7 +53,7 @@ def _check_celu(alpha: float) -> None:
 def celu(x: Real, alpha: Number = 1.0) -> Number:
     """x if x > 0, else α (e^(x/α) - 1). The slope at 0 is 1."""
     u = quotient(x, alpha)
-    return unless_underflowing(u, expm1(u, alpha), x) if x <= 0 else x
+    return unless_underflowing(u, alpha, expm1(u, alpha), x) if x <= 0 else x
 
 
 @builtin(54, exponential.exp, slope_from_output=lambda y: y)

@@ -20,12 +20,12 @@ def sigmoid(x: Real) -> Number:
     2,
     lambda x, alpha, beta: logistic.sigmoid_slope(alpha * x, 2, 4 * unbounded(alpha) * beta),
     slope_from_output=lambda y, alpha, beta: bounded(unbounded(beta - y) * ratio_or_zero(alpha, beta) * (beta + y)),
-    strain=lambda alpha, beta: strain_from(gain=4 * alpha * beta, inner=abs(beta) > 1 and alpha % 1 != 0),
+    strain=lambda alpha, beta: strain_from(gain=4 * alpha * beta, inner=abs(beta) > 1),
 )
 def tanh(x: Real, alpha: Number = 1.0, beta: Number = 1.0) -> Number:
     """β tanh(αx)."""
     u = x * alpha
-    return unless_underflowing(u, logistic.tanh(u) * where(alpha == 0, 0, beta), x, alpha, beta)
+    return unless_underflowing(u, beta, logistic.tanh(u) * where(alpha == 0, 0, beta), x, alpha, beta)
 
 
 def _check_softplus(beta: float) -> None:

@@ -71,6 +71,20 @@ def test_every_way_of_passing_arguments(device, dtype):
     assert_same_bits(mapped(device, calls, x, 8), device.call(calls, x))
 
 
+def test_inner_expressions_are_guarded_as_in_the_array_call(device):
+    def calls(v):
+        return (
+            na.tanh(v, 0.1, 0.7),
+            na.celu(v, 0.3),
+            na.celu(v, 1e6),
+            na.power(v, 0, 16, 0.5, 0),
+            na.power.backward(1.0, v, 0, 3, 2, 0),
+        )
+
+    x = np.float32([*X, 1e38, -1.2345678e-36, -1e-40])
+    assert_same_bits(mapped(device, calls, x, 5), device.call(calls, x))
+
+
 def test_a_callers_fastmath_does_no_damage(device):
     x = X[np.abs(X) < 10][:-1]  # a GPU's fastmath flushes subnormals in the caller's own moves
     got = mapped(device, lambda v: (na.gelu(v), na.gelu_tanh(v), na.sigmoid(v)), x, 3, fastmath=True)
