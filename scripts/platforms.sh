@@ -83,9 +83,10 @@ base_tests() {
 }
 
 few_tests() {  # QEMU takes seconds to compile a kernel, and ten to start Python
-    local chosen="known_faults or any_view or spoilt_rows or exact_products or prelu_keeps_nan or bits_of_the_array_call"
+    local chosen="known_faults or exact_products or prelu_keeps_nan or spoilt_rows or any_view"
+    chosen+=" or bits_of_the_array_call or covered_once or flush_to_zero"
     run_tests --cases 8 tests/ops/test_accuracy.py -k special_values
-    run_tests --cases 1 -k "$ONE_LAYER and ($chosen or flush_to_zero or covered_once)" \
+    run_tests --cases 1 -k "$ONE_LAYER and ($chosen)" \
         tests/{dispatch,kernels,ops,runtime} tests/hosts/test_compiled_callers.py
 }
 
@@ -105,7 +106,7 @@ for platform in "${platforms[@]:-${ALL[@]}}"; do
         "set_up_$platform"
         touch "$home/ready"
     fi
-    run_python -c "import sys, numba, numpy; print('Python', sys.version, 'Numba', numba.__version__, 'NumPy', numpy.__version__)"
+    run_python -c "import sys, numba, numpy; print(sys.version, 'Numba', numba.__version__, 'NumPy', numpy.__version__)"
     if ((${#given[@]})); then
         run_tests "${given[@]}"
     elif [[ $platform == aarch64 ]]; then

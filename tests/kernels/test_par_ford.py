@@ -151,6 +151,7 @@ def test_forks_while_calls_are_in_flight():
 def test_ctrl_c_leaves_the_helpers_ready():
     script = """
         work(calls=6)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
         for delay in np.linspace(0.001, 0.02, 20):
             try:
                 threading.Timer(delay, signal.raise_signal, [signal.SIGINT]).start()
