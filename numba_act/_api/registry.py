@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
+
 from .._messages import shown
 from .operation import Operation
 
@@ -38,7 +40,7 @@ def get(op: int | str | Activation) -> Activation:
             return OPS[_IDS[name]]
         (nearest,) = difflib.get_close_matches(name, _IDS, n=1, cutoff=0)
         raise ValueError(f"there is no elementwise op named {shown(op)}; the nearest name is {nearest!r}")
-    if isinstance(op, bool) or not hasattr(op, "__index__"):
+    if isinstance(op, (bool, np.bool_)) or not hasattr(op, "__index__"):
         raise TypeError(f"op is {shown(op)}; it must be an elementwise op, or its name or ID")
     op_id = op.value if isinstance(op, Enum) else operator.index(cast(int, op))  # torch.compile cannot index an enum
     if op_id < 0 or op_id not in OPS:

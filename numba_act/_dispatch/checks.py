@@ -4,6 +4,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .._messages import shown
 from .arrays.adapter import check_dtype
 from .arrays.layout import MOST_DIMENSIONS, Layout, broadcasts, device_name, result_like
@@ -13,7 +15,7 @@ from .signature import Role, Signature
 
 def check_axis(axis: Any) -> int:
     """Under torch.compile an int may be symbolic, until `index` pins it."""
-    if not isinstance(axis, bool):
+    if not isinstance(axis, (bool, np.bool_)):
         try:
             return operator.index(axis)
         except TypeError:

@@ -85,7 +85,7 @@ def _adopt(x: Any, out: Any) -> tuple[Any, Any]:
 
 
 def _checked_count(data_size: Any, size: int) -> int:
-    if isinstance(data_size, bool) or not hasattr(data_size, "__index__"):
+    if isinstance(data_size, (bool, np.bool_)) or not hasattr(data_size, "__index__"):
         raise TypeError(f"data_size is {shown(data_size)}; it must be an integer")
     count = operator.index(data_size)
     if not 0 <= count <= size:

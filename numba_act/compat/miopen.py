@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
+
 from .._api.activation import Activation
 from .._api.custom import activation
 from .._api.parameters import real_scalar
@@ -45,7 +47,7 @@ def _miopen_abs(x: Any) -> Any:
 
 def _mode(mode: Any) -> Mode:
     choices = f"use 0 to {max(Mode):d}, a Mode, or one of {', '.join(Mode.__members__)}"
-    if not isinstance(mode, str) and (isinstance(mode, bool) or not hasattr(mode, "__index__")):
+    if not isinstance(mode, str) and (isinstance(mode, (bool, np.bool_)) or not hasattr(mode, "__index__")):
         raise TypeError(f"mode is {shown(mode)}; {choices}")
     try:
         return Mode[mode.strip().upper()] if isinstance(mode, str) else Mode(operator.index(mode))

@@ -107,7 +107,7 @@ def _operator(domain: str, op_type: str, opset: Any) -> Operator:
     if op_type not in OPERATORS.get(domain, {}):
         supported = f"{', '.join(OPERATORS[''])}, and from {MICROSOFT} {', '.join(OPERATORS[MICROSOFT])}"
         raise ValueError(f"node is a {op_type!r} of the domain {domain!r}; the operators supported are {supported}")
-    if isinstance(opset, bool) or not hasattr(opset, "__index__"):
+    if isinstance(opset, (bool, np.bool_)) or not hasattr(opset, "__index__"):
         raise TypeError(f"opset is {shown(opset)}; it must be an integer, the model's version of the node's domain")
     versions = OPERATORS[domain][op_type]
     if operator.index(opset) < min(versions):
