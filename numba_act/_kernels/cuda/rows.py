@@ -11,7 +11,7 @@ from numba import int32, uint32
 
 from ..._graph.formula import Formula
 from ..._graph.reductions import Reduction, passes_of
-from ..primitives.cuda_vectors import exchanged, prefetcher
+from ..primitives.cuda_vectors import chosen, exchanged, prefetcher
 from ..primitives.functions import on_cuda_vectors, on_values
 from ..primitives.loops import unroll_fixed_loops
 from .places import WARP, Access, cuda, locator
@@ -74,8 +74,7 @@ def _reducer(reduction: Reduction, term: Formula, access: Access, locate: Any, r
     def reduce_row(held: Any, member: int, team: int, length: int, starts: Any, along: Any, known: Any) -> Any:
         def with_tile(state: Any, terms: Any, first: int) -> Any:
             for k in range(VECTORS):
-                added = add(state, terms[k][0])
-                state = added if index(first + k * team) < length else state
+                state = chosen(index(first + k * team) < length, add(state, terms[k][0]), state)
             return state
 
         state, terms = start, term_of(held, known)

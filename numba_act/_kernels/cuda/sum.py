@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._graph.formula import Formula
 from ..._graph.real import Real
-from ..primitives.cuda_vectors import advanced, copies, exchanged, prefetcher, quotient
+from ..primitives.cuda_vectors import advanced, chosen, copies, exchanged, prefetcher, quotient
 from ..primitives.functions import on_cuda_vectors, on_values
 from ..primitives.loops import unroll_fixed_loops
 from .places import THREADS, WARP, Access, cuda, locator
@@ -53,9 +53,11 @@ def sum_kernel(op: Formula, access: Access, unroll: int, sums: int, by_warp: boo
             tile = load(places)
             for k in range(unroll):
                 outputs = activation(tile[k], parameters)
-                if index(first + k * team) < end:
+                # Adding before the test keeps the compiler from moving the loads behind it.
+                added, wanted = add(totals, outputs), index(first + k * team) < end
+                totals = chosen(wanted, added, totals)
+                if wanted:
                     store(places[k], outputs)
-                    totals = add(totals, outputs)
             first = following
 
         shares = add_lanes(totals)
