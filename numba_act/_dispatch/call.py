@@ -14,6 +14,7 @@ from .signature import COPY, Signature
 
 _MOST_REMEMBERED = 2048
 _MOST_ALIKE = 8
+_HANDING_OVER = "return take_over(new(Call, (signature, op, inputs, parameters, precision, axis, out)))"
 
 _runners: dict[Any, Runner] = {}  # by the layouts of a call's arrays
 _shortcuts: dict[Any, tuple[Callable[..., Any], ...]] = {}  # the same ones behind guards, by what is quicker to ask
@@ -83,17 +84,13 @@ def _the_long_way(call: Call, hosted: bool, key: Any) -> Any:
     arrays = inputs + (() if out is None else out if isinstance(out, tuple) else (out,))
     take_over = hosted and next(filter(None, (adapter_of(type(x)).deferral(x) for x in arrays)), None)
     results, runner = (take_over(call), None) if take_over else _adopt_and_run(call)
-    guards = [_is_none if x is None else adapter_of(type(x)).guard(x) for x in arrays if key and (runner or take_over)]
-    if guards and all(guards):
-        names = {"Call": Call, "take_over": take_over, "first": (signature, op), "last": (precision, axis)}
-        handing = "return take_over(Call(*first, inputs, parameters, *last, out))"
-        runner = runner or Runner(handing, names, len(inputs), out)
-        _remember(_shortcuts, key, (runner.guarded(guards, op, parameters), *_shortcuts.get(key, ()))[:_MOST_ALIKE])
+    if take_over:
+        names: dict[str, Any] = {"new": tuple.__new__, "Call": Call, "take_over": take_over}
+        names |= {"signature": signature, "op": op, "precision": precision, "axis": axis}
+        runner = Runner(_HANDING_OVER, names, len(inputs), out)
+    if key and runner and (shortcut := runner.guarded(arrays, op, parameters)):
+        _remember(_shortcuts, key, (shortcut, *_shortcuts.get(key, ()))[:_MOST_ALIKE])
     return results
-
-
-def _is_none(value: Any) -> bool:
-    return value is None
 
 
 def _adopted_inputs(signature: Signature, inputs: tuple[Any, ...]) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._graph.accuracy import strain_of
 from .._runtime import cuda
-from .arrays.adapter import Guard, adapter_of
+from .arrays.adapter import adapter_of
 from .arrays.layout import HOST, Layout
 from .checks import check_inputs, check_out, named_outs
 from .plan import Plan, backend_for
@@ -25,8 +25,20 @@ _BODY = """
 """
 
 
+_FUNCTION = """
+def run(inputs, out, parameters):
+    if {other_out}:
+        return None
+    {inputs}, = inputs
+    {outs} = out
+    if not ({tests}):
+        return None
+    {body}
+"""
+
+
 class Runner:
-    """Source code that works on a call's operands x0, x1, ..., and the names that it uses.
+    """A `body` of source code that works on a call's operands x0, x1, ..., with the names in `scope`.
 
     `run(inputs, out, parameters)` declines, with None, if an out partly overlaps an input.
     """
@@ -34,26 +46,32 @@ class Runner:
     def __init__(self, body: str, scope: dict[str, Any], inputs: int, out: Any) -> None:
         self._body, self._scope, self._inputs = body, scope, inputs
         self._outs = len(out) if isinstance(out, tuple) else int(out is not None)
-        self.run = self._function("False", "False", {})
 
-    def guarded(self, guards: Sequence[Guard | None], op: Op, parameters: tuple[float, ...]) -> Callable[..., Any]:
-        """`run`, which also declines other kinds of `out`, an operand that fails its guard, and other parameters."""
-        other_out = ["out is not None", "out is None", f"type(out) is not tuple or len(out) != {self._outs}"]
-        tests = [f"guard_{k}(x{k})" for k in range(len(guards))]
-        tests += [f"strain_of(op, parameters) == {strain_of(op, parameters):d}"] if parameters else []
-        names = {f"guard_{k}": guard for k, guard in enumerate(guards)} | {"strain_of": strain_of, "op": op}
-        return self._function(other_out[min(self._outs, 2)], f"not ({' and '.join(tests)})", names)
+    def run(self, inputs: Sequence[Any], out: Any, parameters: tuple[float, ...]) -> Any:
+        self.run = self._function(["True"], {})  # type: ignore[method-assign]  # compiled when first needed
+        return self.run(inputs, out, parameters)
 
-    def _function(self, other_out: str, other_operands: str, names: dict[str, Any]) -> Callable[..., Any]:
+    def guarded(self, arrays: Sequence[Any], op: Op, parameters: tuple[float, ...]) -> Callable[..., Any] | None:
+        """`run`, which also declines any call that can be told from this one, if each array has a quick test."""
+        tests = [f"strain_of(op, parameters) == {strain_of(op, parameters):d}"] if parameters else []
+        names: dict[str, Any] = {"strain_of": strain_of, "op": op}
+        for k, x in enumerate(arrays):
+            if x is None or (first := [other is x for other in arrays].index(True)) < k:
+                tests.insert(0, f"x{k} is {'None' if x is None else f'x{first}'}")
+            else:
+                tests.append(f"guard_{k}(x{k})")
+                names[f"guard_{k}"] = adapter_of(type(x)).guard(x)
+        return self._function(tests, names) if all(names.values()) else None
+
+    def _function(self, tests: list[str], names: dict[str, Any]) -> Callable[..., Any]:
         operands, scope = [f"x{k}" for k in range(self._inputs + self._outs)], self._scope | names
-        source = f"""def run(inputs, out, parameters):
-    if {other_out}:
-        return None
-    {", ".join(operands[: self._inputs])}, = inputs
-    {", ".join(operands[self._inputs :]) + " = out" if self._outs else ""}
-    if {other_operands}:
-        return None
-    {self._body}"""
+        source = _FUNCTION.format(
+            other_out=f"type(out) is not tuple or len(out) != {self._outs}" if self._outs > 1 else "False",
+            inputs=", ".join(operands[: self._inputs]),
+            outs=", ".join(operands[self._inputs :]) or "_",
+            tests=" and ".join(tests),
+            body=self._body,
+        )
         exec(compile(source, "<numba_act runner>", "exec"), scope)
         return scope["run"]
 

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from .formula import Formula
-from .real import Real, maximum, walk
+from .real import Real, lift, maximum, walk, where
 
 State = tuple[Real, ...]
 
@@ -16,6 +16,7 @@ class Reduction(NamedTuple):
     start: tuple[float, ...]  # the first is also a term that changes nothing
     add: Callable[[State, State], State]  # a state and some terms
     merge: Callable[[State, State], State]  # two states, the same in either order
+    settle: Callable[[State], State]  # done now and then along a long row
 
 
 def _add_exactly(state: State, terms: State) -> State:
@@ -31,13 +32,24 @@ def _merge_exactly(state: State, other: State) -> State:
     return _add_exactly((state[0], state[1] + other[1]), other[:1])
 
 
+def _settle(state: State) -> State:
+    """Hand what the low part has gathered to the high one, or the low part's own roundings would add up."""
+    high, low = state
+    return _add_exactly((high, *lift(0, high)[:1]), (lost_or_zero(low),))
+
+
+def lost_or_zero(low: Real) -> Real:
+    """The low part of an infinite sum is NaN."""
+    return where(low == low, low, 0)
+
+
 def _larger(state: State, terms: State) -> State:
     return (reduce(lambda best, term: maximum(term, best), terms, *state),)
 
 
 _REDUCTIONS = {
-    "sum": Reduction((0.0, 0.0), _add_exactly, _merge_exactly),
-    "max": Reduction((-math.inf,), _larger, _larger),
+    "sum": Reduction((0.0, 0.0), _add_exactly, _merge_exactly, _settle),
+    "max": Reduction((-math.inf,), _larger, _larger, tuple),
 }
 
 

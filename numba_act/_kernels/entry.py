@@ -34,7 +34,7 @@ def _definition(name: str, function: Any) -> int:
 
 @njit(**BARE)
 def _launch(bound: int, arguments: int, _: int) -> int:
-    header = call("PyBytes_AsString", bound)
+    header = call("PyBytes_AsString", call("PyTuple_GetItem", bound, 0))
     ((address, count, job_bytes, first, operands, parameter_bytes),) = read(header, 6)
     ((addresses, parameters, stream),) = read(arguments, 3)
     job = stack(job_bytes)
@@ -46,19 +46,24 @@ def _launch(bound: int, arguments: int, _: int) -> int:
     thread = call("PyEval_SaveThread")
     status = run_task(address, job, start, count)
     call("PyEval_RestoreThread", thread)
+    if (status != 0) & (call("PyTuple_Size", bound) > 1):
+        return call("PyObject_Vectorcall", call("PyTuple_GetItem", bound, 1), arguments, 3, 0)
     return call("PyLong_FromLongLong", status)
 
 
-def launcher(address: int, count: int, before: bytes, operands: int, parameters: int, after: bytes) -> Launch:
+def launcher(
+    address: int, count: int, before: bytes, operands: int, parameters: int, after: bytes, *otherwise: Launch
+) -> Launch:
     """Runs a task, without the GIL, from `stream` (0 on the CPU) to `count`, and returns its status.
 
-    The job is `before`, that many addresses, that many parameters, and `after`.
+    The job is `before`, that many addresses, that many parameters, and `after`. If the task fails, any `otherwise` is
+    called in its place, so that a launch which succeeds runs no Python.
     """
     job = before + bytes(8 * (operands + parameters)) + after
     if len(job) > _MOST_JOB_BYTES:
         raise ValueError(f"the op has {parameters} parameters, which is more than a kernel can take")
     header = packed(address, count, len(job), len(before), operands, 8 * parameters)
-    return _new_function(_definition("launch", _launch), header + job, None)
+    return _new_function(_definition("launch", _launch), (header + job, *otherwise), None)
 
 
 @njit(**BARE)

@@ -10,7 +10,7 @@ from .._dispatch.checks import check_axis
 from .._dispatch.signature import Signature, Trace, X
 from .._graph.accuracy import wanted
 from .._graph.real import Real, convert, keep_nan, where
-from .._graph.reductions import row_max, row_sum
+from .._graph.reductions import lost_or_zero, row_max, row_sum
 from .._math.exponential import exp_factors, exp_negative, headroom
 from .._math.logarithm import log_of_sum
 from .piecewise import identity
@@ -28,12 +28,12 @@ def _scaled_exp(x: Real) -> Real:
 
 def _total(term: Real) -> Real:
     high, low = row_sum(term)
-    return high + low
+    return high + lost_or_zero(low)
 
 
 def _softmax(x: Real) -> Real:
-    term = _scaled_exp(x - row_max(x))
-    return term * (1 / _total(term))
+    high, low = row_sum(term := _scaled_exp(x - row_max(x)))
+    return term * (1 / (high + low))
 
 
 def _log_softmax(x: Real) -> Real:

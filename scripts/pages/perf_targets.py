@@ -99,7 +99,7 @@ TARGETS = [
     Target("Smooth ops against PyTorch eager, 2^20 elements", "cpu_forward", by_isa(2, 1.4), f"{SMOOTH} 2^20"),
     Target("Worst op against PyTorch eager, at either size", "cpu_forward", 0.9, summary="worst"),
     Target("A whole call on 256 elements against PyTorch eager", "cpu_small", 1.2),
-    slowdown("Time of a call on 256 tensor elements over PyTorch's, worst op", "cpu_small_tensors", 1.6, "ours", "torch"),
+    slowdown("Time of a small call on a tensor over PyTorch's, worst op", "cpu_small_tensors", 1.6, "ours", "torch"),
     slowdown("Time of a small `backward` or `out=` call over a plain one", "cpu_small_kinds", 1.6, "ours", "plain"),
     slowdown("Time in place over time out of place, worst op", "cpu_in_place", 1.15, "ours in place"),
     slowdown("Time on saturated inputs over ordinary ones, worst op", "cpu_saturated", 1.3, "ours saturated"),
@@ -119,6 +119,7 @@ TARGETS = [
     Target("Bias per channel + `silu` backward against autograd", "cpu_fused", None, "channel_bias_silu backward"),
     ceiling("Memory beyond the results of gates, biases and softmax", "cpu_fused_memory", 5, "", MEMORY, "%"),
 
+    slowdown("Time on awkward layouts over PyTorch's, worst case", "cpu_layouts", 2, "ours", "torch"),
     Target("A loop of NumPy's product and `gelu` against one thread", "cpu_between_products", {"AVX-512": 1.5},
            "gelu 1024", of=("one thread",)),
     slowdown("Time of such a loop over one thread's, worst case", "cpu_between_products", 1.1, "ours", "one thread"),

@@ -309,7 +309,7 @@ def test_provoked_launch_failure_raises_and_the_next_call_works(monkeypatch):
 
     launcher = Kernel.launcher
     with monkeypatch.context() as patch:
-        patch.setattr(Kernel, "launcher", lambda kernel, device: launcher(kernel._replace(block=(4096, 1)), device))
+        patch.setattr(Kernel, "launcher", lambda kernel, *rest: launcher(kernel._replace(block=(4096, 1)), *rest))
         with pytest.raises(RuntimeError, match=r"CUDA error \d+ in launching relu"):
             na.relu(tensor_of(RAMP[:1237]))  # a length of its own, because the broken plan is remembered
     assert_same_bits(na.to_host(na.relu(tensor_of(RAMP))), RECTIFIED)

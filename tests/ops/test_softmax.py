@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from exact import DTYPES, assert_within, normal, ulp
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 import numba_act as na
 
@@ -98,3 +100,43 @@ def test_in_place_scalar_and_empty(device):
     np.testing.assert_array_equal(na.to_host(array), device.call(na.softmax, x))
     assert device.call(na.softmax, np.array(3.0)) == 1
     assert device.call(na.log_softmax, np.empty((4, 0))).shape == (4, 0)
+
+
+LAYOUTS = {
+    "contiguous": lambda row: np.tile(row, (2, 1)),
+    "two columns": lambda row: np.tile(row[:, None], 2).T,
+    "nine columns": lambda row: np.tile(row[:, None], 9).T,
+    "with gaps": lambda row: np.repeat(row, 2)[None, ::2],
+    "reversed": lambda row: np.tile(row, (2, 1))[:, ::-1],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@settings(max_examples=6)
+@given(length=st.integers(2**12, 2**21), levels=st.lists(st.floats(-12, 0, width=32), min_size=1, max_size=3))
+@example(length=2**20 + 1, levels=[-0.1])
+def test_long_rows_keep_their_bounds_in_each_layout(device, layout, length, levels):
+    """Few distinct values are the worst case, as every rounding then goes the same way."""
+    values = np.float32([0, *levels])
+    which = np.append(0, 1 + np.arange(length - 1) % len(levels))
+    total = (np.bincount(which) * np.exp(values.astype(np.float64))).sum()
+    x = LAYOUTS[layout](values[which])
+    row = x[-1].astype(np.float64)
+    y, log_y = np.exp(row) / total, row - np.log(total)
+    assert_within(device.call(na.softmax, x)[-1], y, (8 + np.log2(length) - row) * ulp(y, x.dtype))
+    assert_within(device.call(na.log_softmax, x)[-1], log_y, 8 * ulp(np.maximum(-log_y, 1), x.dtype))
+
+
+@pytest.mark.parametrize("columns", [2, 8])
+def test_a_column_of_more_terms_than_float32_can_count(device, columns):
+    length = 2**26 if columns == 2 else 2**25 + 2**23
+    x = device.put(np.zeros((length, columns), np.float16))
+    assert (na.to_host(na.log_softmax(x, axis=0, out=x)[-1:]) == np.float16(-np.log(length))).all()
+
+
+@pytest.mark.parametrize("padding", [0, 40, 20000])
+def test_an_infinite_sum_in_the_backward_pass(device, padding):
+    dy, y = np.pad(np.float32([np.inf, 1, 1]), (0, padding)), np.full(3 + padding, 0.25, np.float32)
+    expected = [np.nan, *[-np.inf] * (2 + padding)]
+    np.testing.assert_array_equal(device.call(na.softmax.backward, dy, y=y), expected)
+    np.testing.assert_array_equal(device.call(na.log_softmax.backward, dy, y=-y), expected)

@@ -10,6 +10,7 @@ from ..._dispatch.arrays.adapter import Adapter, Guard, real_dtype
 from ..._dispatch.arrays.layout import HOST, Layout
 from ..._graph.formula import ITEMSIZE
 from . import autograd, internals
+from .internals import current_stream, increment_versions
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -65,7 +66,7 @@ class Torch(Adapter):
         return value
 
     def wrote(self, array: Any) -> None:
-        internals.increment_versions((array,))
+        increment_versions((array,))
 
     def layout(self, array: Any) -> Layout:
         dtype, itemsize = dtype_name(array.dtype), array.element_size()
@@ -74,7 +75,7 @@ class Torch(Adapter):
         return Layout(dtype, real, tuple(array.shape), strides, array.get_device() if array.is_cuda else HOST)
 
     def stream(self, array: Any) -> int:
-        return internals.current_stream(array.get_device())
+        return current_stream(array.get_device())
 
     def allocator(self, like: Any, layout: Layout) -> Callable[[Any], Any]:
         shape, dtype, device = layout.shape, getattr(torch, layout.dtype), layout.device

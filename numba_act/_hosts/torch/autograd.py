@@ -39,16 +39,11 @@ def check_no_out(call: Call) -> None:
         raise ValueError("out is given while autograd records an operand; leave it out, or use torch.no_grad()")
 
 
-def backward_reads(call: Call) -> str | None:
-    """What the backward pass needs: "inputs", "output" or "nothing". None if the call has no backward pass."""
-    backwards = call.signature.backwards
-    return call.op._definition.backward_reads if len(backwards) > 1 else next(iter(backwards), None)
-
-
 def save(context: Any, call: Call, output: Any) -> None:
     """Keep what the backward pass will read, and no other tensor."""
     signature, op, inputs, parameters, precision, axis, _ = call
-    reads = backward_reads(call)
+    backwards = signature.backwards
+    reads = op._definition.backward_reads if len(backwards) > 1 else next(iter(backwards), None)
     context.call = signature, op, reads, parameters, precision, axis
     if reads == "inputs":
         context.save_for_backward(*inputs)

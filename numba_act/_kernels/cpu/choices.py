@@ -9,7 +9,7 @@ from ..axes import Axis, Launch, kept_and_summed, size_of
 from ..entry import launcher
 from ..tasks import packed, task
 from . import table
-from .map import map_task
+from .map import map_task, native_lanes
 from .par_ford import spread
 from .rows import rows_kernel
 from .sum import add_up, sum_words
@@ -18,6 +18,8 @@ from .walk import Route, walk
 _GRAIN = 256  # threads meet at multiples of this, and so on whole cache lines
 _SHORT_ROW = 12
 _SMALL_TILE = 64
+_FEW_LANES = 8
+_LONG_ROW = 128  # from here, a second vector in flight repays the longer merge of their lanes
 _TERMS_IN_A_CHUNK = 96  # at least, which keeps float64 partial sums under 5% of 16-bit data
 _STREAMING_BYTES = 1 << 26  # more than a cache would keep
 _LONG_FORMULA = 14  # from this cost the processor cannot look far enough ahead by itself; below it, prefetching loses
@@ -26,6 +28,26 @@ _LONG_FORMULA = 14  # from this cost the processor cannot look far enough ahead 
 def _by_longer_rows(axes: Sequence[Axis]) -> Route:
     """Along the innermost axis that is not short."""
     return Route.along(axes, max((k for k, axis in enumerate(axes) if axis.size > _SHORT_ROW), default=len(axes) - 1))
+
+
+def _route_of_sum(axes: Sequence[Axis]) -> Route:
+    """Short rows of totals share a tile if the next axis out is summed."""
+    rows_add_up = len(axes) > 1 and axes[-1].strides[-1] and not axes[-2].strides[-1]
+    worthwhile = rows_add_up and axes[-1].size >= 4 and size_of(axes[-2:]) >= _SMALL_TILE
+    return Route.along(axes, len(axes) - 1) if worthwhile else _by_longer_rows(axes)
+
+
+def _spacing(formula: Formula, axis: Axis) -> tuple[int | None, ...]:
+    """Each operand's stride, or None if its lanes must be gathered."""
+    return tuple(s if s in (0, size) else None for s, size in zip(axis.strides, formula.itemsizes, strict=True))
+
+
+def _lanes_lie_along(formula: Formula, row: Axis, between: Axis) -> bool:
+    """Lanes go the way that fills a vector; if both do, the way with fewer gathers, and then with nearer items."""
+    if row.size < 3 * _FEW_LANES or between.size < _FEW_LANES:
+        return row.size >= between.size
+    along, across = ((_spacing(formula, axis).count(None), sum(map(abs, axis.strides))) for axis in (row, between))
+    return along <= across
 
 
 class Cpu(NamedTuple):
@@ -45,9 +67,8 @@ class Cpu(NamedTuple):
         def launching(outer: int, start: bytes) -> Launch:
             return launcher(outer, elements, start, 3, 0, b"")
 
-        return spread(
-            task("look_up", lambda: table.look_up), elements, _GRAIN, 0.4 * elements, launching, openmp=self.openmp
-        )
+        looking_up = task("look_up", lambda: table.look_up)
+        return spread(looking_up, elements, _GRAIN, 0.4 * elements, launching, openmp=self.openmp)
 
     def map(self, formula: Formula, axes: Sequence[Axis]) -> Launch:
         elements, prefetching, written = size_of(axes), formula.cost >= _LONG_FORMULA, len(formula.inputs)
@@ -73,11 +94,11 @@ class Cpu(NamedTuple):
 
     def chunks_for(self, formula: Formula, axes: Sequence[Axis], sums: int) -> int:
         """How many partial sums each total is first split into. The number of threads has no say."""
-        return max(1, size_of(kept_and_summed(_by_longer_rows(axes).loops)[1]) // _TERMS_IN_A_CHUNK)
+        return max(1, size_of(kept_and_summed(_route_of_sum(axes).loops)[1]) // _TERMS_IN_A_CHUNK)
 
     def sum(self, formula: Formula, axes: Sequence[Axis], chunks: int, chunk_strides: Sequence[int]) -> Launch:
         """The last operands, one for each of `chunk_strides`, are sums along the same axes."""
-        route, sums = _by_longer_rows(axes), len(chunk_strides)
+        route, sums = _route_of_sum(axes), len(chunk_strides)
         kept, summed = kept_and_summed(route.loops)
         route, terms = (
             route._replace(loops=kept + summed),
@@ -93,10 +114,11 @@ class Cpu(NamedTuple):
 
     def rows(self, formula: Formula, axes: Sequence[Axis], row: Axis) -> Launch:
         inner, route = axes[-1], Route.along(axes, len(axes) - 1)
-        along, elements = row.strides == formula.itemsizes, size_of(axes) * row.size
-        strides = zip(row.strides if along else inner.strides, formula.itemsizes, strict=True)
-        spacing = tuple(size if stride == size else None for stride, size in strides)
-        kernel = task(formula.name, partial(rows_kernel, formula, along, spacing), formula.digest, along, spacing)
+        along, elements = _lanes_lie_along(formula, row, inner), size_of(axes) * row.size
+        spacing = _spacing(formula, row if along else inner)
+        lanes = native_lanes(formula) * (1 if None in spacing or (along and row.size < _LONG_ROW) else 2)
+        way = along, spacing, lanes
+        kernel = task(formula.name, partial(rows_kernel, formula, *way), formula.digest, way)
         geometry = packed(row.size, *inner.strides, *row.strides)
         if len(axes) == 1:
             return self._launch(kernel, formula, inner.size, 1 if along else 32, elements, b"", geometry)

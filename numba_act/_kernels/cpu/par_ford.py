@@ -9,14 +9,14 @@ from numba import int32, int64, njit, prange
 
 from ..._runtime import threads
 from ..._runtime.numba_internals import BARE, COMPILER_LOCK, GET_NUM_THREADS
-from ..axes import Launch
+from ..axes import Launch, ceiling
 from ..primitives.memory import call, read
 from ..tasks import packed, run_task, task
 from . import pool
 
 _NANOSECONDS_TO_ENTER = 5000
 _NANOSECONDS_PER_THREAD = 500
-_NANOSECONDS_TO_WAKE = 60_000  # a shorter call is over before a sleeping helper has repaid its waking
+_NANOSECONDS_TO_WAKE = 120_000  # a shorter call is over before a sleeping helper has repaid its waking
 _NANOSECONDS_IN_A_PIECE = 10_000
 _SECONDS_BETWEEN_CALLS_IN_A_ROW = 40e-6
 
@@ -57,7 +57,8 @@ def spread(
         if nanoseconds < _NANOSECONDS_TO_WAKE and not in_a_row:
             return serial
         with COMPILER_LOCK:  # so that only one pool starts
-            words = pool.started(), int(nanoseconds // _NANOSECONDS_IN_A_PIECE), in_a_row, grain, inner
+            pieces = min(ceiling(count, grain), int(nanoseconds // _NANOSECONDS_IN_A_PIECE) + 1)
+            words = pool.started(), pieces, in_a_row, grain, inner
             return launcher(task("par_ford", lambda: pool.par_ford), packed(*words))
 
     def launch(addresses: list[int], parameters: bytes, stream: int) -> None:

@@ -59,10 +59,11 @@ def _take_part(pool: int, me: int, stamp: int) -> None:
         piece = atomic_load(ticket) - stamp
         while (piece >= 0) & (piece < pieces):
             if swap_if(ticket, stamp + piece, stamp + piece + 1):  # from here on, the caller waits for this thread
-                ((inner, job, step, stop),) = read(pool + _WORK, 4)
-                first = (share * pieces + piece) * step
-                if first < stop:
-                    run_task(inner, job, first, first + step if first + step < stop else stop)
+                ((inner, job, grain, stop),) = read(pool + _WORK, 4)
+                grains, number = (stop + grain - 1) // grain, share * pieces + piece
+                first, last = grains * number // (threads * pieces), grains * (number + 1) // (threads * pieces)
+                if first < last:
+                    run_task(inner, job, first * grain, stop if last == grains else last * grain)
                 if atomic_add(pool + _LEFT, -1) == 0:
                     atomic_swap(pool + _FINISHED, stamp)
                     _wake(seats)
@@ -90,10 +91,10 @@ def par_ford(job: int, start: int, stop: int) -> int:
     threads = int32(call(GET_NUM_THREADS))  # Numba's own wrapper bakes in an address, so cannot be cached
     if threads == 1 or atomic_swap(pool + _BUSY, 1):
         return call(inner, job + 40, start, stop)
-    pieces = min(worthwhile // threads + 1, _MOST_PIECES)
+    pieces = min((worthwhile - 1) // threads + 1, _MOST_PIECES)
     previous, work = atomic_load(pool + _ROUND), words(pool + _WORK)
     stamp = (previous >> _NUMBER) + 1 << _NUMBER | spinning << _SPINNING | threads << _THREADS | pieces << _PIECES
-    work[0], work[1], work[2], work[3] = inner, job + 40, -(-stop // (threads * pieces * grain)) * grain, stop
+    work[0], work[1], work[2], work[3] = inner, job + 40, grain, stop
     words(pool + _LEFT)[0] = threads * pieces
     for share in range(threads):
         words(pool + _SEATS + share * _SEAT + _TICKET)[0] = stamp

@@ -15,18 +15,15 @@ from ..primitives.cpu_vectors import Vectors, advanced, constants, exchanged, on
 from ..primitives.functions import on_cpu_vectors, on_values
 from ..primitives.loops import unroll_fixed_loops
 from ..primitives.memory import read
-from .map import native_lanes
 
-
-def row_lanes(op: Formula, spacing: tuple[int | None, ...]) -> int:
-    return native_lanes(op) * (1 if None in spacing else 2)
+_BLOCK = 512  # terms that a lane adds before they join its total
 
 
 def _reducer(reduction: Reduction, term: Formula, vectors: Vectors, lanes: int, along: bool, parks: bool) -> Any:
     """One pass, which `parks` its terms in the output if the last pass can start from them."""
     load, store, term_of = vectors.load, vectors.store, on_cpu_vectors(term)
     start = constants(reduction.start, term.outputs[0].width, lanes)
-    add, merge = on_values(reduction.add), on_values(reduction.merge)
+    add, merge, settle = on_values(reduction.add), on_values(reduction.merge), on_values(reduction.settle)
     step, levels = (lanes, lanes.bit_length() - 1) if along else (1, 0)
 
     @njit(inline="always", **BARE)
@@ -39,8 +36,11 @@ def _reducer(reduction: Reduction, term: Formula, vectors: Vectors, lanes: int, 
             return terms
 
         state, whole = start(), length - length % step
-        for index in range(0, whole, step):
-            state = add(state, terms_at(index, lanes if along else rows))
+        for first in range(0, whole, _BLOCK * step):
+            block = start()
+            for index in range(first, min(first + _BLOCK * step, whole), step):
+                block = add(block, terms_at(index, lanes if along else rows))
+            state = settle(merge(state, block)) if first else block
         if along and whole < length:
             state = add(state, only_first(length - whole, terms_at(whole, length - whole), start()))
         for level in range(levels):  # a butterfly leaves the row's total in every lane
@@ -55,10 +55,10 @@ def _no_pass(starts: Any, length: int, within: Any, rows: int, spread: Any, know
     return known
 
 
-def rows_kernel(op: Formula, along: bool, spacing: tuple[int | None, ...]) -> Any:
+def rows_kernel(op: Formula, along: bool, spacing: tuple[int | None, ...], lanes: int) -> Any:
     """For one or two reductions. `spacing` is each operand's stride from lane to lane, or None if it has gaps."""
     (*earlier, last), finish, from_terms = passes_of(op)
-    lanes, operands, parameter_count = row_lanes(op, spacing), len(op.dtypes), len(op.parameters)
+    operands, parameter_count = len(op.dtypes), len(op.parameters)
     vectors, parks = Vectors(op, lanes, spacing), bool(from_terms) and last[1].outputs[0].width.dtype == op.dtypes[-1]
     first_pass = _reducer(*earlier[0], vectors, lanes, along, False) if earlier else _no_pass
     second_pass = _reducer(*last, vectors, lanes, along, parks)

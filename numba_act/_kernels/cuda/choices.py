@@ -103,13 +103,13 @@ class Gpu(NamedTuple):
         return Kernel(rows_kernel, formula, access, options, ceiling(size_of(axes), rows_in_block), block, geometry)
 
     def _by_alignment(self, kernel: Callable[[bool], Kernel], formula: Formula, axes: Sequence[Axis]) -> Launch:
-        launcher = cache(lambda aligned: kernel(aligned).launcher(self.device))
+        launcher = cache(lambda aligned: kernel(aligned).launcher(self.device, 1))
 
         def check_whole_items(offsets: Sequence[int]) -> None:
             if any(offset % size for offset, size in zip(offsets, formula.itemsizes, strict=True)):
                 raise ValueError("a GPU array's address and strides must be multiples of its itemsize; pass a copy")
 
-        def launch(addresses: list[int], parameters: bytes, stream: int) -> None:
+        def carefully(addresses: list[int], parameters: bytes, stream: int) -> None:
             if not (aligned := gcd(VECTOR_BYTES, *addresses) == VECTOR_BYTES):
                 check_whole_items(addresses)
             if status := launcher(aligned)(addresses, parameters, stream):
@@ -117,7 +117,7 @@ class Gpu(NamedTuple):
 
         for axis in axes:
             check_whole_items(axis.strides)
-        return launch
+        return kernel(True).launcher(self.device, VECTOR_BYTES, carefully)
 
     def map(self, formula: Formula, axes: Sequence[Axis]) -> Launch:
         return self._by_alignment(partial(self.map_kernel, formula, axes), formula, axes)

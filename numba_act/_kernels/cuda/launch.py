@@ -70,21 +70,24 @@ class Kernel(NamedTuple):
                 _functions[name, device] = cuda.load_kernel(device, entry.decode(), code)
         return _functions[name, device]
 
-    def launcher(self, device: int) -> Launch:
-        """It returns the driver's status."""
+    def launcher(self, device: int, boundary: int, *otherwise: Launch) -> Launch:
+        """It returns the driver's status, or -1 if an address is off the boundary."""
         driver: Any = [ctypes.cast(getattr(cuda.driver(), name), ctypes.c_void_p).value for name in _DRIVER_FUNCTIONS]
         counts = len(self.formula.dtypes), len(self.formula.parameters)
         geometry = _bytes_of(self.geometry, self.access.index_bits)
         grid = self._function(device), self.blocks, *self.block, 8 * sum(counts) + len(geometry)
-        header = packed(*driver, cuda.context(device), *grid)
-        return launcher(task("cuda_launch", lambda: _launch), 0, header, *counts, geometry)
+        header = packed(*driver, cuda.context(device), counts[0], boundary - 1, *grid)
+        return launcher(task("cuda_launch", lambda: _launch), 0, header, *counts, geometry, *otherwise)
 
 
 @njit(**BARE)
 def _launch(job: int, stream: int, _: int) -> int:
     """Launch in the array's own context, and leave the thread's as it was."""
-    (get_context, push, pop, launch, context), (function, blocks, width, height) = read(job, 5, 4)
-    size, arguments, scratch = job + 9 * 8, job + 10 * 8, stack(48)
+    (get_context, push, pop, launch, context, operands, low_bits), (function, blocks, width, height) = read(job, 7, 4)
+    size, arguments, scratch = job + 11 * 8, job + 12 * 8, stack(48)
+    for k in range(operands):
+        if words(arguments)[k] & low_bits:
+            return -1
     extra, current = words(scratch), scratch + 40
     status = int32(call(get_context, current))
     foreign = status == 0 and words(current)[0] != context

@@ -19,6 +19,7 @@ from .places import WARP, Access, cuda, locator
 VECTORS = 4  # that a thread has in flight
 LARGEST_TEAM = 1024
 LARGEST_TEAM_ACROSS = 16
+_LONG_ROW = 1 << 12  # vectors
 
 
 def _merger(reduction: Reduction, start: tuple[Any, ...], across: bool) -> Any:
@@ -28,7 +29,8 @@ def _merger(reduction: Reduction, start: tuple[Any, ...], across: bool) -> Any:
 
     @cuda.jit(device=True)
     def merge_across(state: Any, member: int, team: int) -> Any:
-        first, last = cuda.shared.array(slots, real), cuda.shared.array(slots, real)
+        first = cuda.shared.array(slots, real)
+        last = cuda.shared.array(slots, real) if parts > 1 else first
         slot = uint32(member * WARP + cuda.threadIdx.x)
         first[slot], last[slot] = state[0], state[-1]
         cuda.syncthreads()
@@ -52,7 +54,8 @@ def _merger(reduction: Reduction, start: tuple[Any, ...], across: bool) -> Any:
         state = butterfly(state, int32(team))
         if team <= WARP:
             return state
-        first, last = cuda.shared.array(slots, real), cuda.shared.array(slots, real)
+        first = cuda.shared.array(slots, real)
+        last = cuda.shared.array(slots, real) if parts > 1 else first
         warp, warps = uint32(member >> 5), int32(team >> 5)
         if member & WARP - 1 == 0:
             first[warp], last[warp] = state[0], state[-1]
@@ -68,7 +71,7 @@ def _reducer(reduction: Reduction, term: Formula, access: Access, locate: Any, r
     """One pass. It returns the results so far, and the terms of the tile that the thread holds."""
     start = tuple(map(np.dtype(term.outputs[0].width.dtype).type, reduction.start))
     load, term_of, merged = access.vectors(term).load, on_cuda_vectors(term), _merger(reduction, start, across)
-    add, index = on_values(reduction.add), access.index
+    add, settle, index = on_values(reduction.add), on_values(reduction.settle), access.index
 
     @cuda.jit(device=True)
     def reduce_row(held: Any, member: int, team: int, length: int, starts: Any, along: Any, known: Any) -> Any:
@@ -84,6 +87,8 @@ def _reducer(reduction: Reduction, term: Formula, access: Access, locate: Any, r
             first = member
             while first < length:
                 state = with_tile(state, term_of(load(locate(first, team, length, starts, along)), known), first)
+                if length > _LONG_ROW:
+                    state = settle(state)
                 first = index(first + team * VECTORS)
         unroll_fixed_loops()
         return known + merged(state, member, team), terms

@@ -60,6 +60,11 @@ class Vectors:
         pointers = builder.inttoptr(each, emitter.many(kind.element.as_pointer()))
         return f"llvm.masked.{apart}.{mangled(kind)}.v{self._lanes}p0", pointers, INT32(1), mask
 
+    def _each_lane(self, builder: ir.IRBuilder, kind: ir.VectorType, place: ir.Value, stride: ir.Value) -> Any:
+        for lane in range(self._lanes):
+            yield INT32(lane), builder.inttoptr(place, kind.element.as_pointer())
+            place = builder.add(place, stride)
+
     def _load(
         self, operands: range, builder: ir.IRBuilder, places: Any, count: Any = None, strides: Any = None
     ) -> list[ir.Value]:
@@ -69,6 +74,11 @@ class Vectors:
             kind = emitter.many(stored_type(formula.dtypes[k]))
             if self._spacing[k] == 0:
                 return emitter.splat(builder.load(builder.inttoptr(places[k], kind.element.as_pointer()), align=1))
+            if self._spacing[k] is None and mask is None:  # most processors' gathers are slower than this
+                vector = ir.Constant(kind, None)
+                for lane, pointer in self._each_lane(builder, kind, places[k], strides[k]):
+                    vector = builder.insert_element(vector, builder.load(pointer, align=1), lane)
+                return vector
             name, *where = self._masked(emitter, "load gather", k, places, strides, mask)
             return call_named(builder, name, kind, *where, ir.Constant(kind, None))
 
@@ -83,7 +93,10 @@ class Vectors:
         def write(mask: ir.Value | None) -> list[ir.Value]:
             for k, vector in narrowed.items():
                 name, pointer, *rest = self._masked(emitter, "store scatter", k, places, strides, mask)
-                if self._streaming and k == len(formula.inputs):
+                if self._spacing[k] is None and mask is None:
+                    for lane, pointer in self._each_lane(builder, vector.type, places[k], strides[k]):
+                        builder.store(builder.extract_element(vector, lane), pointer, align=1)
+                elif self._streaming and k == len(formula.inputs):
                     store = builder.store(vector, pointer, align=min(CACHE_LINE, self._lanes * formula.itemsizes[k]))
                     store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
                 else:
