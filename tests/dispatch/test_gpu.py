@@ -339,3 +339,16 @@ def test_a_tensor_on_another_gpu_runs_there():
     assert_same_bits(na.to_host(y), RECTIFIED)
     with pytest.raises(ValueError, match="dy is on GPU 0, but x is on GPU 1"):
         na.relu.backward(tensor_of(RAMP), x)
+
+
+@pytest.mark.parametrize("kind", ["managed_array", "mapped_array"])
+def test_views_and_copies_of_an_array_that_both_devices_reach(kind):
+    both = getattr(cuda.require(), kind)(RAMP.size, np.float32)
+    both[:] = RAMP
+    for view in (np.s_[:], np.s_[2:], np.s_[::-3]):
+        assert_same_bits(na.to_host(na.relu(both)), RECTIFIED)
+        assert_same_bits(na.to_host(na.relu(both[view])), RECTIFIED[view])
+    assert_same_bits(na.relu(both.copy()), RECTIFIED)
+    tail = both[2:]
+    assert na.relu(tail, out=tail) is tail
+    assert_same_bits(na.to_host(both), np.append(RAMP[:2], RECTIFIED[2:]))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._runtime import cuda
-from .adapter import Adapter, Guard
+from .adapter import Adapter, Guard, adapter_of
 from .layout import Layout
 from .numpy import host_scalar, layout_of, result_dtype
 
@@ -17,14 +17,29 @@ class Numba(Adapter):
     def adopt(self, name: str, value: Any) -> Any:
         if not value.dtype.isnative:
             raise TypeError(f"{name} is byte-swapped; swap it back before it goes to the GPU")
-        return value
+        return value if hasattr(value, "gpu_data") else self._derived(value)
+
+    def adopt_out(self, name: str, value: Any) -> Any:
+        array = self.adopt(name, value)
+        return array if type(array) is not np.ndarray else adapter_of(np.ndarray).adopt_out(name, array)
+
+    def _derived(self, array: Any) -> Any:
+        """NumPy keeps the class of a managed or mapped array in its views and copies, but not its device memory."""
+        owner, host = array, np.ndarray.view(array, np.ndarray)
+        while isinstance(owner, np.ndarray) and not hasattr(owner, "gpu_data"):
+            owner = owner.base
+        if not isinstance(owner, np.ndarray):  # a copy, in the host's own memory
+            return host
+        memory = owner.gpu_data.view(host.ctypes.data - owner.ctypes.data)  # type: ignore[attr-defined]
+        new, stream = cuda.compiler().devicearray.DeviceNDArray, owner.stream  # type: ignore[attr-defined]
+        return new(host.shape, host.strides, host.dtype, stream, memory)
 
     def _device(self, array: Any) -> int:
         return array.gpu_data.context.device.id
 
     def guard(self, array: Any) -> Guard:
         kind, dtype, layout = type(array), array.dtype, self.layout(array)
-        return lambda x: type(x) is kind and x.dtype == dtype and self.layout(x) == layout
+        return lambda x: type(x) is kind and hasattr(x, "gpu_data") and x.dtype == dtype and self.layout(x) == layout
 
     def layout(self, array: Any) -> Layout:
         return layout_of(array, self._device(array))
@@ -53,6 +68,9 @@ class Numba(Adapter):
 
     def to_host(self, array: Any) -> np.ndarray:
         """Numba's own copy refuses gaps and negative strides, so this fetches the bytes that the view spans."""
+        array = array if hasattr(array, "gpu_data") else self._derived(array)
+        if type(array) is np.ndarray:
+            return array
         if not array.size:
             return np.empty(array.shape, array.dtype)
         reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]

@@ -39,6 +39,8 @@ class Torch(Adapter):
         return internals.guard(array) if plain and not internals.is_watched() else None
 
     def deferral(self, array: Any) -> Callable[..., Any] | None:
+        if torch.compiler.is_dynamo_compiling():
+            internals.break_graph("ops join a compiled graph only if you import numba_act.torch first")
         if internals.is_watched():
             autograd.refuse_transforms()
             autograd.refuse_tracing()

@@ -62,15 +62,22 @@ def guard(tensor: Any) -> Callable[[Any], bool] | None:
     is_alike = _tensor_guards(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
     learns, recording, is_recording = tensor.requires_grad, torch.is_grad_enabled(), torch.is_grad_enabled
     return lambda x: (
-        is_alike(x)
+        is_alike(x)  # torch.compile stops here, and quotes this line, unless you import numba_act.torch first
         and x.data_ptr() > 8 * x.storage_offset()  # unless its storage has been freed
+        and not _len_torch_dispatch_stack()
         and forward_ad._current_level < 0
         and (not learns or is_recording() is recording)
     )
 
 
 def is_making_a_program() -> bool:
-    return _is_tracing() or bool(torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY))
+    """Or working out shapes, with tensors that have no memory."""
+    modes = torch._C._TorchDispatchModeKey
+    return _is_tracing() or any(map(torch._C._get_dispatch_mode, (modes.PROXY, modes.FAKE, modes.FUNCTIONAL)))
+
+
+def break_graph(reason: str) -> None:
+    torch._dynamo.graph_break(msg=reason)
 
 
 def is_lazy(tensor: Any) -> bool:

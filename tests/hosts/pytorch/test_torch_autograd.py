@@ -270,6 +270,7 @@ def test_tensors_that_no_kernel_can_read_are_refused(make, message):
 WITHOUT_THE_FRONT_END = """
 import sys, pytest, torch, numba_act as na
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch._subclasses import FakeTensorMode
 
 x = torch.tensor([-1.0, 3.0], requires_grad=True)
 na.square(x).sum().backward()
@@ -281,6 +282,12 @@ with pytest.raises(TypeError, match="import numba_act.torch"):
 for trace in (lambda f: torch.jit.trace(f, x), lambda f: make_fx(f)(x)):
     with pytest.raises(RuntimeError, match="import numba_act.torch"):
         trace(lambda x: na.square(x))
+with FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(RuntimeError, match="import numba_act.torch"):
+    na.square(x)
+for op in (na.square, na.relu):  # one has run before, and one has not
+    with pytest.raises(Exception, match="import numba_act.torch"):
+        torch.compile(lambda x: op(x), fullgraph=True, backend="eager")(x)
+    torch.compiler.reset()
 assert torch.compile(lambda x: na.square(x + 1) + 1, backend="aot_eager")(x).tolist() == [1, 17]
 assert "numba_act.torch" not in sys.modules
 """
