@@ -14,7 +14,7 @@ from .signature import COPY, Signature
 
 _MOST_REMEMBERED = 2048
 _MOST_ALIKE = 8
-_HANDING_OVER = "return take_over(new(Call, (signature, op, inputs, parameters, precision, axis, out)))"
+_HANDING_OVER = "return take_over(new(Call, (signature, op, inputs, parameters, precision, axis, out)), compute)"
 
 _runners: dict[Any, Runner] = {}  # by the layouts of a call's arrays
 _shortcuts: dict[Any, tuple[Callable[..., Any], ...]] = {}  # the same ones behind guards, by what is quicker to ask
@@ -35,8 +35,12 @@ class Call(NamedTuple):
         """Run the kernels now, unseen by autograd and compilers."""
         return run(*self, hosted=False)
 
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        return self.inputs + (() if self.out is None else self.out if isinstance(self.out, tuple) else (self.out,))
+
     def has_out(self) -> bool:
-        return any(out is not None for out in (self.out if isinstance(self.out, tuple) else [self.out]))
+        return any(out is not None for out in self.arrays[len(self.inputs) :])
 
 
 class Compiler(Protocol):
@@ -78,32 +82,43 @@ def run(
 
 
 def _the_long_way(call: Call, hosted: bool, key: Any) -> Any:
-    signature, op, inputs, parameters, precision, axis, out = call
-    if hosted and compilers and any(map(compilers[0].sees, inputs)):
+    if hosted and compilers and any(map(compilers[0].sees, call.inputs)):
         return compilers[0].capture(call)
-    arrays = inputs + (() if out is None else out if isinstance(out, tuple) else (out,))
+    arrays = call.arrays
     take_over = hosted and next(filter(None, (adapter_of(type(x)).deferral(x) for x in arrays)), None)
-    results, runner = (take_over(call), None) if take_over else _adopt_and_run(call)
     if take_over:
-        names: dict[str, Any] = {"new": tuple.__new__, "Call": Call, "take_over": take_over}
-        names |= {"signature": signature, "op": op, "precision": precision, "axis": axis}
-        runner = Runner(_HANDING_OVER, names, len(inputs), out)
-    if key and runner and (shortcut := runner.guarded(arrays, op, parameters)):
+        results = take_over(call)
+        if not all(adapter_of(type(x)).guard(x) for x in arrays):
+            return results
+    adopted = _adopted(call)
+    runner = _runner_for(adopted)
+    if take_over:
+        names = {"take_over": take_over, "new": tuple.__new__, "Call": Call, "compute": runner.run}
+        names |= call._replace(inputs=(), out=None)._asdict()
+        runner = Runner(_HANDING_OVER, names, len(call.inputs), call.out)
+    else:
+        results = _as_asked(call, made := runner.run(adopted.inputs, adopted.out, call.parameters))
+        key = made is not None and key
+    as_given = all(map(operator.is_, arrays, adopted.arrays))
+    if key and as_given and (shortcut := runner.guarded(arrays, call.op, call.parameters)):
         _remember(_shortcuts, key, (shortcut, *_shortcuts.get(key, ()))[:_MOST_ALIKE])
     return results
 
 
-def _adopted_inputs(signature: Signature, inputs: tuple[Any, ...]) -> list[Any]:
-    """A Python number beside the lead takes its dtype and device."""
-    names, lead = signature.names, signature.lead
-    x = adapter_of(type(inputs[lead])).adopt(names[lead], inputs[lead])
+def _adopted(call: Call) -> Call:
+    """With arrays that a kernel can use. A Python number beside the lead takes its dtype and device."""
+    names, k = call.signature.names, call.signature.lead
+    lead = adapter_of(type(call.inputs[k])).adopt(names[k], call.inputs[k])
 
     def adopted(name: str, value: Any) -> Any:
         if type(value) in NUMBERS:
-            return adapter_of(type(x)).scalar(value, x)
+            return adapter_of(type(lead)).scalar(value, lead)
         return adapter_of(type(value)).adopt(name, value)
 
-    return [x if k == lead else adopted(names[k], value) for k, value in enumerate(inputs)]
+    inputs = tuple(lead if j == k else adopted(names[j], value) for j, value in enumerate(call.inputs))
+    given = named_outs(call.out, len(call.signature.results))
+    outs = tuple(x if x is None else adapter_of(type(x)).adopt_out(name, x) for name, x in given)
+    return call._replace(inputs=inputs, out=outs if isinstance(call.out, tuple) else outs[0])
 
 
 def _remember(memo: dict[Any, Any], key: Any, found: Any) -> Any:
@@ -113,28 +128,25 @@ def _remember(memo: dict[Any, Any], key: Any, found: Any) -> Any:
     return found
 
 
-def _adopt_and_run(call: Call) -> tuple[Any, Runner | None]:
-    """The results, and the runner if it would do for the arrays as they were given."""
-    signature, op, _, parameters, precision, axis, out = call
-    inputs, given = _adopted_inputs(signature, call.inputs), named_outs(out, len(signature.results))
-    outs = [x if x is None else adapter_of(type(x)).adopt_out(name, x) for name, x in given]
-    out = tuple(outs) if isinstance(out, tuple) else outs[0]
+def _runner_for(call: Call) -> Runner:
+    signature, op, inputs, parameters, precision, axis, out = call
     precision = strained(check_precision(precision), strain_of(op, parameters))
+    kinds = [x if x is None else (type(x), adapter_of(type(x)).layout(x)) for x in call.arrays]
+    if runner := _runners.get(key := (signature, op, precision, axis, *kinds)):
+        return runner
+    with COMPILER_LOCK:  # a fork waits for it, and so never copies a half-finished import
+        return _remember(_runners, key, new_runner(signature, op, len(parameters), precision, axis, inputs, out))
 
-    arrays = (*inputs, *outs)
-    kinds = [x if x is None else (type(x), adapter_of(type(x)).layout(x)) for x in arrays]
-    if not (runner := _runners.get(key := (signature, op, precision, axis, out is None, *kinds))):
-        with COMPILER_LOCK:  # a fork waits for it, and so never copies a half-finished import
-            runner = _remember(_runners, key, new_runner(signature, op, len(parameters), precision, axis, inputs, out))
 
-    overlapped = (made := runner.run(inputs, out, parameters)) is None
-    if overlapped:  # the results go by way of fresh arrays
+def _as_asked(call: Call, made: Any) -> Any:
+    """A runner's results, or None if it declined, as the caller wants them: its own outs, and a scalar for a scalar."""
+    given, declined = named_outs(call.out, len(call.signature.results)), made is None
+    if declined:  # an out partly overlaps an input, so the results go by way of fresh arrays
         made = call._replace(out=None).compute()
     results = list(made) if len(given) > 1 else [made]
-    for k, ((_, x), like) in enumerate(zip(given, signature.likes, strict=True)):
+    for k, ((_, x), like) in enumerate(zip(given, call.signature.likes, strict=True)):
         if x is not None:
-            results[k] = Call(COPY, op, (results[k],), out=x).compute() if overlapped else x
+            results[k] = Call(COPY, call.op, (results[k],), out=x).compute() if declined else x
         elif is_scalar(call.inputs[like], results[k]):
             results[k] = results[k][()]
-    as_given = not overlapped and all(map(operator.is_, arrays, (*call.inputs, *(x for _, x in given))))
-    return tuple(results) if len(results) > 1 else results[0], runner if as_given else None
+    return tuple(results) if len(results) > 1 else results[0]

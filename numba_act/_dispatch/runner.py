@@ -46,10 +46,7 @@ class Runner:
     def __init__(self, body: str, scope: dict[str, Any], inputs: int, out: Any) -> None:
         self._body, self._scope, self._inputs = body, scope, inputs
         self._outs = len(out) if isinstance(out, tuple) else int(out is not None)
-
-    def run(self, inputs: Sequence[Any], out: Any, parameters: tuple[float, ...]) -> Any:
-        self.run = self._function(["True"], {})  # type: ignore[method-assign]  # compiled when first needed
-        return self.run(inputs, out, parameters)
+        self.run = self._function(["True"], {})
 
     def guarded(self, arrays: Sequence[Any], op: Op, parameters: tuple[float, ...]) -> Callable[..., Any] | None:
         """`run`, which also declines any call that can be told from this one, if each array has a quick test."""

@@ -29,7 +29,10 @@ class Adapter(ABC):
         return None
 
     def deferral(self, array: Any) -> Callable[..., Any] | None:
-        """What takes over the call when `array` is lazy or is being recorded. It is handed the call."""
+        """What takes over the call when `array` is lazy or is being recorded. It is handed the call.
+
+        On a repeated call it is also handed its runner's `run`, to spare it a second search.
+        """
         return None
 
     def adopt(self, name: str, value: Any) -> Any:

@@ -69,14 +69,14 @@ class NumbaAct(torch.autograd.Function):
     """A backward pass is recorded like any other call, so that a second derivative reaches its node, and fails."""
 
     @staticmethod
-    def forward(context: Any, call: Call, *inputs: Any) -> Any:
-        output = run(*call, False)
+    def forward(context: Any, call: Call, compute: Any, *inputs: Any) -> Any:
+        output = compute(inputs, None, call.parameters) if compute else call.compute()
         save(context, call, output)
         return output
 
     @staticmethod
     def backward(context: Any, *dy: Any) -> tuple[Any, ...]:
-        return None, *gradients(context, *dy)
+        return None, None, *gradients(context, *dy)
 
 
 class NumbaActInPlace(torch.autograd.Function):
@@ -110,7 +110,7 @@ def _as_tensor(call: Call, name: str, value: Any, lead: Any) -> Any:
     return Call(COPY, call.op, (array,), out=copy).compute()
 
 
-def record(call: Call) -> Any:
+def record(call: Call, compute: Any = None) -> Any:
     if call.out is not None:
         check_no_out(call)
     for value in call.inputs:
@@ -119,4 +119,4 @@ def record(call: Call) -> Any:
             lead = _as_tensor(call, names[k], call.inputs[k], None)
             inputs = [lead if j == k else _as_tensor(call, names[j], x, lead) for j, x in enumerate(call.inputs)]
             return record(call._replace(inputs=tuple(inputs)))
-    return _apply(call, *call.inputs)
+    return _apply(call, compute, *call.inputs)
