@@ -12,7 +12,7 @@ from ..._runtime.numba_internals import BARE
 from ..._runtime.processor import processor
 from ..primitives.cpu_vectors import CACHE_LINE, Vectors, advanced, prefetcher
 from ..primitives.functions import on_cpu_vectors, shortcut_test
-from ..primitives.loops import unroll_fixed_loops
+from ..primitives.loops import keep_loops_rolled
 from ..primitives.memory import fence, read
 from ..tasks import task
 
@@ -60,7 +60,7 @@ def map_kernel(op: Formula, streaming: bool = False, prefetching: bool = False) 
             count, places = (first if index < first else stop) - index, advanced(addresses, index, itemsizes)
             store_part(places, activation_at_edge(load_part(places, count), parameters), count)
             index = last if index < first <= index + lanes else index + lanes
-        unroll_fixed_loops()
+        keep_loops_rolled()
         if streaming:
             fence()
         return 0

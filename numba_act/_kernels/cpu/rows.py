@@ -13,7 +13,7 @@ from ..._graph.reductions import Reduction, passes_of
 from ..._runtime.numba_internals import BARE
 from ..primitives.cpu_vectors import Vectors, advanced, constants, exchanged, only_first
 from ..primitives.functions import on_cpu_vectors, on_values
-from ..primitives.loops import unroll_fixed_loops
+from ..primitives.loops import keep_loops_rolled, unroll_loops
 from ..primitives.memory import read
 
 _BLOCK = 512  # terms that a lane adds before they join its total
@@ -43,8 +43,10 @@ def _reducer(reduction: Reduction, term: Formula, vectors: Vectors, lanes: int, 
             state = settle(merge(state, block)) if first else block
         if along and whole < length:
             state = add(state, only_first(length - whole, terms_at(whole, length - whole), start()))
+        keep_loops_rolled()
         for level in range(levels):  # a butterfly leaves the row's total in every lane
             state = merge(state, exchanged(state, lanes >> level + 1))
+        unroll_loops()
         return known + state
 
     return reduce
@@ -81,7 +83,7 @@ def rows_kernel(op: Formula, along: bool, spacing: tuple[int | None, ...], lanes
                 write(advanced(starts, index, within), lanes if along else rows, known)
             if along and whole < length:
                 write(advanced(starts, whole, within), length - whole, known)
-        unroll_fixed_loops()
+        keep_loops_rolled()
         return 0
 
     return kernel

@@ -9,7 +9,7 @@ from typing import Any
 from ..._graph.formula import Formula
 from ..primitives.cuda_vectors import advanced
 from ..primitives.functions import on_cuda_vectors, shortcut_test
-from ..primitives.loops import unroll_fixed_loops
+from ..primitives.loops import unroll_loops
 from .places import THREADS, Access, cuda, locator
 
 
@@ -38,7 +38,7 @@ def map_kernel(op: Formula, access: Access, unroll: int, flat: bool) -> Any:
         else:
             for k in range(unroll):
                 write(k, activation(tile[k], parameters))
-        unroll_fixed_loops()
+        unroll_loops()
 
         if ragged and first < left_over:
             place = advanced(advanced(addresses, count, nest[0][1]), first, strides)

@@ -9,7 +9,7 @@ from ..._graph.formula import Formula
 from ..._runtime.cuda import compiler
 from ..axes import Axis
 from ..primitives.cuda_vectors import Vectors, advanced, copies, quotient, replaced
-from ..primitives.loops import unroll_fixed_loops
+from ..primitives.loops import unroll_loops
 
 cuda = compiler()
 
@@ -56,7 +56,7 @@ def locator(index: Any, vectors: int) -> Any:
                 outer = quotient(rest, reciprocal, shift)
                 rest, place = outer, advanced(place, index(rest - outer * size), strides)
             places = replaced(places, k, advanced(place, rest, nest[-1][1]))
-        unroll_fixed_loops()
+        unroll_loops()
         return places
 
     return locate

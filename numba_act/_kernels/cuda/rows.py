@@ -13,7 +13,7 @@ from ..._graph.formula import Formula
 from ..._graph.reductions import Reduction, passes_of
 from ..primitives.cuda_vectors import chosen, exchanged, prefetcher
 from ..primitives.functions import on_cuda_vectors, on_values
-from ..primitives.loops import unroll_fixed_loops
+from ..primitives.loops import keep_loops_rolled, unroll_loops
 from .places import WARP, Access, cuda, locator
 
 VECTORS = 4  # that a thread has in flight
@@ -37,7 +37,7 @@ def _merger(reduction: Reduction, start: tuple[Any, ...], across: bool) -> Any:
         state, slot = start, uint32(cuda.threadIdx.x)
         while slot < uint32(team * WARP):
             state, slot = merge(state, (first[slot], last[slot])[:parts]), uint32(slot + WARP)
-        unroll_fixed_loops()
+        keep_loops_rolled()
         return state
 
     @cuda.jit(device=True)
@@ -45,7 +45,7 @@ def _merger(reduction: Reduction, start: tuple[Any, ...], across: bool) -> Any:
         for distance in (1, 2, 4, 8, 16):
             if members > distance:
                 state = merge(state, exchanged(state, distance))
-        unroll_fixed_loops()
+        unroll_loops()
         return state
 
     @cuda.jit(device=True)
@@ -78,6 +78,7 @@ def _reducer(reduction: Reduction, term: Formula, access: Access, locate: Any, r
         def with_tile(state: Any, terms: Any, first: int) -> Any:
             for k in range(VECTORS):
                 state = chosen(index(first + k * team) < length, add(state, terms[k][0]), state)
+            unroll_loops()
             return state
 
         state, terms = start, term_of(held, known)
@@ -90,7 +91,7 @@ def _reducer(reduction: Reduction, term: Formula, access: Access, locate: Any, r
                 if length > _LONG_ROW:
                     state = settle(state)
                 first = index(first + team * VECTORS)
-        unroll_fixed_loops()
+        keep_loops_rolled()
         return known + merged(state, member, team), terms
 
     return reduce_row
@@ -116,6 +117,7 @@ def rows_kernel(op: Formula, access: Access, resident: bool, across: bool) -> An
             for k in range(VECTORS):
                 if index(first + k * team) < length and row < rows:
                     store(places[k], results[k])
+            unroll_loops()
 
         places = locate(member, team, length, starts, along)
         held = load(places)
@@ -133,6 +135,6 @@ def rows_kernel(op: Formula, access: Access, resident: bool, across: bool) -> An
                 places = locate(first, team, length, starts, along)
                 write(places, activation(load(places), known), first)
                 first = index(first + team * VECTORS)
-        unroll_fixed_loops()
+        keep_loops_rolled()
 
     return kernel

@@ -12,7 +12,7 @@ from ..._graph.formula import Formula
 from ..._graph.real import Real
 from ..primitives.cuda_vectors import advanced, chosen, copies, exchanged, prefetcher, quotient
 from ..primitives.functions import on_cuda_vectors, on_values
-from ..primitives.loops import unroll_fixed_loops
+from ..primitives.loops import keep_loops_rolled, unroll_loops
 from .places import THREADS, WARP, Access, cuda, locator
 
 
@@ -58,12 +58,14 @@ def sum_kernel(op: Formula, access: Access, unroll: int, sums: int, by_warp: boo
                 totals = chosen(wanted, added, totals)
                 if wanted:
                     store(places[k], outputs)
+            unroll_loops()
             first = following
+        keep_loops_rolled()
 
         shares = add_lanes(totals)
         for level in range(5 if by_warp else 0):
             shares = add(shares, exchanged(shares, 16 >> level))
-        unroll_fixed_loops()
+        unroll_loops()
         if member == 0:
             store_totals(advanced(bases, chunk, chunk_strides), shares)
 

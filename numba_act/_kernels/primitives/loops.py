@@ -1,22 +1,26 @@
-"""A hint about loops, for which Python has no syntax."""
+"""Hints about loops, for which Python has no syntax. Each is for the loops above its call that have none yet."""
+
+from typing import Any
 
 from llvmlite import ir
 
-from .bridge import is_for_cuda, primitive
+from .bridge import primitive
 
 
-@primitive
-def unroll_fixed_loops(builder: ir.IRBuilder) -> None:
-    """Of the loops above this call, unroll only those of constant length.
+def _hint(wish: str) -> Any:
+    def mark(builder: ir.IRBuilder) -> None:
+        module, earlier = builder.module, set()
+        for block in builder.function.blocks:
+            earlier.add(block)
+            jump = block.terminator
+            if jump and earlier.intersection(jump.operands) and "llvm.loop" not in jump.metadata:
+                hint = module.add_metadata([wish])
+                itself = ir.values.MDValue(module, [hint], name=str(len(module.metadata)))
+                itself.operands = (itself, hint)
+                jump.set_metadata("llvm.loop", itself)
 
-    A GPU must, however long they are, so that the tuples which they index stay in registers.
-    """
-    wish = "llvm.loop.unroll.full" if is_for_cuda(builder) else "llvm.loop.unroll.runtime.disable"
-    module, earlier = builder.module, set()
-    for block in builder.function.blocks:
-        earlier.add(block)
-        if block.terminator and earlier.intersection(block.terminator.operands):
-            hint = module.add_metadata([wish])
-            itself = ir.values.MDValue(module, [hint], name=str(len(module.metadata)))
-            itself.operands = (itself, hint)
-            block.terminator.set_metadata("llvm.loop", itself)
+    return primitive(mark)
+
+
+unroll_loops = _hint("llvm.loop.unroll.full")  # of constant length, so that the tuples they index stay in registers
+keep_loops_rolled = _hint("llvm.loop.unroll.disable")  # they already have enough in flight
