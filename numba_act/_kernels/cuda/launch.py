@@ -25,14 +25,12 @@ _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # keys of cuLaunchKernel's `extra
 _functions: dict[tuple[str, int], int] = {}
 
 
-def _type_of(geometry: Any, index: Any) -> Any:
-    return types.BaseTuple.from_types([_type_of(g, index) for g in geometry]) if isinstance(geometry, tuple) else index
+def _type_of(nest: Any) -> Any:
+    return types.BaseTuple.from_types([*map(_type_of, nest)]) if isinstance(nest, tuple) else int64
 
 
-def _bytes_of(geometry: Any, bits: int) -> bytes:
-    if isinstance(geometry, tuple):
-        return b"".join(_bytes_of(part, bits) for part in geometry)
-    return (geometry % 2**bits).to_bytes(bits // 8, "little")
+def _bytes_of(nest: Any) -> bytes:
+    return b"".join(map(_bytes_of, nest)) if isinstance(nest, tuple) else (nest % 2**64).to_bytes(8, "little")
 
 
 class Kernel(NamedTuple):
@@ -44,12 +42,11 @@ class Kernel(NamedTuple):
     options: tuple[Any, ...]
     blocks: int
     block: tuple[int, int]
-    geometry: tuple[Any, ...]  # its arguments after the addresses and parameters: indices, in any nest of tuples
+    geometry: tuple[Any, ...]  # its argument after the addresses and parameters: indices, in any nest of tuples
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        leading = ((0,) * len(self.formula.dtypes), (0,) * len(self.formula.parameters))
-        return *_type_of(leading, int64), *_type_of(self.geometry, self.access.index)
+        return tuple(_type_of(((0,) * len(self.formula.dtypes), (0,) * len(self.formula.parameters), self.geometry)))
 
     def _compile(self, name: str, device: int) -> bytes:
         kernel = self.define(self.formula, self.access, *self.options)
@@ -74,7 +71,7 @@ class Kernel(NamedTuple):
         """It returns the driver's status, or -1 if an address is off the boundary."""
         driver: Any = [ctypes.cast(getattr(cuda.driver(), name), ctypes.c_void_p).value for name in _DRIVER_FUNCTIONS]
         counts = len(self.formula.dtypes), len(self.formula.parameters)
-        geometry = _bytes_of(self.geometry, self.access.index_bits)
+        geometry = _bytes_of(self.geometry)
         grid = self._function(device), self.blocks, *self.block, 8 * sum(counts) + len(geometry)
         header = packed(*driver, cuda.context(device), counts[0], boundary - 1, *grid)
         return launcher(task("cuda_launch", lambda: _launch), 0, header, *counts, geometry, *otherwise)

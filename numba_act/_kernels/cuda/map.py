@@ -20,10 +20,11 @@ def map_kernel(op: Formula, access: Access, unroll: int, flat: bool) -> Any:
     index, locate = access.index, locator(access.index, unroll)
     whole, single = access.vectors(op), access._replace(lanes=1).vectors(op)
     load, store, load_one, store_one = whole.load, whole.store, single.load, single.store
-    ragged = flat and access.lanes > 1
+    as_indices, ragged = access.as_indices, flat and access.lanes > 1
 
     @cuda.jit(launch_bounds=THREADS, lto=False)
-    def kernel(addresses: Any, parameters: Any, count: int, nest: Any, left_over: int, strides: Any) -> None:
+    def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
+        count, nest, left_over, strides = as_indices(geometry)
         first = index(index(cuda.blockIdx.x) * THREADS * unroll + cuda.threadIdx.x)
         places = locate(first, THREADS, count, addresses, nest)
         tile = load(places)

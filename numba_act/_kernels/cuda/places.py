@@ -8,7 +8,7 @@ from numba import int32, int64
 from ..._graph.formula import Formula
 from ..._runtime.cuda import compiler
 from ..axes import Axis
-from ..primitives.cuda_vectors import Vectors, advanced, copies, quotient, replaced
+from ..primitives.cuda_vectors import Vectors, advanced, copies, narrower, quotient, replaced
 from ..primitives.loops import unroll_loops
 
 cuda = compiler()
@@ -29,6 +29,10 @@ class Access(NamedTuple):
     def index(self) -> Any:
         """Numba widens all arithmetic to 64 bits, so kernels cast back to this."""
         return int32 if self.index_bits == 32 else int64
+
+    @property
+    def as_indices(self) -> Any:
+        return narrower(self.index_bits)
 
     def vectors(self, op: Formula) -> Vectors:
         return Vectors(op, self.lanes, self.repeated, self.packs)

@@ -104,10 +104,11 @@ def rows_kernel(op: Formula, access: Access, resident: bool, across: bool) -> An
     load, store, locate, locate_one = vectors.load, vectors.store, locator(index, VECTORS), locator(index, 1)
     passes = [_reducer(*each, access, locate, resident, across) for each in (*earlier, last)]
     first_pass, last_pass, two_passes, keeps_terms = passes[0], passes[-1], bool(earlier), resident and bool(from_terms)
-    activation = on_cuda_vectors(from_terms if from_terms and resident else finish)
+    activation, as_indices = on_cuda_vectors(from_terms if from_terms and resident else finish), access.as_indices
 
     @cuda.jit(launch_bounds=LARGEST_TEAM, lto=False)
-    def kernel(addresses: Any, parameters: Any, rows: int, between: Any, length: int, along: Any, ahead: int) -> None:
+    def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
+        rows, between, length, along, ahead = as_indices(geometry)
         x, y, width, height = cuda.threadIdx.x, cuda.threadIdx.y, cuda.blockDim.x, cuda.blockDim.y
         member, team = (index(y), index(height)) if across else (index(x), index(width))
         row = index(index(cuda.blockIdx.x) * (width if across else height) + (x if across else y))
@@ -122,9 +123,8 @@ def rows_kernel(op: Formula, access: Access, resident: bool, across: bool) -> An
         places = locate(member, team, length, starts, along)
         held = load(places)
         if resident and ahead > 0 and index(row + ahead) < rows:  # or memory would idle while a large team computes
-            prefetch(
-                locate(member, team, length, locate_one(index(row + ahead), 0, rows, addresses, between)[0], along)
-            )
+            (later,) = locate_one(index(row + ahead), 0, rows, addresses, between)
+            prefetch(locate(member, team, length, later, along))
         so_far = first_pass(held, member, team, length, starts, along, parameters)[0] if two_passes else parameters
         known, terms = last_pass(held, member, team, length, starts, along, so_far)
         if resident:

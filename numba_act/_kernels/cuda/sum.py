@@ -28,15 +28,15 @@ def sum_kernel(op: Formula, access: Access, unroll: int, sums: int, by_warp: boo
     """`moving` lists the inputs that are worth prefetching; one such as a bias is in the cache already."""
     activation, index, vectors = on_cuda_vectors(op), access.index, access.vectors(op)
     locate, locate_one, prefetch = locator(index, unroll), locator(index, 1), prefetcher(moving)
-    first_sum, add = len(op.dtypes) - sums, on_values(_add)
+    first_sum, add, as_indices = len(op.dtypes) - sums, on_values(_add), access.as_indices
     load, store = vectors.load, vectors.storing(range(len(op.inputs), first_sum))
     store_totals = vectors.storing(range(first_sum, len(op.dtypes)))
     add_lanes = on_values(_add_lanes if by_warp else lambda totals: totals)
     zero, lanes, team = np.dtype(op.outputs[-1].width.dtype).type(0), access.lanes, WARP if by_warp else 1
 
     @cuda.jit(launch_bounds=THREADS, lto=False)
-    def kernel(addresses: Any, parameters: Any, counts: Any, chunk_strides: Any, kept: Any, summed: Any) -> None:
-        jobs, steps, chunk_steps, (size, reciprocal, shift) = counts
+    def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
+        jobs, steps, chunk_steps, chunk_strides, (size, reciprocal, shift), kept, summed = as_indices(geometry)
         thread = index(index(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x)
         job, member = index(thread // team), index(thread % team)
         if job >= jobs:

@@ -86,6 +86,11 @@ def prefetcher(operands: Sequence[int]) -> Any:
     return primitive(prefetch)
 
 
+def narrower(bits: int) -> Any:
+    """A function that cuts any nest of words down to indices. As arguments of their own, those would be slower."""
+    return primitive(lambda builder, words: nested(lambda word: builder.trunc(word, ir.IntType(bits)), words))
+
+
 @primitive
 def advanced(builder: ir.IRBuilder, place: Any, steps: ir.Value, strides: Any) -> list[ir.Value]:
     """Each address, that many of its strides further on. The compiler would spend five instructions, not one."""
