@@ -18,7 +18,7 @@ _NANOSECONDS_TO_ENTER = 5000
 _NANOSECONDS_PER_THREAD = 500
 _NANOSECONDS_TO_WAKE = 120_000  # a shorter call is over before a sleeping helper has repaid its waking
 _NANOSECONDS_IN_A_PIECE = 10_000
-_SECONDS_BETWEEN_CALLS_IN_A_ROW = 40e-6
+_SECONDS_BETWEEN_CALLS_IN_A_ROW = 80e-6
 
 _last_call_ended = 0.0
 

@@ -24,7 +24,8 @@ _TICKET, _ASLEEP, _ALARM, _SEAT = 0, 128, 136, 256
 # A ticket is the stamp plus the pieces taken from the share, so a helper that comes late cannot join the wrong round.
 _PIECES, _THREADS, _SPINNING, _NUMBER = 8, 16, 32, 33
 _MOST_PIECES = 8
-_SPINS = 2000  # about 50 µs
+_SPINS_BETWEEN_ROUNDS = 3000  # about 100 µs
+_SPINS_WITHIN_A_ROUND = 12_000  # for the slowest piece, since waking costs as much as one
 _WOKEN_BY_EACH = 4
 
 
@@ -79,7 +80,12 @@ def _help(seat: int) -> int:
         stamp, spins = atomic_load(pool + _ROUND), 0
         if me < stamp >> _THREADS & 0xFFFF:
             _take_part(pool, me, stamp)
-            spins = _SPINS * (stamp >> _SPINNING & 1)
+            if stamp >> _SPINNING & 1:
+                spins = _SPINS_WITHIN_A_ROUND
+                while spins and atomic_load(pool + _FINISHED) < stamp:
+                    pause()
+                    spins -= 1
+                spins = _SPINS_BETWEEN_ROUNDS
 
 
 @njit(**BARE)
@@ -100,7 +106,7 @@ def par_ford(job: int, start: int, stop: int) -> int:
         words(pool + _SEATS + share * _SEAT + _TICKET)[0] = stamp
     atomic_swap(pool + _ROUND, stamp)
     _take_part(pool, int64(0), stamp)  # a literal would compile it again
-    _wait_while(pool + _FINISHED, previous, pool + _SEATS, int64(_SPINS))
+    _wait_while(pool + _FINISHED, previous, pool + _SEATS, int64(_SPINS_WITHIN_A_ROUND))
     atomic_swap(pool + _BUSY, 0)
     return 0
 
