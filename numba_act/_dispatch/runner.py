@@ -4,6 +4,8 @@ On small arrays Python's loops would cost more than the kernel, so a runner is w
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from types import CodeType, FunctionType
 from typing import Any
 
 from .._graph.accuracy import strain_of
@@ -35,6 +37,12 @@ def run(inputs, out, parameters):
         return None
     {body}
 """
+
+
+@cache
+def _compiled(source: str) -> CodeType:
+    exec(compile(source, "<numba_act runner>", "exec"), scope := {})  # type: ignore[var-annotated]
+    return scope["run"].__code__
 
 
 class Runner:
@@ -69,8 +77,7 @@ class Runner:
             tests=" and ".join(tests),
             body=self._body,
         )
-        exec(compile(source, "<numba_act runner>", "exec"), scope)
-        return scope["run"]
+        return FunctionType(_compiled(source).replace(), scope)  # a copy, which Python can specialise for this scope
 
 
 def new_runner(

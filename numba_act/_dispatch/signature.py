@@ -39,7 +39,7 @@ class Operand(NamedTuple):
     may_be_wider: bool = False  # float32 beside 16-bit data
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # not frozen, which PyTorch 2.11's Dynamo would hash by its fields
 class Signature:
     name: str
     inputs: tuple[Operand, ...]
@@ -49,6 +49,11 @@ class Signature:
     along_rows: bool = False  # the formula has sums or maxima along the call's axis
     lead: int = 0  # the input that decides the call's device, dtype and shape
     backwards: dict[str, Signature] = field(default_factory=dict)  # by what they read: "inputs" or "output"
+
+    def __post_init__(self) -> None:
+        self.names = [operand.name for operand in self.inputs]
+        self.likes = [self.names.index(result.name) for result in self.results]  # the input that each result is like
+        self.parts = len(self.inputs[self.lead].parts)  # how many times longer than the loop the lead is
 
     def backward(self, name: str, trace: Trace, reads: str = "inputs") -> Signature:
         """Derive a backward pass. It takes a dy for each result and then the inputs, and gives each input's gradient.
@@ -65,20 +70,6 @@ class Signature:
         shapes = {"inputs": (*dys, *inputs), "results": tuple(inputs), "lead": len(dys) + self.lead}
         self.backwards[reads] = replace(self, name=name, trace=trace, backwards={}, **shapes)  # type: ignore[arg-type]
         return self.backwards[reads]
-
-    @property
-    def names(self) -> list[str]:
-        return [operand.name for operand in self.inputs]
-
-    @property
-    def likes(self) -> list[int]:
-        """For each result, the input that it is like."""
-        return [self.names.index(result.name) for result in self.results]
-
-    @property
-    def parts(self) -> int:
-        """How many times longer than the loop the lead is, along the call's axis."""
-        return len(self.inputs[self.lead].parts)
 
     def label(self, op: Op) -> str:
         return f"{op.name} {self.name}" if self.takes_op else self.name

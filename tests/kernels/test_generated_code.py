@@ -50,8 +50,9 @@ def compile_ptx(monkeypatch):
 @pytest.fixture
 def ptx_of(compile_ptx):
     def ptx_of(kernel, capability=HOPPER):
-        function = kernel.define(kernel.formula, kernel.access, *kernel.options).py_func
-        return compile_ptx(function, kernel.signature, capability)
+        jitted = kernel.define(kernel.formula, kernel.access, *kernel.options)
+        bounds = jitted.targetoptions["launch_bounds"]
+        return compile_ptx(jitted.py_func, kernel.signature, capability, launch_bounds=bounds)
 
     return ptx_of
 

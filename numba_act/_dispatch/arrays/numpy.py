@@ -66,7 +66,7 @@ def _as_array(name: str, value: Any) -> np.ndarray:
         raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(...)")
     if hasattr(value, "todense"):
         raise TypeError(f"{name} is a sparse array; make it dense first")
-    if any(kind.__name__ == "Tracer" and kind.__module__.startswith("jax") for kind in type(value).__mro__):
+    if (jax := sys.modules.get("jax.core")) and isinstance(value, jax.Tracer):
         raise TypeError(
             f"{name} is being traced by JAX, so it has no values yet; "
             "call the op outside jax.jit, grad and vmap, or through jax.pure_callback"

@@ -10,7 +10,7 @@ from ..._graph.formula import Formula
 from ..primitives.cuda_vectors import advanced
 from ..primitives.functions import on_cuda_vectors, shortcut_test
 from ..primitives.loops import unroll_loops
-from .places import THREADS, Access, cuda, locator
+from .places import THREADS, Access, cuda, launch_bounds, locator
 
 
 def map_kernel(op: Formula, access: Access, unroll: int, flat: bool) -> Any:
@@ -22,7 +22,7 @@ def map_kernel(op: Formula, access: Access, unroll: int, flat: bool) -> Any:
     load, store, load_one, store_one = whole.load, whole.store, single.load, single.store
     as_indices, ragged = access.as_indices, flat and access.lanes > 1
 
-    @cuda.jit(launch_bounds=THREADS, lto=False)
+    @cuda.jit(launch_bounds=launch_bounds(op, 2), lto=False)
     def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
         count, nest, left_over, strides = as_indices(geometry)
         first = index(index(cuda.blockIdx.x) * THREADS * unroll + cuda.threadIdx.x)

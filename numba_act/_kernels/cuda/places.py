@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from numba import int32, int64
 
+from ..._graph.accuracy import DOUBLE
 from ..._graph.formula import Formula
+from ..._graph.real import walk
 from ..._runtime.cuda import compiler
 from ..axes import Axis
 from ..primitives.cuda_vectors import Vectors, advanced, copies, narrower, quotient, replaced
@@ -46,6 +48,14 @@ class Access(NamedTuple):
         """What `locate` reads: the axes from the innermost out, and at least one."""
         axes = axes or [Axis(1, (0,) * len(self.repeated))]
         return tuple((self.divisor(size), strides) for size, strides in reversed(axes))
+
+
+def launch_bounds(op: Formula, most_inputs: int) -> Any:
+    """The assembler delays loads to save registers, unless told that six blocks at a time will do. A larger formula
+    needs more registers than that leaves.
+    """
+    small = len(op.inputs) <= most_inputs and all(node.width is not DOUBLE for node in walk(op.outputs))
+    return (THREADS, 6) if small else THREADS
 
 
 def locator(index: Any, vectors: int) -> Any:

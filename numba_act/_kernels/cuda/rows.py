@@ -11,7 +11,7 @@ from numba import int32, uint32
 
 from ..._graph.formula import Formula
 from ..._graph.reductions import Reduction, passes_of
-from ..primitives.cuda_vectors import chosen, exchanged, prefetcher
+from ..primitives.cuda_vectors import exchanged, prefetcher
 from ..primitives.functions import on_cuda_vectors, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
 from .places import WARP, Access, cuda, locator
@@ -77,7 +77,8 @@ def _reducer(reduction: Reduction, term: Formula, access: Access, locate: Any, r
     def reduce_row(held: Any, member: int, team: int, length: int, starts: Any, along: Any, known: Any) -> Any:
         def with_tile(state: Any, terms: Any, first: int) -> Any:
             for k in range(VECTORS):
-                state = chosen(index(first + k * team) < length, add(state, terms[k][0]), state)
+                added = add(state, terms[k][0])
+                state = added if index(first + k * team) < length else state
             unroll_loops()
             return state
 
@@ -106,7 +107,7 @@ def rows_kernel(op: Formula, access: Access, resident: bool, across: bool) -> An
     first_pass, last_pass, two_passes, keeps_terms = passes[0], passes[-1], bool(earlier), resident and bool(from_terms)
     activation, as_indices = on_cuda_vectors(from_terms if from_terms and resident else finish), access.as_indices
 
-    @cuda.jit(launch_bounds=LARGEST_TEAM, lto=False)
+    @cuda.jit(launch_bounds=(WARP * LARGEST_TEAM_ACROSS, 2) if across else LARGEST_TEAM, lto=False)
     def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
         rows, between, length, along, ahead = as_indices(geometry)
         x, y, width, height = cuda.threadIdx.x, cuda.threadIdx.y, cuda.blockDim.x, cuda.blockDim.y

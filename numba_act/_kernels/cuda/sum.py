@@ -10,14 +10,14 @@ import numpy as np
 
 from ..._graph.formula import Formula
 from ..._graph.real import Real
-from ..primitives.cuda_vectors import advanced, chosen, copies, exchanged, prefetcher, quotient
+from ..primitives.cuda_vectors import advanced, copies, exchanged, prefetcher, quotient, replaced
 from ..primitives.functions import on_cuda_vectors, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
-from .places import THREADS, WARP, Access, cuda, locator
+from .places import THREADS, WARP, Access, cuda, launch_bounds, locator
 
 
-def _add(totals: list[list[Real]], outputs: list[list[Real]]) -> list[list[Real]]:
-    return [list(map(Real.__add__, *pair)) for pair in zip(totals, outputs[-len(totals) :], strict=True)]
+def _add(totals: list[list[Real]], terms: list[list[Real]]) -> list[list[Real]]:
+    return [list(map(Real.__add__, *pair)) for pair in zip(totals, terms, strict=True)]
 
 
 def _add_lanes(totals: list[list[Real]]) -> list[list[Real]]:
@@ -29,12 +29,13 @@ def sum_kernel(op: Formula, access: Access, unroll: int, sums: int, by_warp: boo
     activation, index, vectors = on_cuda_vectors(op), access.index, access.vectors(op)
     locate, locate_one, prefetch = locator(index, unroll), locator(index, 1), prefetcher(moving)
     first_sum, add, as_indices = len(op.dtypes) - sums, on_values(_add), access.as_indices
+    stored = len(op.outputs) - sums
     load, store = vectors.load, vectors.storing(range(len(op.inputs), first_sum))
     store_totals = vectors.storing(range(first_sum, len(op.dtypes)))
     add_lanes = on_values(_add_lanes if by_warp else lambda totals: totals)
     zero, lanes, team = np.dtype(op.outputs[-1].width.dtype).type(0), access.lanes, WARP if by_warp else 1
 
-    @cuda.jit(launch_bounds=THREADS, lto=False)
+    @cuda.jit(launch_bounds=launch_bounds(op, 3), lto=False)
     def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
         jobs, steps, chunk_steps, chunk_strides, (size, reciprocal, shift), kept, summed = as_indices(geometry)
         thread = index(index(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x)
@@ -50,14 +51,15 @@ def sum_kernel(op: Formula, access: Access, unroll: int, sums: int, by_warp: boo
             following = index(first + team * unroll)
             places = locate(first, team, end, bases, summed)
             prefetch(locate(following, team, end, bases, summed))
-            tile = load(places)
+            tile, terms = load(places), copies(totals, unroll)
             for k in range(unroll):
                 outputs = activation(tile[k], parameters)
-                # Adding before the test keeps the compiler from moving the loads behind it.
-                added, wanted = add(totals, outputs), index(first + k * team) < end
-                totals = chosen(wanted, added, totals)
-                if wanted:
+                if index(first + k * team) < end:
                     store(places[k], outputs)
+                terms = replaced(terms, k, outputs[stored:])
+            for k in range(unroll):  # apart from the stores, or the compiler would move the loads behind their tests
+                if index(first + k * team) < end:
+                    totals = add(totals, terms[k])
             unroll_loops()
             first = following
         keep_loops_rolled()

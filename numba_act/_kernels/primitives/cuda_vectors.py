@@ -111,12 +111,6 @@ def copies(builder: ir.IRBuilder, item: Any, count: ir.Constant) -> Any:
 
 
 @primitive
-def chosen(builder: ir.IRBuilder, condition: ir.Value, a: Any, b: Any) -> Any:
-    """`a if condition else b`, with no branch."""
-    return nested(partial(builder.select, condition), a, b)
-
-
-@primitive
 def replaced(builder: ir.IRBuilder, items: Any, index: ir.Value, item: Any) -> Any:
     """The tuple with another item at this index. In a loop that is unrolled it costs nothing."""
     choices = (partial(builder.select, builder.icmp_signed("==", index, index.type(k))) for k in range(len(items)))
