@@ -100,14 +100,9 @@ class Cpu(NamedTuple):
         """The last operands, one for each of `chunk_strides`, are sums along the same axes."""
         route, sums = _route_of_sum(axes), len(chunk_strides)
         kept, summed = kept_and_summed(route.loops)
-        route, terms = (
-            route._replace(loops=kept + summed),
-            formula.storing_last_as(formula.outputs[-1].width.dtype, sums),
-        )
-        ahead, words = (
-            route.ahead(formula),
-            sum_words(formula, size_of(summed), chunks, route.row.strides, chunk_strides),
-        )
+        route = route._replace(loops=kept + summed)
+        terms, ahead = formula.storing_last_as(formula.outputs[-1].width.dtype, sums), route.ahead(formula)
+        words = sum_words(formula, size_of(summed), chunks, route.row.strides, chunk_strides)
         words += route.words(map_task(terms, prefetching=True), terms, ahead, sums=sums)
         units, adding = size_of(kept) * chunks, task("add_up", lambda: add_up)
         return self._launch(adding, formula, units, 1, size_of(axes), words, ahead)
