@@ -11,10 +11,14 @@ from measuring import THREADS, cases
 import numba_act as na
 
 
+def factors(normal, rows):
+    return normal(rows * 256).reshape(rows, 256), normal(2**18, seed=1).reshape(256, 1024) / 16
+
+
 @cases(work=["gelu", "bias_backward", "softmax"], rows=[1024, 64])
 def test_cpu_between_products(measure, normal, work, rows):
     """A loop of NumPy's product (rows × 256 × 1024, float32) and an op: mean time."""
-    a, w, dy = normal((rows, 256)), normal((256, 1024), seed=1) / 16, normal((rows, 1024), seed=2)
+    (a, w), dy = factors(normal, rows), normal(2**20, seed=2).reshape(-1, 1024)[:rows]
     op = partial(na.gelu.backward, dy, bias=w[0]) if work == "bias_backward" else getattr(na, work)
     measure.against_one_thread(lambda: op(a @ w))
 
@@ -35,7 +39,7 @@ def test_cpu_beside_busy(measure, normal, op, busy):
 def test_cpu_between_torch_products(measure, normal, op):
     """A loop of PyTorch's product (1024 × 256 × 1024, float32) and an op, on tensors."""
     torch = peer("torch")
-    a, w = torch.tensor(normal((1024, 256))), torch.tensor(normal((256, 1024), seed=1) / 16)
+    a, w = map(torch.tensor, factors(normal, 1024))
     ours, theirs = na.get(op), torch.FORWARD[op]
     measure.in_bursts(lambda: ours(a @ w), rival=lambda: theirs(a @ w), who="torch", calls=10, rounds=21)
 

@@ -88,7 +88,7 @@ def _the_long_way(call: Call, hosted: bool, key: Any) -> Any:
     take_over = hosted and next(filter(None, (adapter_of(type(x)).deferral(x) for x in arrays)), None)
     if take_over:
         results = take_over(call)
-        if not all(adapter_of(type(x)).guard(x) for x in arrays):
+        if not all(adapter_of(type(x)).guard(x, written=False) for x in arrays):
             return results
     adopted = _adopted(call)
     runner = _runner_for(adopted)

@@ -65,7 +65,8 @@ class Runner:
                 tests.insert(0, f"x{k} is {'None' if x is None else f'x{first}'}")
             else:
                 tests.append(f"guard_{k}(x{k})")
-                names[f"guard_{k}"] = adapter_of(type(x)).guard(x)
+                written = any(out is x for out in arrays[self._inputs :])
+                names[f"guard_{k}"] = adapter_of(type(x)).guard(x, written=written)
         return self._function(tests, names) if all(names.values()) else None
 
     def _function(self, tests: list[str], names: dict[str, Any]) -> Callable[..., Any]:

@@ -54,6 +54,7 @@ CHANGES = {
     ],
 }
 MODES = [contextlib.nullcontext, torch.no_grad, torch.inference_mode, torch.autograd.forward_ad.dual_level]
+each_mode = st.sampled_from(MODES)
 NAMES = ["forward", "backward", "bias_backward", "gate"]
 
 
@@ -67,8 +68,8 @@ def outcome(kind, arguments, outs, mode):
 
 
 @settings(max_examples=400)
-@given(st.sampled_from(NAMES), st.sampled_from(list(CHANGES)), st.booleans(), st.sampled_from(MODES), st.data())
-def test_a_repeated_call_does_whatever_a_first_one_would(name, library, with_outs, mode, data):
+@given(st.sampled_from(NAMES), st.sampled_from(list(CHANGES)), st.booleans(), each_mode, each_mode, st.data())
+def test_a_repeated_call_does_whatever_a_first_one_would(name, library, with_outs, earlier_mode, mode, data):
     kind = KINDS[name]
     slot = data.draw(st.integers(0, len(kind.inputs) + with_outs * len(kind.results_like) - 1))
     change = data.draw(st.sampled_from([*CHANGES[library], lambda x: x]))
@@ -82,8 +83,8 @@ def test_a_repeated_call_does_whatever_a_first_one_would(name, library, with_out
     call._shortcuts.clear()
     first = outcome(kind, *operands(change), mode)
     call._shortcuts.clear()
-    kind(*operands(lambda x: x))
-    assert call._shortcuts
+    outcome(kind, *operands(lambda x: x), earlier_mode)
+    assert call._shortcuts or earlier_mode is MODES[-1]
     assert [outcome(kind, *operands(change), mode) for _ in range(2)] == [first, first]
 
 
@@ -94,3 +95,19 @@ def test_a_view_whose_storage_was_freed_since_the_last_call():
     flat.untyped_storage().resize_(0)
     with pytest.raises(ValueError, match="x has had its storage freed"):
         na.gelu(view)
+
+
+def test_an_inference_tensor_is_not_taken_for_a_plain_one_in_inference_mode():
+    plain = torch.ones(6)
+    with torch.inference_mode():
+        made_there = -torch.ones(6)
+        na.relu(plain, out=plain)
+    with pytest.raises(ValueError, match="out is an inference tensor"):
+        na.relu(made_there, out=made_there)
+    assert made_there.tolist() == [-1] * 6
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_input_from_broadcast_arrays_warns_of_nothing():
+    x, _ = np.broadcast_arrays(np.float32([-1, 2]), np.ones((3, 2)))
+    assert [na.relu(x).tolist() for _ in range(2)] == [[[0, 2]] * 3] * 2

@@ -24,7 +24,7 @@ class Adapter(ABC):
     streams_by_array = False  # each array has a stream of its own, instead of the library having a current one
     uses_openmp = False  # the library keeps a team of threads spinning, which kernels had better join
 
-    def guard(self, array: Any) -> Guard | None:
+    def guard(self, array: Any, *, written: bool) -> Guard | None:
         """A quick test that a value cannot be told from this array, by any of the methods here but `address`."""
         return None
 

@@ -15,7 +15,7 @@ _facts = attrgetter("dtype", "shape", "strides", "data.device_id")
 
 
 class CuPy(Adapter):
-    def guard(self, array: Any) -> Guard:
+    def guard(self, array: Any, *, written: bool) -> Guard:
         kind, facts = type(array), _facts(array)
         return lambda x: type(x) is kind and _facts(x) == facts
 

@@ -82,16 +82,16 @@ def _as_array(name: str, value: Any) -> np.ndarray:
 
 
 class NumPy(Adapter):
-    def guard(self, array: Any) -> Guard | None:
+    def guard(self, array: Any, *, written: bool) -> Guard | None:
         if (kind := type(array)) is not np.ndarray:
             return None
-        dtype, shape, strides, writeable = array.dtype, array.shape, array.strides, array.flags.writeable
+        dtype, shape, strides = array.dtype, array.shape, array.strides
         return lambda x: (
             type(x) is kind
             and x.dtype == dtype
             and x.strides == strides
             and x.shape == shape
-            and x.flags.writeable is writeable
+            and (not written or x.flags.writeable)
         )
 
     def adopt(self, name: str, value: Any) -> np.ndarray:

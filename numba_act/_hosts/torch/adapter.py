@@ -34,9 +34,9 @@ class Torch(Adapter):
     uses_openmp = True
     address = staticmethod(torch.Tensor.data_ptr)
 
-    def guard(self, array: Any) -> Guard | None:
+    def guard(self, array: Any, *, written: bool) -> Guard | None:
         plain = type(array) in _PLAIN and array.is_floating_point()  # an integer's result follows the default dtype
-        return internals.guard(array) if plain and not internals.is_watched() else None
+        return internals.guard(array, written) if plain and not internals.is_watched() else None
 
     def deferral(self, array: Any) -> Callable[..., Any] | None:
         if torch.compiler.is_dynamo_compiling():

@@ -52,7 +52,7 @@ def is_watched() -> bool:
     return is_transformed() or is_traced()
 
 
-def guard(tensor: Any) -> Callable[[Any], bool] | None:
+def guard(tensor: Any, written: bool) -> Callable[[Any], bool] | None:
     """Dynamo's test for the same class, dtype, device, sizes, strides and dispatch keys, the thread's own included.
 
     Without it, each call takes the long way.
@@ -67,6 +67,7 @@ def guard(tensor: Any) -> Callable[[Any], bool] | None:
         and not _len_torch_dispatch_stack()
         and forward_ad._current_level < 0
         and (not learns or is_recording() is recording)
+        and not (written and x.is_inference() and not torch.is_inference_mode_enabled())
     )
 
 

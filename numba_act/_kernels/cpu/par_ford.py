@@ -9,6 +9,7 @@ from numba import int32, int64, njit, prange
 
 from ..._runtime import threads
 from ..._runtime.numba_internals import BARE, COMPILER_LOCK, GET_NUM_THREADS
+from ..._runtime.signals import signals_deferred
 from ..axes import Launch, ceiling
 from ..primitives.memory import call, read
 from ..tasks import packed, run_task, task
@@ -56,7 +57,7 @@ def spread(
         """Helpers spin for the next call only while calls follow each other at once."""
         if nanoseconds < _NANOSECONDS_TO_WAKE and not in_a_row:
             return serial
-        with COMPILER_LOCK:  # so that only one pool starts
+        with COMPILER_LOCK, signals_deferred():  # so that one pool starts, whole
             pieces = min(ceiling(count, grain), int(nanoseconds // _NANOSECONDS_IN_A_PIECE) + 1)
             words = pool.started(), pieces, in_a_row, grain, inner
             return launcher(task("par_ford", lambda: pool.par_ford), packed(*words))

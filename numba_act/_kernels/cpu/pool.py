@@ -6,6 +6,7 @@ delays nobody. Helpers never touch Python, and sleep on CPython's portable locks
 """
 
 import ctypes
+import threading
 from functools import cache
 
 import numba
@@ -17,7 +18,7 @@ from ..primitives.memory import call, read, words
 from ..tasks import run_task, task
 
 # Where things lie in the pool's memory, on cache lines of their own. Each thread has a seat; the caller's is the first.
-_ROUND, _WORK, _LEFT, _FINISHED, _BUSY, _SEATS = 0, 8, 128, 256, 384, 512
+_ROUND, _WORK, _LEFT, _FINISHED, _BUSY, _SEAT_COUNT, _SEATS = 0, 8, 128, 256, 384, 392, 512
 _TICKET, _ASLEEP, _ALARM, _SEAT = 0, 128, 136, 256
 
 # A round's stamp is its number, whether helpers spin after it, its threads, and a share's pieces. The low byte is 0.
@@ -27,6 +28,7 @@ _MOST_PIECES = 8
 _SPINS_BETWEEN_ROUNDS = 3000  # about 100 µs
 _SPINS_WITHIN_A_ROUND = 12_000  # for the slowest piece, since waking costs as much as one
 _WOKEN_BY_EACH = 4
+_STACK_BYTES = 1 << 22
 
 
 @njit(**BARE)
@@ -94,7 +96,8 @@ def par_ford(job: int, start: int, stop: int) -> int:
     cut at, a task's address, and then that task's own job. While one caller has the pool, others work alone.
     """
     ((pool, worthwhile, spinning, grain, inner),) = read(job, 5)
-    threads = int32(call(GET_NUM_THREADS))  # Numba's own wrapper bakes in an address, so cannot be cached
+    # Numba's own wrapper for the count bakes in an address, so cannot be cached.
+    threads = min(int64(int32(call(GET_NUM_THREADS))), words(pool + _SEAT_COUNT)[0])
     if threads == 1 or atomic_swap(pool + _BUSY, 1):
         return call(inner, job + 40, start, stop)
     pieces = min((worthwhile - 1) // threads + 1, _MOST_PIECES)
@@ -121,10 +124,13 @@ def started() -> int:
     """The pool's address. Its memory is never freed, and a helper that cannot be started is merely never there."""
     threads, helper = numba.config.NUMBA_NUM_THREADS, task("help", lambda: _help)
     pool = -(-_python("PyMem_RawCalloc", 1, _SEATS + (threads + 1) * _SEAT) // _SEAT) * _SEAT
+    ctypes.c_int64.from_address(pool + _SEAT_COUNT).value = threads
+    chosen = threading.stack_size(_STACK_BYTES)  # the host may have chosen too little for the walker's buffers
     for me in range(threads):
         seat, alarm = pool + _SEATS + me * _SEAT, _python("PyThread_allocate_lock")
         _python("PyThread_acquire_lock", alarm, 1)
         (ctypes.c_int64 * 3).from_address(seat + _ALARM)[:] = [alarm, pool, me]
         if me:
             _python("PyThread_start_new_thread", helper, seat)
+    threading.stack_size(chosen)
     return pool

@@ -94,5 +94,6 @@ def _launch(job: int, stream: int, _: int) -> int:
         return int64(status)
     extra[0], extra[1], extra[2], extra[3], extra[4] = _BUFFER_POINTER, arguments, _BUFFER_SIZE, size, _END
     status = int32(call(launch, function, blocks, 1, 1, width, height, 1, 0, stream, 0, scratch))
-    popped = int32(call(pop, current)) if foreign else 0
-    return int64(status if status != 0 else popped)
+    if foreign:
+        call(pop, current)
+    return int64(status)
