@@ -3,6 +3,7 @@
 On small arrays Python's loops would cost more than the kernel, so a runner is written out as straight-line code.
 """
 
+import builtins
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import CodeType, FunctionType
@@ -71,6 +72,7 @@ class Runner:
 
     def _function(self, tests: list[str], names: dict[str, Any]) -> Callable[..., Any]:
         operands, scope = [f"x{k}" for k in range(self._inputs + self._outs)], self._scope | names
+        scope["__builtins__"] = builtins.__dict__  # Python would supply them, but Dynamo does not
         source = _FUNCTION.format(
             other_out=f"type(out) is not tuple or len(out) != {self._outs}" if self._outs > 1 else "False",
             inputs=", ".join(operands[: self._inputs]),

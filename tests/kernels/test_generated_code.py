@@ -129,7 +129,7 @@ def test_cpu_loops_are_vectors_with_no_library_call(op):
     gate_backward = traced("gate_backward", op, "float32", on_gpu=False)
     code = assembly(compiled(map_kernel(gate_backward, prefetching=True), f"probe_{op.name}"))
     (kernel,) = re.findall(r"^_ZN\w*probe\w*:.*?^\.Lfunc_end", code, re.DOTALL | re.MULTILINE)
-    once = len(op._defaults)  # what depends on a parameter alone, such as 1 / β, is a scalar outside the loops
+    once = 2 * len(op._defaults)  # what depends on a parameter alone, such as 1 / β, is a scalar before each loop
     loops = re.sub(r"\bvdivss\b", "", kernel, count=once) if once else kernel
     assert re.search(r"vmulps.*%[yz]mm", loops)
     assert not re.search(r"\bcallq?\b|\bv(fn?madd\d+|div|sqrt)ss\b|\bv(mulsd|(add|div)[sp]d)\b", loops)
