@@ -53,6 +53,9 @@ class Op(IntEnum):
     SQUAREPLUS = 53
     EXP = 54
     LOG = 55
+    SNAKE = 56
+    SNAKE_BETA = 57
+    XIELU = 58
 
 class _Geglu(_Operation):
     def __call__(
@@ -770,5 +773,100 @@ class _Log(_Activation):
         """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
 
 log: _Log
+
+class _Snake(_Activation):
+    def __call__(
+        self,
+        x: Any,
+        alpha: float = 1.0,
+        epsilon: float = 1e-09,
+        *,
+        bias: Any = None,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """x + sin²(αx) / (α + ε), and x where α = 0. With an α for each channel: `snake(x, alpha[:, None])`."""
+
+    def backward(
+        self,
+        dy: Any,
+        x: Any = None,
+        alpha: float = 1.0,
+        epsilon: float = 1e-09,
+        *,
+        y: Any = None,
+        bias: Any = None,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+
+snake: _Snake
+
+class _SnakeBeta(_Activation):
+    def __call__(
+        self,
+        x: Any,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+        epsilon: float = 1e-09,
+        *,
+        bias: Any = None,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """x + sin²(αx) / (β + ε). With log-scale parameters: `snake_beta(x, a.exp()[:, None], b.exp()[:, None])`."""
+
+    def backward(
+        self,
+        dy: Any,
+        x: Any = None,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+        epsilon: float = 1e-09,
+        *,
+        y: Any = None,
+        bias: Any = None,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+
+snake_beta: _SnakeBeta
+
+class _Xielu(_Activation):
+    def __call__(
+        self,
+        x: Any,
+        alpha_p: float = 0.8,
+        alpha_n: float = 0.8,
+        beta: float = 0.5,
+        epsilon: float = -1e-06,
+        *,
+        bias: Any = None,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """βx + α_p x² if x > 0, else βx + α_n (expm1(min(x, ε)) - x). The slope on [ε, 0] is β - α_n.
+
+        The alphas are the factors themselves, so Apertus's are `xielu(x, softplus(p), 0.5 + softplus(n))`."""
+
+    def backward(
+        self,
+        dy: Any,
+        x: Any = None,
+        alpha_p: float = 0.8,
+        alpha_n: float = 0.8,
+        beta: float = 0.5,
+        epsilon: float = -1e-06,
+        *,
+        y: Any = None,
+        bias: Any = None,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+
+xielu: _Xielu
 quick_gelu: _FasterGelu
 swish: _Silu

@@ -57,6 +57,7 @@ def of_root(function: Callable[[mpf], mpf]) -> Callable[[mpf], mpf]:
 
 
 HALF_LN2 = (-0.3475, 0.3475)  # with room for the low part of an exponent
+QUARTER_TURN = (0, 2.76)  # (π/2)², with room for a count of half turns that was rounded the wrong way
 TAIL_END = 4.6
 
 PROBLEMS = [
@@ -76,6 +77,13 @@ PROBLEMS = [
             polynomials(interval, *degrees),
         )
         for name, interval, degrees in (("EXPM1", HALF_LN2, (2, 3, 4, 6, 9)), ("EXPM1_SMALL", (-0.125, 0.125), (2,)))
+    ),
+    Problem(
+        "EXP_GAP",
+        "e^r - 1 - r = r² P(r); relative error",
+        lambda r: (mp.expm1(r) - r) / r**2,
+        lambda r: r**2 / (mp.expm1(r) - r),
+        polynomials(HALF_LN2, 3, 4, 5, 6, 10),
     ),
     *(
         Problem(
@@ -132,12 +140,15 @@ PROBLEMS = [
         )
         for name, end, degrees in (("ERF_TAIL", 4, (2, 3, 4, 5, 6)), ("ERF_FAR_TAIL", 6, (9, 18)))
     ),
-    Problem(
-        "SIN",
-        "sin r = r + r³ P(r²); relative error",
-        of_root(lambda r: (mp.sin(r) - r) / r**3),
-        of_root(lambda r: r**3 / mp.sin(r)),
-        polynomials((0, 0.7), 1, 2, 3, 5, 6),
+    *(
+        Problem(
+            name,
+            "sin r = r + r³ P(r²); relative error",
+            of_root(lambda r: (mp.sin(r) - r) / r**3),
+            of_root(lambda r: r**3 / mp.sin(r)),
+            polynomials(interval, *degrees),
+        )
+        for name, interval, degrees in (("SIN", (0, 0.7), (1, 2, 3, 5, 6)), ("WIDE_SIN", QUARTER_TURN, (2, 3, 4, 7)))
     ),
     Problem(
         "COS",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .._graph.accuracy import Strain, wanted
+from .._graph.accuracy import MODERATE, Strain, wanted
 from .._graph.branches import every_path
 from .._graph.derivatives import derive
 from .._graph.primitives import hands_on_nan
@@ -24,6 +24,7 @@ class Definition:
     backward_reads: str = "inputs"  # or "output", if y tells the slope exactly; or "nothing", not even x's NaN
     check: Callable[..., None] | None = None  # raises for parameters that make no sense
     strain: Callable[..., Strain] = lambda *_: Strain.NONE  # of parameters that are each moderate or infinite
+    smallest_parameter: float = 1 / MODERATE  # that counts as moderate
 
 
 def _trace(function: Scalar, x: Real, *parameters: Real) -> Real:

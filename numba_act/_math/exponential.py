@@ -11,7 +11,7 @@ from fractions import Fraction
 from .._graph.accuracy import SINGLE, wanted
 from .._graph.real import Number, Real, clip, fma, lift, maximum, minimum, operation, where
 from .arithmetic import cheapest, horner, split
-from .coefficients import EXP, EXPM1, EXPM1_SMALL, LN2, Fit
+from .coefficients import EXP, EXP_GAP, EXPM1, EXPM1_SMALL, LN2, Fit
 from .unbounded import ENDLESS, Gain, Unbounded, bounded, is_extreme
 
 Rate = int | Fraction
@@ -168,6 +168,12 @@ def expm1_negative(x: Real) -> Real:
     if not wanted().approximate_hardware:
         x = maximum(x, -negligible())
     return expm1_near(x)
+
+
+def exp_above_line(x: Real, line: Real) -> Real:
+    """e^x - 1 - line, for |x| ≤ negligible(). It keeps its digits where both are small, and the line is x."""
+    r, _, scale = _reduce(x, 1, 0, None, damped=True)
+    return fma(scale * r, r * horner(cheapest(EXP_GAP).p, r), fma(scale, r, scale - 1 - line))
 
 
 def expm1(x: Real, gain: Number = 1) -> Real:

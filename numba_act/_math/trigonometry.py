@@ -1,4 +1,4 @@
-"""sin, cos and atan, for users' own activations."""
+"""sin, cos and atan."""
 
 import math
 from collections.abc import Sequence
@@ -7,12 +7,12 @@ from fractions import Fraction
 from .._graph.accuracy import wanted
 from .._graph.real import Real, clip, copysign, fma, where
 from .arithmetic import cheapest, divide, horner, split
-from .coefficients import ATAN, COS, PI, SIN, Fit
+from .coefficients import ATAN, COS, PI, SIN, WIDE_SIN, Fit
 
 
-def _odd_series(ladder: Sequence[Fit], x: Real) -> Real:
+def _odd_series(ladder: Sequence[Fit], x: Real, extra_bits: float = 1) -> Real:
     square = x * x
-    return fma(x * square, horner(cheapest(ladder, 1).p, square), x)
+    return fma(x * square, horner(cheapest(ladder, extra_bits).p, square), x)
 
 
 def _nearest_integer(x: Real, factor: float | Fraction) -> Real:
@@ -20,13 +20,34 @@ def _nearest_integer(x: Real, factor: float | Fraction) -> Real:
     return fma(x, factor, magic) - magic
 
 
+def _reduced(x: Real, step: Fraction, parts: int) -> tuple[Real, Real]:
+    """r and n, where x = r + n · step. The step comes in parts, to keep r's digits."""
+    r, n = x, _nearest_integer(x, 1 / step)
+    for _ in range(parts):
+        part, _ = split(step)
+        r, step = fma(n, -part, r), step - Fraction(part)
+    return r, n
+
+
+def sine_up_to_sign(x: Real) -> Real:
+    """±sin x, which is all that its square needs.
+
+    Beyond 2²¹ it is that of an x within one rounding. It is finite even if x is not.
+    """
+    reach = math.sqrt(WIDE_SIN[0].interval[1])
+    extra_bits = 9 if wanted().absolute else 2  # a large factor, in a sum that cancels, would break an absolute bound
+    return _odd_series(WIDE_SIN, clip(_reduced(x, PI, 2)[0], -reach, reach), extra_bits)
+
+
+def bounded_sine(x: Real) -> Real:
+    """The same with its sign, and never beyond ±1."""
+    half_turns, sine = _nearest_integer(x, 1 / PI), clip(sine_up_to_sign(x), -1, 1)
+    return where(2 * _nearest_integer(half_turns, 0.5) == half_turns, sine, -sine)
+
+
 def _sine(x: Real, quarter_turns: int) -> Real:
-    """sin(x + quarter_turns · π/2), from r = x - n π/2. That constant comes in three parts, to keep r's digits."""
-    n = _nearest_integer(x, 2 / PI)
-    r, rest = x, PI / 2
-    for _ in range(3):
-        part, _ = split(rest)
-        r, rest = fma(n, -part, r), rest - Fraction(part)
+    """sin(x + quarter_turns · π/2)."""
+    r, n = _reduced(x, PI / 2, 3)
     quadrant = fma(_nearest_integer(n + quarter_turns, 0.25), -4, n + quarter_turns)  # from -2 to 2
     cosine = horner((1, *cheapest(COS, 1).p), r * r)
     size = clip(where(abs(quadrant) == 1, cosine, _odd_series(SIN, r)), -1, 1)

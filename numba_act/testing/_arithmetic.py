@@ -34,6 +34,8 @@ class Arithmetic:
     log: Function
     log1p: Function
     tanh: Function
+    sin: Function  # of a finite number, as is cos
+    cos: Function
     erfc: Function
     floor: Function
     binade: Function  # the largest power of two that does not exceed a positive, finite number
@@ -71,6 +73,8 @@ FLOAT64 = Arithmetic(
     log=np.log,
     log1p=np.log1p,
     tanh=np.tanh,
+    sin=np.sin,
+    cos=np.cos,
     erfc=scipy.special.erfc,
     floor=np.floor,
     binade=lambda x: np.ldexp(0.5, np.frexp(x)[1]),
@@ -101,6 +105,8 @@ MPMATH = Arithmetic(
     log=_each(lambda x: mp.log(x) if x >= 0 else mp.nan),
     log1p=_each(mp.log1p),
     tanh=_each(mp.tanh),
+    sin=_each(mp.sin),
+    cos=_each(mp.cos),
     # mpmath's erfc raises on huge arguments. Beyond ±100 it is within 1e-4000 of its limit.
     erfc=_each(lambda x: mp.erfc(x) if abs(x) < 100 else 1 - mp.sign(x)),
     floor=_each(mp.floor),

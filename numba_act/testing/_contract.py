@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from ._arithmetic import Arithmetic, Numbers
-from ._references import REFERENCES, Reference
+from ._references import PI, REFERENCES, Reference
 
 DTYPES = tuple(map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)))
 PRECISIONS = ("default", "high", "fast")
@@ -19,6 +19,7 @@ PRECISIONS = ("default", "high", "fast")
 VALUE_ULPS, SLOPE_ULPS, ROUNDED_ULPS = 4.0, 8.0, 0.51
 FAST_TOLERANCE = 1e-4
 CROSSING_RANGE, CROSSING_FLOOR = (-3, 0), 1 / 8
+LARGEST_ANGLE = 2**20  # beyond it, a slope that oscillates need only stay in its range
 
 
 class Verdict(NamedTuple):
@@ -65,6 +66,8 @@ class Contract:
 
     def judge(self, m: Arithmetic, x: Numbers, exact: Numbers, result: Numbers, precision: str) -> Verdict:
         got = m.number(result)
+        if self.backward and self.reference.oscillates:
+            exact = m.where(self._is_far_out(m, x), self._nearest_in_range(m, got), exact)
         error = m.divide(self._distance(m, exact, got), self._unit(m, x, exact, got, precision))
         error = m.where(m.isnan(error), np.inf, error)
 
@@ -81,6 +84,15 @@ class Contract:
             low, high = -np.inf, np.inf
         return Verdict(m.where(special, 0, error), wrong_special, (got < low) | (got > high))
 
+    def _is_far_out(self, m: Arithmetic, x: Numbers) -> Numbers:
+        return abs(self.arguments(m)["alpha"] * x) > LARGEST_ANGLE
+
+    def _nearest_in_range(self, m: Arithmetic, slope: Numbers) -> Numbers:
+        """A Snake's slope swings about 1, and has its crest an eighth of a turn along."""
+        arguments = self.arguments(m)
+        crest = self.reference.formula(m, m.divide(m.number(PI) / 4, arguments["alpha"]), **arguments)[1]
+        return m.clip(slope, 1 - abs(crest - 1), 1 + abs(crest - 1))
+
     def _distance(self, m: Arithmetic, exact: Numbers, got: Numbers) -> Numbers:
         """|got − exact|, where an infinite result stands for every number from one step past the largest float."""
         info = ml_dtypes.finfo(self.dtype)
@@ -91,8 +103,8 @@ class Contract:
     def _unit(self, m: Arithmetic, x: Numbers, exact: Numbers, got: Numbers, precision: str) -> Numbers:
         """One ULP of the exact value, or the tolerance of "fast"."""
         info = ml_dtypes.finfo(self.dtype)
-        smallest_normal = float(info.smallest_normal)
-        size = m.clip(abs(exact), smallest_normal, float(info.max))
+        smallest_normal, largest = float(info.smallest_normal), float(info.max)
+        size = m.clip(abs(exact), smallest_normal, largest)
         binade = m.binade(size)
         # A reference of 1 may be 1 − 1e-40, rounded. So a result under a power of two is held to the spacing there.
         binade = m.where((size == binade) & (abs(got) < size) & (size > smallest_normal), binade / 2, binade)
@@ -100,5 +112,7 @@ class Contract:
             z = x * self.parameters.get("beta", 1)
             near_crossing = (z >= CROSSING_RANGE[0]) & (z <= CROSSING_RANGE[1])
             binade = m.where(near_crossing, m.maximum(binade, CROSSING_FLOOR), binade)
+        if self.reference.terms_cancel:
+            binade = m.maximum(binade, 1 if self.backward else m.binade(m.clip(abs(x), smallest_normal, largest)))
         ulp = binade * float(info.eps)
         return m.maximum(ulp, FAST_TOLERANCE * m.maximum(size, 1)) if self.is_absolute(precision) else ulp

@@ -10,6 +10,7 @@ import numpy as np
 
 from ._arithmetic import FLOAT64, MPMATH, Numbers
 from ._contract import Contract, Verdict
+from ._references import PI
 
 
 class Tally(NamedTuple):
@@ -60,10 +61,25 @@ class Oracle:
         for inner_side, *sides in product((-1, 1), repeat=1 + len(arguments)):
             moved = {name: self._round(arguments[name], side) for name, side in zip(arguments, sides, strict=True)}
             yield self.contract.exact(replace(self.m, inner=partial(self._round, side=inner_side)), self.x, moved)
+        if self.contract.reference.oscillates:  # so its extremes may lie between those corners
+            for eighths in range(4):
+                yield self.contract.exact(replace(self.m, inner=partial(self._towards_phase, eighths)), self.x)
+
+    def _towards_phase(self, eighths: int, angle: Numbers) -> Numbers:
+        """This many eighths of a turn, if two roundings can bring the angle there, give or take half turns."""
+        m, half_turn = self.m, self.m.number(PI)
+        phase = half_turn * eighths / 4
+        past = m.where(m.isinf(angle), 0, angle - phase) / half_turn
+        distance = abs(past - m.floor(past + 0.5)) * half_turn
+        return m.where(distance <= abs(angle) * float(self._working.eps), phase, angle)
+
+    @property
+    def _working(self) -> np.finfo:
+        return np.finfo(np.float64 if self.contract.dtype == np.float64 else np.float32)
 
     def _round(self, value: Numbers, side: int) -> Numbers:
         """`value` moved as far as a rounding can move it, away from zero (side 1) or towards it (side −1)."""
-        m, info = self.m, np.finfo(np.float64 if self.contract.dtype == np.float64 else np.float32)
+        m, info = self.m, self._working
         size = abs(value)
         moved = m.maximum(size + side * m.maximum(size, float(info.smallest_normal)) * float(info.eps) / 2, 0)
         if side > 0:

@@ -24,6 +24,8 @@ class Reference:
     values: tuple[float, float] = ANY  # the simple bounds, at default parameters
     slopes: tuple[float, float] = ANY
     slope_crosses_zero: bool = False
+    terms_cancel: bool = False  # so a ULP is at least that of x, or for a slope that of 1
+    oscillates: bool = False  # with the angle αx
     slope_reads_x: bool = True
     never_negative_zero: bool = False
 
@@ -250,3 +252,35 @@ def exp(m: Arithmetic, x: Numbers) -> Pair:
 @reference(ANY, POSITIVE)
 def log(m: Arithmetic, x: Numbers) -> Pair:
     return m.log(x), m.where(x < 0, nan, m.divide(1, abs(x)))
+
+
+def _snake(m: Arithmetic, x: Numbers, alpha: Numbers, divisor: Numbers) -> Pair:
+    """At an infinite angle the slope has no limit, and its mean stands in."""
+    angle = m.inner(m.times(alpha, x))
+    angle = m.where(m.isinf(angle), 0, angle)
+    sine = m.sin(angle)
+    return x + sine * sine / divisor, 1 + 2 * sine * m.cos(angle) * alpha / divisor
+
+
+@reference(ANY, (0, 2), terms_cancel=True, oscillates=True)
+def snake(m: Arithmetic, x: Numbers, alpha: Numbers = 1, epsilon: Numbers = 1e-9) -> Pair:
+    return _snake(m, x, alpha, m.where(alpha == 0, 1, alpha + epsilon))
+
+
+@reference(ANY, (0, 2), terms_cancel=True, oscillates=True)
+def snake_beta(m: Arithmetic, x: Numbers, alpha: Numbers = 1, beta: Numbers = 1, epsilon: Numbers = 1e-9) -> Pair:
+    return _snake(m, x, alpha, beta + epsilon)
+
+
+@reference(terms_cancel=True)
+def xielu(
+    m: Arithmetic,
+    x: Numbers,
+    alpha_p: Numbers = 0.8,
+    alpha_n: Numbers = 0.8,
+    beta: Numbers = 0.5,
+    epsilon: Numbers = -1e-6,
+) -> Pair:
+    rise, bend = m.times(alpha_p, x), alpha_n * m.expm1(m.minimum(x, epsilon))
+    value = m.where(x > 0, m.times(beta + rise, x), bend + m.times(beta - alpha_n, x))
+    return value, beta + m.where(x > 0, 2 * rise, m.where(x < epsilon, bend, -alpha_n))

@@ -11,6 +11,15 @@ from measuring import THREADS
 torch.set_num_threads(THREADS)
 aten = torch.ops.aten
 
+
+def snake(x, alpha, beta=None):
+    return x + 1 / ((alpha if beta is None else beta) + 1e-9) * torch.sin(alpha * x).pow(2)
+
+
+def xielu(x, alpha_p, alpha_n):
+    return 0.5 * x + torch.where(x > 0, alpha_p * x * x, alpha_n * (torch.expm1(x.clamp(max=-1e-6)) - x))
+
+
 FORWARD = {
     "identity": torch.clone,
     "sigmoid": torch.sigmoid,
@@ -47,6 +56,9 @@ FORWARD = {
     "squareplus": lambda x: (x + torch.sqrt(x * x + 4)) / 2,
     "exp": torch.exp,
     "log": torch.log,
+    "snake": lambda x: snake(x, 1.0),
+    "snake_beta": lambda x: snake(x, 1.0, 1.0),
+    "xielu": lambda x: xielu(x, 0.8, 0.8),
 }
 
 # The kernels that autograd calls, without autograd's own overhead.

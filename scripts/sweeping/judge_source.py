@@ -92,7 +92,7 @@ class Listing:
         return term
 
     def arithmetic(self) -> Arithmetic:
-        patterns = {name: name + "({0})" for name in ("sqrt", "exp", "expm1", "log", "log1p", "tanh", "erfc", "floor")}
+        patterns = {name: name + "({0})" for name in "sqrt exp expm1 log log1p tanh sin cos erfc floor".split()}
         patterns |= {"number": "{0}", "where": "{0} ? {1} : {2}", "divide": "{0} / {1}", "pow": "pow({0}, {1})"}
         patterns |= {"binade": "binade({0})", "signbit": "has_sign({0})"}
         return Arithmetic(**{name: partial(self.assign, pattern) for name, pattern in patterns.items()})

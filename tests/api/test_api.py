@@ -16,7 +16,8 @@ import numba_act as na
 IDS = dict(enumerate("identity sigmoid tanh relu softplus abs power clipped_relu leaky_relu elu clamp".split())) | dict(
     enumerate(
         "square sqrt linear selu gelu gelu_tanh faster_gelu silu mish hardsigmoid hardswish hardtanh relu6 celu "
-        "softsign logsigmoid tanhshrink softshrink hardshrink threshold relu2 squareplus exp log".split(),
+        "softsign logsigmoid tanhshrink softshrink hardshrink threshold relu2 squareplus exp log "
+        "snake snake_beta xielu".split(),
         32,
     )
 )
@@ -54,6 +55,7 @@ def test_ids_and_names():
         ("expit", "sigmoid"),
         ("quick_gelu", "faster_gelu"),
         ("Swish", "silu"),
+        ("xIELU", "xielu"),
     ],
 )
 def test_other_spellings(spelling, name):

@@ -37,6 +37,9 @@ CASES = {
     "hardshrink": [(0.3,), (0,), (-0.7,)],
     "threshold": [(0.1, 20.3), (-1.3, -0.7), (0, 1e-3)],
     "squareplus": [(1.52,), (1e-5,), (3e4,), (0,), (-0.7,)],
+    "snake": [(0.37, 1e-9), (41.7, 0), (-2.3, 0.1), (0, 0), (0, 1e-9)],
+    "snake_beta": [(2.7, 0.03, 1e-9), (0.11, 7.3, 0), (-1.3, -0.4, 0.1)],
+    "xielu": [(2.1, 41.7, 0.5, -1e-6), (0, 0.5, 0.5, 0), (-0.3, -1.7, 1.1, -0.7)],
 }
 
 # Kinks that every dtype holds exactly, so that no rounding can excuse the wrong side: (parameters, kinks).
@@ -52,6 +55,7 @@ KINKS = {
     "softshrink": ((1.25,), [-1.25, 1.25]),
     "hardshrink": ((1.25,), [-1.25, 1.25]),
     "threshold": ((1.25, -2), [1.25]),
+    "xielu": ((1, 2, 0.5, -0.25), [-0.25, 0]),
 }
 
 
@@ -93,7 +97,7 @@ def test_other_parameters(device, name, values, backward, dtype):
 def test_kinks_move_with_the_parameters(device, name, backward, dtype):
     values, kinks = KINKS[name]
     contract = Contract(name, backward, dtype, named(name, values))
-    exact = contract.exact(FLOAT64, FLOAT64.number(kinks))
+    exact = contract.exact(FLOAT64, FLOAT64.number(kinks)).astype(dtype).astype(np.float64)
     for precision in PRECISIONS:
         result = run(device, contract, np.array(kinks, dtype), precision)
         np.testing.assert_allclose(result.astype(np.float64), exact, rtol=1e-4, atol=1e-4)

@@ -61,12 +61,15 @@ TEXTBOOK = {
     "squareplus": lambda x, b: (x + mp.sqrt(x**2 + b)) / 2,
     "exp": mp.exp,
     "log": mp.log,
+    "snake": lambda x, alpha, epsilon: x + mp.sin(alpha * x) ** 2 / (alpha + epsilon) if alpha else x,
+    "snake_beta": lambda x, alpha, beta, epsilon: x + mp.sin(alpha * x) ** 2 / (beta + epsilon),
+    "xielu": lambda x, p, n, beta, epsilon: beta * x + (p * x**2 if x > 0 else n * (mp.exp(min(x, epsilon)) - 1 - x)),
 }
 
 # The value at −inf and +inf, then the slope there.
 SELU_ALPHA, SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
 LIMITS = {
-    "identity linear tanhshrink softshrink hardshrink": (-inf, inf, 1, 1),
+    "identity linear tanhshrink softshrink hardshrink snake snake_beta": (-inf, inf, 1, 1),
     "relu softplus power gelu gelu_tanh faster_gelu silu mish hardswish threshold squareplus": (0, inf, 0, 1),
     "sigmoid hardsigmoid": (0, 1, 0, 0),
     "tanh clamp hardtanh softsign": (-1, 1, 0, 0),
@@ -79,6 +82,7 @@ LIMITS = {
     "square": (inf, inf, -inf, inf),
     "selu": (-SELU_GAMMA * SELU_ALPHA, inf, 0, SELU_GAMMA),
     "logsigmoid": (-inf, 0, 1, 0),
+    "xielu": (inf, inf, 0.5 - 0.8, inf),
 }
 
 SLOPES_AT_KINKS = {
@@ -100,6 +104,7 @@ SLOPES_AT_KINKS = {
     "hardshrink": {-0.5: 0, 0.5: 0},
     "threshold": {0: 0},
     "log": {-0.0: inf},
+    "xielu": {-1e-6: 0.5 - 0.8, 0: 0.5 - 0.8},
 }
 
 each_name = pytest.mark.parametrize("name", REFERENCES)

@@ -1,0 +1,59 @@
+"""Ops whose parameters are meant to be trained: the Snakes of audio models, and xIELU."""
+
+from .._api.activation import builtin
+from .._graph.accuracy import MODERATE
+from .._graph.real import Number, Real, fma, maximum, minimum, where
+from .._math.arithmetic import quotient, times
+from .._math.exponential import exp_above_line, expm1_negative, negligible
+from .._math.trigonometry import bounded_sine, sine_up_to_sign
+from .._math.unbounded import is_extreme
+
+_SMALLEST = MODERATE**-2  # a Snake has no tail to protect, so the usual kernel can take its epsilon
+
+
+def _over(a: Real, divisor: Number) -> Real:
+    """By way of a reciprocal, which all that is divided shares. An extreme divisor's would overflow."""
+    return a / divisor if is_extreme() else a * quotient(1, divisor)
+
+
+def _wave(x: Real, alpha: Number, divisor: Number) -> Real:
+    """x + sin²(αx) / divisor."""
+    sine = sine_up_to_sign(alpha * x)
+    return fma(_over(sine, divisor), sine, x)
+
+
+def _wave_slope(x: Real, alpha: Number, divisor: Number) -> Real:
+    """The doubled angle is reduced by itself, so that a large α / divisor finds digits at every zero of the sine."""
+    return fma(_over(bounded_sine(2 * (alpha * x)), divisor), alpha, 1)
+
+
+def _divisor(alpha: Number, epsilon: Number) -> Real:
+    return where(alpha == 0, 1, alpha + epsilon)
+
+
+@builtin(56, lambda x, alpha, epsilon: _wave_slope(x, alpha, _divisor(alpha, epsilon)), smallest_parameter=_SMALLEST)
+def snake(x: Real, alpha: Number = 1.0, epsilon: Number = 1e-9) -> Number:
+    """x + sin²(αx) / (α + ε), and x where α = 0. With an α for each channel: `snake(x, alpha[:, None])`."""
+    return _wave(x, alpha, _divisor(alpha, epsilon))
+
+
+@builtin(57, lambda x, alpha, beta, epsilon: _wave_slope(x, alpha, beta + epsilon), smallest_parameter=_SMALLEST)
+def snake_beta(x: Real, alpha: Number = 1.0, beta: Number = 1.0, epsilon: Number = 1e-9) -> Number:
+    """x + sin²(αx) / (β + ε). With log-scale parameters: `snake_beta(x, a.exp()[:, None], b.exp()[:, None])`."""
+    return _wave(x, alpha, beta + epsilon)
+
+
+def _xielu_slope(x: Real, alpha_p: Number, alpha_n: Number, beta: Number, epsilon: Number) -> Number:
+    return fma(times(alpha_p, x), 2, beta) if x > 0 else fma(alpha_n, where(x < epsilon, expm1_negative(x), -1), beta)
+
+
+@builtin(58, _xielu_slope)
+def xielu(x: Real, alpha_p: Number = 0.8, alpha_n: Number = 0.8, beta: Number = 0.5, epsilon: Number = -1e-6) -> Number:
+    """βx + α_p x² if x > 0, else βx + α_n (expm1(min(x, ε)) - x). The slope on [ε, 0] is β - α_n.
+
+    The alphas are the factors themselves, so Apertus's are `xielu(x, softplus(p), 0.5 + softplus(n))`.
+    """
+    near = maximum(x, -negligible())  # beyond it the op is a line, whose two terms must not overflow apart
+    curve = fma(alpha_n, exp_above_line(minimum(near, epsilon), near), beta * near)
+    gain, run = where(x > 0, times(alpha_p, x) + beta, beta - alpha_n), where(x > 0, x, x - near)
+    return fma(gain, where(gain == 0, 0, run), where(x > 0, 0, curve))
