@@ -12,7 +12,7 @@ from .._dispatch.signature import Operand, Role, Signature, X
 from .._graph.accuracy import check_precision, strain_of, wanted, wanting
 from .._graph.derivatives import differentiable
 from .._graph.real import Real, has_reals, keep_nan, lift
-from .definition import Definition, Scalar, product, scalar, value
+from .definition import Definition, Scalar, product, slope_by, value
 from .operation import Backward, Operation
 from .parameters import matched, real_scalar
 from .registry import register
@@ -91,15 +91,16 @@ class Activation(Operation):
         op, values = self._match(args, named)
         literals = None if has_reals(*values) else self._bind(args, named)[1]
 
-        def traced(wanted_part: str, x: Real, *parameters: Real) -> Real:
+        def traced(by: tuple[int, ...], x: Real, *parameters: Real) -> Any:
             with wanting(wanted().under(strain_of(op, literals)) if literals else wanted()):
                 parameters = lift(*literals) if literals else parameters
-                if wanted_part == "value":
+                if (part, by) == ("value", ()):
                     return value(op.id, x, parameters)
-                return keep_nan(scalar(op.id, wanted_part, x, parameters), x)
+                result = slope_by(op.id, part, by, x, parameters)
+                return None if result is None else keep_nan(result, x)
 
-        slopes, suffix = ([partial(traced, "slope")], "") if part == "value" else ([], ".backward")
-        step = differentiable(partial(traced, part), *slopes, name=op.name + suffix, identity=op._identity + suffix)
+        slopes, suffix = [partial(traced, (k,)) for k in range(1 + len(values))], "" if part == "value" else ".backward"
+        step = differentiable(partial(traced, ()), *slopes, name=op.name + suffix, identity=op._identity + suffix)
         return step(x, *values)
 
     @property

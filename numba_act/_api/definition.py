@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
-from .._graph.accuracy import MODERATE, Strain, wanted
+from .._graph.accuracy import MODERATE, Accuracy, Strain, wanted, wanting
 from .._graph.branches import every_path
-from .._graph.derivatives import derive
+from .._graph.derivatives import derive, differentiable, is_differentiating, partial_derivatives, sloping_like, substituted
 from .._graph.primitives import hands_on_nan
-from .._graph.real import Number, Real, as_usual, convert, keep_nan, lift, where
+from .._graph.real import Number, Real, argument, as_usual, convert, keep_nan, lift, where
 from .registry import OPS
 
 Scalar = Callable[..., Number]  # of x, then the op's parameters
@@ -31,23 +32,89 @@ def _trace(function: Scalar, x: Real, *parameters: Real) -> Real:
     return every_path(lambda: lift(function(x, *parameters), x)[0], where)
 
 
+def _stated(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
+    definition = OPS[op_id]._definition
+    if function := getattr(definition, part):
+        return _trace(function, x, *parameters)
+    return derive(partial(_trace, definition.value), x, *parameters)
+
+
+@lru_cache(maxsize=256)
+def _derived(op_id: int, part: str, by: tuple[int, ...], count: int, accuracy: Accuracy) -> Real | None:
+    """A part's derivative by the arguments `by` in turn, as a function of `count` arguments named by their indices."""
+    function, is_built_in = getattr(OPS[op_id]._definition, part), op_id >= 0
+    # What a strain adds to a built-in formula guards the range of its steps, and has no slope.
+    with wanting(accuracy._replace(strain=Strain.NONE) if is_built_in else accuracy):
+        blanks = [argument(str(k), accuracy.width) for k in range(count)]
+        return partial_derivatives(lambda *xs: [_trace(function, *xs)], blanks, [by], may_overflow=not is_built_in)[0][0]
+
+
+def _differentiated(op_id: int, part: str, by: tuple[int, ...], x: Real, *parameters: Real) -> Real | None:
+    """A part's derivative by x (0) and the parameters (from 1), in working width. Its own slopes come from here too.
+
+    So every route to a mixed derivative gives the same graph, and one that has x in it starts from the stated slope.
+    """
+    definition, accuracy = OPS[op_id]._definition, wanted()
+    if part == "slope" and not definition.slope:
+        part, by = "value", (0, *by)
+    elif part == "value" and definition.slope and 0 in by:
+        part, by = "slope", by[1:]
+    derived = _derived(op_id, part, by, 1 + len(parameters), accuracy) if by else None
+    if by and derived is None and (any(by) or definition.backward_reads == "nothing"):
+        return None  # but a flat slope is still NaN where x is
+
+    def result(*numbers: Real) -> Real:
+        if derived is None:
+            return lift(0, x)[0] if by else _stated(op_id, part, numbers[0], numbers[1:])
+        return substituted(derived, {argument(str(k), accuracy.width).key: n for k, n in enumerate(numbers)})
+
+    def slope(index: int, *numbers: Real) -> Real | None:
+        with wanting(accuracy):
+            return _differentiated(op_id, part, tuple(sorted((*by, index))), *numbers)
+
+    slopes = [partial(slope, index) for index in range(1 + len(parameters))]
+    return differentiable(result, *slopes, name=f"{op_id} {part} {by}", fleeting=True)(x, *parameters)
+
+
+def _working(x: Real, parameters: Sequence[Real]) -> list[Real]:
+    return [convert(x, wanted().width), *(as_usual(convert(p, wanted().width)) for p in parameters)]
+
+
+def slope_by(op_id: int, part: str, by: tuple[int, ...], x: Real, parameters: Sequence[Real]) -> Real | None:
+    """`scalar`'s derivative by each of `by`, which counts from x and is sorted. It is None if there is none."""
+    result = _differentiated(op_id, part, by, *_working(x, parameters))
+    return None if result is None else convert(result, x.width)
+
+
 def scalar(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
     """An op's "value", "slope" or "slope_from_output" at x, in x's width. Every kernel on every target comes here."""
-    definition, working = OPS[op_id]._definition, convert(x, wanted().width)
-    parameters = list(map(as_usual, parameters))
-    if function := getattr(definition, part):
-        return convert(_trace(function, working, *parameters), x.width)
-    return convert(derive(lambda *numbers: _trace(definition.value, *numbers), working, *parameters), x.width)
+    at, *rest = _working(x, parameters)
+    result = _differentiated(op_id, part, (), at, *rest) if is_differentiating() else _stated(op_id, part, at, rest)
+    assert result is not None
+    return convert(result, x.width)
 
 
 def value(op_id: int, x: Real, parameters: Sequence[Real]) -> Real:
     result = scalar(op_id, "value", x, parameters)
     # Only an operand's own NaN may pass: a computed one, such as x + bias, has bits that are up to the compiler.
-    return result if x.kind == "argument" and hands_on_nan(result, x) else keep_nan(result, x)
+    guarded = result if x.kind == "argument" and hands_on_nan(result, x) else keep_nan(result, x)
+    return sloping_like(guarded, lambda: result) if OPS[op_id]._definition.backward_reads == "nothing" else guarded
+
+
+def derivative(op_id: int, order: int, x: Real, parameters: Sequence[Real]) -> Real:
+    if order == 0:
+        return value(op_id, x, parameters)
+    result = slope_by(op_id, "value", (0,) * order, x, parameters)
+    return keep_nan(lift(0, x)[0], x) if result is None else _guarded(result, x)
+
+
+def _guarded(result: Real, x: Real) -> Real:
+    """With the one NaN that every dtype keeps. Its slopes need not compute `result` only to look for that."""
+    return sloping_like(keep_nan(result, x, result), lambda: keep_nan(result, x))
 
 
 def product(factor: Real, op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
     """An ordinary IEEE product with a value or a slope."""
     result = factor * scalar(op_id, part, x, parameters)
     ignores_x = part != "value" and OPS[op_id]._definition.backward_reads == "nothing"
-    return keep_nan(result, result) if ignores_x else keep_nan(result, x, result)
+    return sloping_like(keep_nan(result, result), lambda: result) if ignores_x else _guarded(result, x)

@@ -1,46 +1,102 @@
-"""The chain rule, for ops that state no slope of their own."""
+"""The chain rule, in forward mode and to any order, and the ways in which a function states its own slopes."""
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import wraps
 from hashlib import sha256
+from typing import Any
 
-from .primitives import PRIMITIVES
-from .real import Number, Real, lift, walk, where
-
-Partial = Callable[..., Number]
+from .primitives import PRIMITIVES, Partial, Rule
+from .real import Number, Real, convert, lift, walk, where
 
 _STEEP = ("exp", "expm1", "sinh", "cosh", "pow", "power")
-_ONCE_PLAIN = {"max": 0, "min": 0, "retaken": 1}  # each rule, and the operand that stood in its place
+_ONCE_PLAIN = {"max": 0, "min": 0, "retaken": 1, "undefined": 1}  # each rule, and the operand that stood in its place
+_RETAKEN, _ALIKE = Rule("retaken", lambda _: 1), Rule("alike", lambda _: 1, fleeting=True)
+
+_variables: ContextVar[frozenset[bytes]] = ContextVar("variables", default=frozenset())
+_serial_numbers = itertools.count()
 
 
-class _Rule:
-    """The partial derivatives of a function, by its leading arguments."""
+@contextmanager
+def _varying(keys: frozenset[bytes]) -> Iterator[None]:
+    token = _variables.set(keys)
+    try:
+        yield
+    finally:
+        _variables.reset(token)
 
-    def __init__(self, name: str, partials: tuple[Partial, ...] = (), identity: str = "") -> None:
-        self.name, self.partials, self.identity = name, partials, identity or name
 
-    def __repr__(self) -> str:  # part of a node's key, so it tells apart what has another slope, and holds no address
-        return self.identity
+def is_differentiating() -> bool:
+    return bool(_variables.get())
 
 
 def differentiable(
-    function: Callable[..., Real], *partials: Partial, name: str, identity: str = ""
+    function: Callable[..., Real], *partials: Partial, name: str, identity: str = "", fleeting: bool = False
 ) -> Callable[..., Real]:
-    """`function`, whose insides the chain rule skips in favour of `partials`."""
-    rule = _Rule(name, partials, identity)
+    """`function`, whose insides the chain rule skips in favour of `partials`. They may give None, for no dependence.
+
+    A `fleeting` rule leaves no trace in a graph's keys.
+    """
+    rule = Rule(name, *partials, identity=identity, fleeting=fleeting)
 
     @wraps(function)
     def apply(*numbers: Number) -> Real:
         arguments = lift(*numbers)
-        result = function(*arguments)
-        return Real("function", (result, *arguments), result.width, rule)
+        with _varying(frozenset()):
+            result = function(*arguments)
+        return result if fleeting and not is_differentiating() else rule.node(result, *arguments)
 
     return apply
 
 
+def sloping_like(result: Real, model: Callable[[], Number]) -> Real:
+    """`result`, with the slopes of a plainer way to write it."""
+    return _ALIKE.node(result, lift(model(), result)[0]) if is_differentiating() else result
+
+
+def differentiated_as(model: Callable[..., Number]) -> Callable[[Callable[..., Real]], Callable[..., Real]]:
+    """Give a function the slopes of `model`, which takes the same arguments."""
+
+    def decorate(function: Callable[..., Real]) -> Callable[..., Real]:
+        @wraps(function)
+        def apply(*args: Any, **keywords: Any) -> Real:
+            with _varying(frozenset()):
+                result = function(*args, **keywords)
+            return sloping_like(result, lambda: model(*args, **keywords))
+
+        return apply
+
+    return decorate
+
+
+def special_case(condition: Number, special: Number, general: Number) -> Real:
+    """`where`, for a condition that singles out a parameter's value. Only `general` has a slope by that parameter."""
+    if isinstance(condition, Real) and any(node.key in _variables.get() for node in walk([condition])):
+        return lift(general, special)[0]
+    return where(condition, special, general)
+
+
 def _arguments(node: Real) -> tuple[Real, ...]:
     return node.operands[PRIMITIVES[node.kind].passive :]
+
+
+def _rebuilt(roots: Sequence[Real], change: Callable[[Real, tuple[Real, ...]], Real | None]) -> list[Real]:
+    """A copy of the graph. `change` gets each node with its new operands, and may give another for it."""
+    new: dict[bytes, Real] = {}
+    for node in walk(roots):
+        operands = tuple(new[operand.key] for operand in node.operands)
+        if (changed := change(node, operands)) is None:
+            is_same = all(a.key == b.key for a, b in zip(operands, node.operands, strict=True))
+            changed = node if is_same else Real(node.kind, operands, node.width, node.detail)
+        new[node.key] = changed
+    return [new[root.key] for root in roots]
+
+
+def substituted(root: Real, replacements: Mapping[bytes, Real]) -> Real:
+    return _rebuilt([root], lambda node, _: replacements.get(node.key))[0]
 
 
 def outline(roots: Sequence[Real]) -> str:
@@ -55,39 +111,45 @@ def outline(roots: Sequence[Real]) -> str:
 
 def as_released(roots: Sequence[Real]) -> list[Real]:
     """The same graph with the keys that the release 0.1.0 gave it: it knew rules by name, and had fewer of them."""
-    rebuilt: dict[bytes, Real] = {}
-    for node in walk(roots):
-        operands, rule = tuple(rebuilt[operand.key] for operand in node.operands), node.detail
-        if isinstance(rule, _Rule) and rule.identity in _ONCE_PLAIN:
-            rebuilt[node.key] = operands[_ONCE_PLAIN[rule.identity]]
-        else:
-            rebuilt[node.key] = Real(
-                node.kind, operands, node.width, _Rule(rule.name) if isinstance(rule, _Rule) else rule
-            )
-    return [rebuilt[root.key] for root in roots]
+
+    def change(node: Real, operands: tuple[Real, ...]) -> Real | None:
+        if not isinstance(rule := node.detail, Rule):
+            return None
+        return operands[_ONCE_PLAIN[rule.identity]] if rule.identity in _ONCE_PLAIN else Rule(rule.name).node(*operands)
+
+    return _rebuilt(roots, change)
 
 
 def _steps(result: Real, x: Real) -> list[Real]:
     """The nodes that the slope flows through, on its way from x to the result."""
-    nodes, needed, varying = list(walk([result])), {result.key}, {x.key}
-    for node in reversed(nodes):
-        if node.key in needed:
-            needed.update(argument.key for argument in _arguments(node))
-    for node in nodes:
+    varying, steps = {x.key}, []
+    for node in walk([result], {x.key}, _arguments):
         if any(argument.key in varying for argument in _arguments(node)):
             varying.add(node.key)
-    return [node for node in nodes if node.key in needed and node.key in varying and node.key != x.key]
+            steps.append(node)
+    return steps
 
 
-def _chained(steps: Sequence[Real], x: Real, seed: Number) -> Real:
-    """`seed` times the slope of the last step."""
-    slope = lift(seed, x)[0]
-    slopes = {x.key: slope}
-    for node in steps:
-        rule = PRIMITIVES[node.kind].slope
-        assert rule, f"{node.kind} must lie inside a function that states its slope"
-        slope = slopes[node.key] = rule(node, [slopes.get(argument.key) for argument in _arguments(node)])
-    return slope
+class _Chain:
+    """Slopes that are each `seed` times too large. What one result shares with another is differentiated once."""
+
+    def __init__(self, seed: Number) -> None:
+        self._seed = seed
+        self._by: dict[bytes, dict[bytes, Real | None]] = {}
+
+    def slope(self, result: Real, variables: Sequence[Real]) -> Real | None:
+        """By each of the variables in turn."""
+        for x in variables:
+            slopes = self._by.setdefault(x.key, {x.key: convert(lift(self._seed, x)[0], x.width)})
+            for node in _steps(result, x):
+                if node.key not in slopes:
+                    rule, inner = PRIMITIVES[node.kind].slope, [slopes.get(part.key) for part in _arguments(node)]
+                    assert rule, f"{node.kind} must lie inside a function that states its slope"
+                    slopes[node.key] = rule(node, inner) if any(part is not None for part in inner) else None
+            if (slope := slopes.get(result.key)) is None:
+                return None
+            result = slope
+        return result
 
 
 def _may_overflow_early(steps: Sequence[Real], x: Real) -> bool:
@@ -103,15 +165,53 @@ def _may_overflow_early(steps: Sequence[Real], x: Real) -> bool:
     return False
 
 
-def derive(function: Callable[..., Real], at: Real, *parameters: Real) -> Real:
-    """The slope of `function` by its first argument."""
-    x = Real("function", (at,), at.width, _Rule("variable"))  # unlike any other use of the same value
-    result = function(x, *parameters)
-    steps = _steps(result, x)
-    slope = _chained(steps, x, 1 if steps or result.key == x.key else 0)
-    if not _may_overflow_early(steps, x):
+def _retaken(slope: Real, result: Real, variables: Sequence[Real]) -> Real:
+    """A slope such as that of x / (1 + e^-2x) is taken again, scaled down, where it has overflowed on the way."""
+    if not any(_may_overflow_early(_steps(result, x), x) for x in variables):
         return slope
-    # As in x / (1 + e^-2x). Such a slope is taken again, scaled down. Elsewhere a seed of 0 avoids slow subnormals.
-    is_finite, scale = abs(slope) < math.inf, 2.0**x.width.headroom
-    again = _chained(steps, x, where(is_finite, *lift(0, 1 / scale, x)[:2])) * scale
-    return Real("function", (where(is_finite, slope, again), slope), x.width, _Rule("retaken"))
+    is_finite, scale = abs(slope) < math.inf, 2.0 ** (slope.width.headroom // len(variables))
+    seed = where(is_finite, *lift(0, 1 / scale, slope)[:2])  # the 0 avoids slow subnormals
+    again = _Chain(seed).slope(result, variables)
+    assert again is not None
+    return _RETAKEN.node(where(is_finite, slope, again * scale ** len(variables)), slope)
+
+
+def partial_derivatives(
+    function: Callable[..., Sequence[Real]],
+    arguments: Sequence[Real],
+    by: Sequence[Sequence[int]],
+    *,
+    may_overflow: bool = True,
+) -> list[list[Real | None]]:
+    """For each run of indices in `by`, each result's derivative by those arguments in turn; None if it has none."""
+    # Each variable is unlike any other use of the same value.
+    variables = {k: Rule(f"variable {next(_serial_numbers)}").node(lift(arguments[k])[0]) for run in by for k in run}
+    own, chain = frozenset(x.key for x in variables.values()), _Chain(1)
+
+    def derived(result: Real, run: Sequence[Real]) -> Real | None:
+        slope = chain.slope(result, run)
+        return _retaken(slope, result, run) if may_overflow and slope is not None else slope
+
+    with _varying(_variables.get() | own):
+        results = function(*(variables.get(k, given) for k, given in enumerate(arguments)))
+        rows = [[derived(result, [variables[k] for k in run]) for result in results] for run in by]
+
+    def unwrapped(node: Real, operands: tuple[Real, ...]) -> Real | None:
+        is_spent = isinstance(node.detail, Rule) and node.detail.fleeting and not is_differentiating()
+        return operands[0] if is_spent or node.key in own else None
+
+    plain = iter(_rebuilt([slope for row in rows for slope in row if slope is not None], unwrapped))
+    return [[None if slope is None else next(plain) for slope in row] for row in rows]
+
+
+def jacobian(
+    function: Callable[..., Sequence[Real]], arguments: Sequence[Real], by: Sequence[int]
+) -> list[list[Real | None]]:
+    """For each index in `by`, each result's slope by that argument, or None if it has none. `function` may call this."""
+    return partial_derivatives(function, arguments, [[k] for k in by])
+
+
+def derive(function: Callable[..., Real], at: Real, *parameters: Real) -> Real:
+    """The slope of `function` by its first argument, in the form that exported programs have a digest of."""
+    ((slope,),) = jacobian(lambda x: [function(x, *parameters)], [Rule("variable").node(at)], [0])
+    return lift(0, at)[0] if slope is None else slope

@@ -1,50 +1,97 @@
 """The table of primitives: all that is known about each kind of node in a graph."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from .real import Number, Real, copysign, walk, where
+from .real import Number, Real, convert, copysign, lift, operation, walk, where
 
 Slopes = Sequence[Real | None]  # of a node's arguments; None for one that does not vary
+Partial = Callable[..., "Number | None"]
 Fate = str | bool  # what a node is when x is NaN. A condition may be known to be True or False
 _NAN, _SPARED, _UNKNOWN = "nan", "spared", "unknown"
 
 
-def _by(*partials: Callable[..., Number]) -> Callable[[Real, Slopes], Real]:
-    def slope(node: Real, slopes: Slopes) -> Real:
+class Rule:
+    """The partial derivatives of a function. The node of a `fleeting` one is gone once all slopes are taken."""
+
+    def __init__(self, name: str, *partials: Partial, identity: str = "", fleeting: bool = False) -> None:
+        self.name, self.partials, self.identity, self.fleeting = name, partials, identity or name, fleeting
+
+    def __repr__(self) -> str:  # part of a node's key, so it tells apart what has another slope, and holds no address
+        return self.identity
+
+    def node(self, result: Real, *arguments: Real) -> Real:
+        return Real("function", (result, *arguments), result.width, self)
+
+
+_ABSORBING = Rule("absorbing", lambda a, b: b, lambda a, b: a, fleeting=True)
+_UNDEFINED = Rule("undefined")
+
+
+def _total(terms: Iterable[Real]) -> Real | None:
+    terms = list(terms)
+    return reduce(Real.__add__, terms) if terms else None
+
+
+def _by(*partials: Callable[..., Number]) -> Callable[[Real, Slopes], Real | None]:
+    def slope(node: Real, slopes: Slopes) -> Real | None:
         pairs = zip(slopes, partials, strict=True)
-        return reduce(Real.__add__, [inner * outer(*node.operands) for inner, outer in pairs if inner is not None])
+        return _total(inner * outer(*node.operands) for inner, outer in pairs if inner is not None)
 
     return slope
 
 
-def _absorbing(inner: Real, outer: Number) -> Real:
+def absorbing(inner: Real, outer: Number) -> Real:
     """Their product, where 0 beats infinity: √max(x, 0) is flat below 0, and so is tanh(e^x) once e^x overflows."""
     if inner.kind == "constant":
         return inner * outer
-    return where((inner == 0) | (outer == 0), 0, inner * outer)
+    return _ABSORBING.node(where((inner == 0) | (outer == 0), 0, inner * outer), *lift(inner, outer))
 
 
-def _quotient_slope(node: Real, slopes: Slopes) -> Real:
+def _quotient_slope(node: Real, slopes: Slopes) -> Real | None:
     """In this order, so that a large divisor's square does not overflow."""
     (_, divisor), (above, below) = node.operands, slopes
-    terms = [] if above is None else [above / divisor]
-    return reduce(Real.__add__, terms + ([] if below is None else [_absorbing(below / divisor, -node)]))
+    terms = [] if above is None else [operation(node.kind, above, divisor)]
+    return _total(terms + ([] if below is None else [absorbing(operation(node.kind, below, divisor), -node)]))
+
+
+def _root_slope(node: Real, slopes: Slopes) -> Real | None:
+    """Adding 0 gives √-0 the slope of √0."""
+    return _total(absorbing(inner, 0.5 / (node + 0)) for inner in slopes if inner is not None)
+
+
+def _converted(slope: Real, node: Real) -> Real:
+    return lift(slope.detail, node)[0] if slope.kind == "constant" else convert(slope, node.width)
+
+
+def _conversion_slope(node: Real, slopes: Slopes) -> Real | None:
+    return _total(_converted(inner, node) for inner in slopes if inner is not None)
 
 
 def _select_slope(node: Real, slopes: Slopes) -> Real:
-    return where(node.operands[0], *(0 if slope is None else slope for slope in slopes))
+    def flat(arm: Real) -> Real:
+        """What is NaN has no slope either."""
+        is_nan = arm.detail is _UNDEFINED or (arm.kind == "constant" and math.isnan(arm.detail))
+        return _UNDEFINED.node(*lift(math.nan, 0, arm)[:2]) if is_nan else lift(0, arm)[0]
+
+    condition, *arms = node.operands
+    return where(condition, *(flat(arm) if slope is None else slope for arm, slope in zip(arms, slopes, strict=True)))
 
 
-def _function_slope(node: Real, slopes: Slopes) -> Real:
-    partials, arguments = node.detail.partials, node.operands[1:]
-    if any(slope is not None for slope in slopes[len(partials) :]):
-        if not partials:
-            raise TypeError(f"the slope of {node.detail.name} is a second derivative, which no op has; supply slope=")
-        raise TypeError(f"a parameter of {node.detail.name} depends on x, and only its first argument may")
-    pairs = zip(slopes, partials, strict=False)
-    return reduce(Real.__add__, [_absorbing(inner, outer(*arguments)) for inner, outer in pairs if inner is not None])
+def _limited_slope(passes: Callable[[Real, Real], Real]) -> Callable[[Real, Slopes], Real]:
+    """The limit takes the slope at a tie."""
+    return lambda node, slopes: _select_slope(Real("select", (passes(*node.operands), *node.operands), node.width), slopes)
+
+
+def _function_slope(node: Real, slopes: Slopes) -> Real | None:
+    rule, terms = node.detail, []
+    for inner, partial in zip(slopes, rule.partials, strict=True):
+        if inner is not None and (outer := partial(*node.operands[1:])) is not None:
+            is_plain = rule.fleeting and not isinstance(outer, Real) and outer != 0
+            terms.append(_converted(inner, node) * outer if is_plain else absorbing(_converted(inner, node), outer))
+    return _total(terms)
 
 
 def _passes(*fates: Fate) -> Fate:
@@ -69,7 +116,7 @@ class Primitive(NamedTuple):
 
     llvm: str | None = None  # an instruction, an intrinsic or a comparison
     ptx: str | None = None  # what a GPU uses instead
-    slope: Callable[[Real, Slopes], Real] | None = None  # None if it only occurs inside functions that state theirs
+    slope: Callable[[Real, Slopes], Real | None] | None = None  # None if only functions that state theirs hold it
     nan: Callable[..., Fate] = lambda *_: _UNKNOWN
     cost: int = 1  # in instructions
     slow: bool = False  # takes a CPU about ten times as long as others
@@ -87,11 +134,11 @@ PRIMITIVES = {
     "fma": Primitive("llvm.fma", "fma.rn", _by(lambda a, b, c: b, lambda a, b, c: a, lambda a, b, c: 1), _passes),
     "neg": Primitive("fneg", "neg", _by(lambda a: -1), _passes),
     "abs": Primitive("llvm.fabs", "abs", _by(lambda a: where(a == 0, 0, copysign(1, a))), _passes),
-    "sqrt": Primitive("llvm.sqrt", "sqrt.rn", nan=_passes, slow=True),
+    "sqrt": Primitive("llvm.sqrt", "sqrt.rn", _root_slope, _passes, slow=True),
     "copysign": Primitive(slope=_by(lambda a, b: copysign(1, a) * copysign(1, b), lambda a, b: 0)),
-    "min": Primitive(ptx="min", nan=_limited),
-    "max": Primitive(ptx="max", nan=_limited),
-    "convert": Primitive(nan=_passes),
+    "min": Primitive(ptx="min", slope=_limited_slope(Real.__lt__), nan=_limited),
+    "max": Primitive(ptx="max", slope=_limited_slope(Real.__gt__), nan=_limited),
+    "convert": Primitive(slope=_conversion_slope, nan=_passes),
     "select": Primitive("select", slope=_select_slope, nan=_selected, passive=1),
     "<": Primitive("fcmp <", nan=_answers(False)),
     "<=": Primitive("fcmp <=", nan=_answers(False)),
@@ -107,8 +154,8 @@ PRIMITIVES = {
     "rough_exp2": Primitive(ptx="ex2.approx.ftz"),
     "rough_log2": Primitive(ptx="lg2.approx"),
     "rough_reciprocal": Primitive(ptx="rcp.approx.ftz"),
-    "rough_div": Primitive(ptx="div.full"),
-    "rough_sqrt": Primitive(ptx="sqrt.approx"),
+    "rough_div": Primitive(ptx="div.full", slope=_quotient_slope),
+    "rough_sqrt": Primitive(ptx="sqrt.approx", slope=_root_slope),
     "reduction": Primitive(),
 }
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from fractions import Fraction
+from functools import partial
 from hashlib import blake2b
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from .._messages import shown
@@ -121,12 +123,16 @@ class Real:
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
         if any(type(arg) is not Real and hasattr(arg, "requires_grad") for arg in args[:1]):
             return NotImplemented  # a tensor's operator, which Python then hands to this class
-        raise unsupported(f"PyTorch's function {function.__name__}")
+        if function.__name__ not in TORCH_NAMES:
+            raise unsupported(f"PyTorch's function {function.__name__}")
+        return TORCH_NAMES[function.__name__](*args, **(keywords or {}))
 
     if not TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> NoReturn:
-            raise AttributeError(str(unsupported(f"the method {name}")))
+        def __getattr__(self, name: str) -> Any:
+            if name not in TORCH_NAMES:
+                raise AttributeError(str(unsupported(f"the method {name}")))
+            return partial(TORCH_NAMES[name], self)
 
     def __float__(self) -> NoReturn:
         raise TypeError("this function is not supported: it needs the value of x, which only the kernel will know")
@@ -135,6 +141,7 @@ class Real:
 
 
 FUNCTIONS: dict[str, Any] = {}
+TORCH_NAMES: dict[str, Callable[..., Any]] = {}  # PyTorch's functions, and its tensors' methods
 
 
 def unsupported(name: str) -> TypeError:
@@ -256,7 +263,11 @@ def keep_nan(result: Real, *sources: Real) -> Real:
     return where(Real("unordered", (sources[0], sources[-1]), TRUTH), math.nan, result)
 
 
-def walk(roots: Iterable[Real], known: Container[bytes] = ()) -> Iterator[Real]:
+def walk(
+    roots: Iterable[Real],
+    known: Container[bytes] = (),
+    operands: Callable[[Real], tuple[Real, ...]] = attrgetter("operands"),
+) -> Iterator[Real]:
     """Each node that the roots need, after its operands, stopping at those whose keys are `known`."""
     seen: set[bytes] = set()
     pending = [(root, False) for root in reversed(list(roots))]
@@ -267,4 +278,4 @@ def walk(roots: Iterable[Real], known: Container[bytes] = ()) -> Iterator[Real]:
         elif node.key not in seen and node.key not in known:
             seen.add(node.key)
             pending.append((node, True))
-            pending.extend((operand, False) for operand in reversed(node.operands))
+            pending.extend((operand, False) for operand in reversed(operands(node)))
