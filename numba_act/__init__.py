@@ -6,13 +6,14 @@ from . import _hosts  # noqa: F401
 from ._api.custom import _unpickle, activation
 from ._api.devices import cuda_available, to_device, to_host
 from ._api.registry import activations, get
-from ._ops.gates import gated, geglu, gelu_and_mul, gelu_tanh_and_mul, glu, reglu, silu_and_mul, swiglu
+from ._api.several import packed
+from ._ops.gates import clamped_swiglu, gated, geglu, gelu_and_mul, gelu_tanh_and_mul, glu, reglu, silu_and_mul, swiglu
 from ._ops.prelu import prelu
 from ._ops.softmax import log_softmax, softmax
 
 __version__ = "0.2.0"
 
-for _function in (_unpickle, activation, activations, cuda_available, gated, get, to_device, to_host):
+for _function in (_unpickle, activation, activations, cuda_available, gated, get, packed, to_device, to_host):
     _function.__module__ = __name__  # a pickle names it, and so must not name a private module
 
 Op = _IntEnum("Op", {op.name.upper(): op.id for op in activations()}, module=__name__)
@@ -25,6 +26,7 @@ __all__ = [
     "Op",
     "activation",
     "activations",
+    "clamped_swiglu",
     "cuda_available",
     "gated",
     "geglu",
@@ -33,6 +35,7 @@ __all__ = [
     "get",
     "glu",
     "log_softmax",
+    "packed",
     "prelu",
     "reglu",
     "silu_and_mul",

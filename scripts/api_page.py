@@ -28,6 +28,7 @@ from ._api.custom import activation as activation
 from ._api.devices import cuda_available as cuda_available, to_device as to_device, to_host as to_host
 from ._api.operation import Operation as _Operation
 from ._api.registry import activations as activations, get as get
+from ._api.several import packed as packed
 from ._ops.gates import gated as gated
 
 __version__: str

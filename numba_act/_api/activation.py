@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .._dispatch.call import run
 from .._dispatch.signature import Operand, Role, Signature, X
+from .._dispatch.steps import step, stored, then
 from .._graph.accuracy import check_precision, strain_of, wanted, wanting
 from .._graph.derivatives import differentiable
 from .._graph.real import Real, has_reals, keep_nan, lift
-from .definition import Definition, Scalar, product, slope_by, value
-from .operation import Backward, Operation
-from .parameters import matched, real_scalar
+from .._messages import shown
+from .defined import Defined, run_backward
+from .definition import Definition, Scalar, derivative, product, slope_by, value
+from .operation import Backward
 from .registry import register
+
+_HIGHEST_ORDER = 6
 
 
 def _value(op_id: int, parameters: Sequence[Real], x: Real, bias: Real | None = None) -> list[Real]:
@@ -30,26 +38,27 @@ def _gradients_from_output(op_id: int, parameters: Sequence[Real], dy: Real, y: 
     return [product(dy, op_id, "slope_from_output", y, parameters)] * (1 + len(bias))
 
 
-FORWARD = Signature("forward", (X,), (X,), _value)
-BACKWARD = FORWARD.backward("backward", _gradients)
-FROM_OUTPUT = FORWARD.backward("from_output", _gradients_from_output, reads="output")
-BIASED = Signature("biased", (X, Operand("bias", Role.BROADCAST, may_be_wider=True)), (X,), _value)
-BIASED_BACKWARD = BIASED.backward("biased_backward", _gradients)
-BIASED_FROM_OUTPUT = BIASED.backward("biased_from_output", _gradients_from_output, reads="output")
+FORWARD = stored(Signature("forward", (X,), (X,), _value, _gradients, _gradients_from_output))
+BACKWARD = stored(then(FORWARD, "backward"), "backward")
+FROM_OUTPUT = stored(then(FORWARD, "from_output"), "from_output")
+BIASED = stored(replace(FORWARD, name="biased", inputs=(X, Operand("bias", Role.BROADCAST, may_be_wider=True))))
+BIASED_BACKWARD = stored(then(BIASED, "backward"), "biased_backward")
+BIASED_FROM_OUTPUT = stored(then(BIASED, "from_output"), "biased_from_output")
 
 
-class Activation(Operation):
-    """An elementwise op."""
+@step
+def order(forward: Signature, count: str) -> Signature:
+    """It gives the derivative of this order, in the place of the value."""
+    return Signature(forward.name, (X,), (X,), lambda op_id, numbers, x: [derivative(op_id, int(count), x, numbers)])
+
+
+class Activation(Defined):
+    """An elementwise op of one input."""
 
     def __init__(self, definition: Definition, defaults: Mapping[str, float], doc: str | None) -> None:
-        super().__init__(definition.name, doc and inspect.cleandoc(doc), self._parameters_shown(defaults))
-        self.id, self._definition = definition.id, definition
-        self._defaults, self._default_values = defaults, tuple(map(float, defaults.values()))
+        super().__init__(definition, defaults, doc)
         self._gate: Any = None  # made by `gated`, when first asked for
         self.backward = ActivationBackward(self)
-
-    def _parameters_shown(self, defaults: Mapping[str, float]) -> Mapping[str, Any]:
-        return defaults
 
     def __call__(
         self, x: Any, *args: Any, bias: Any = None, out: Any = None, precision: str = "default", **named: Any
@@ -57,25 +66,26 @@ class Activation(Operation):
         if not (args or named) and bias is None and type(x) is not Real:
             return run(FORWARD, self, (x,), self._default_values, precision, -1, out)
         if has_reals(x, bias, *args, *named.values()):
-            _check_inside_formula(precision, out=out)
+            check_inside_formula(precision, out=out)
             return self._inside_formula("value", x if bias is None else x + bias, args, named)
-        op, parameters = self._bind(args, named)
         signature, inputs = (FORWARD, (x,)) if bias is None else (BIASED, (x, bias))
-        return run(signature, op, inputs, parameters, precision, -1, out)
+        return run(*self._call(signature, inputs, args, named, precision, out))
 
-    def _match(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Activation, list[Any]]:
-        """The op that these arguments ask for, and a value for each of its parameters."""
-        return self, matched(self.name, self._defaults, args, named)
+    def derivative(
+        self, x: Any, *args: Any, order: Any = None, out: Any = None, precision: str = "default", **named: Any
+    ) -> Any:
+        """The derivative by x of this order, from 0, which is the value, to 6. For example, `derivative(x, order=2)`.
 
-    def _bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Activation, tuple[float, ...]]:
-        """`_match`, with the values checked."""
-        if not args and not named:
-            return self, self._default_values
-        op, values = self._match(args, named)
-        parameters = tuple(map(real_scalar, op._defaults, values))
-        if op._definition.check:
-            op._definition.check(*parameters)
-        return op, parameters
+        At a kink, each order takes the side that the slope takes.
+        """
+        if order is None and args:  # which may have been meant as the order
+            raise TypeError(f"{self.name}.derivative got a parameter by position, and no order; pass order= by name")
+        signature = then(FORWARD, "order", [_checked_order(1 if order is None else order)])
+        if has_reals(x, *args, *named.values()):
+            check_inside_formula(precision, out=out)
+            op, parameters = self._match(args, named)
+            return signature.trace(op.id, lift(*parameters), *lift(x))[0]
+        return run(*self._call(signature, (x,), args, named, precision, out))
 
     def _check_from_output(self, parameters: Sequence[float] = ()) -> None:
         if not self._definition.slope_from_output:
@@ -103,11 +113,6 @@ class Activation(Operation):
         step = differentiable(partial(traced, ()), *slopes, name=op.name + suffix, identity=op._identity + suffix)
         return step(x, *values)
 
-    @property
-    def _identity(self) -> str:
-        """What names this op in any process and any release."""
-        return self.name
-
 
 class ActivationBackward(Backward):
     def __call__(
@@ -121,16 +126,26 @@ class ActivationBackward(Backward):
         precision: str = "default",
         **named: Any,
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
         if (x is None) == (y is None):
             raise ValueError(f"{self.name} got {'neither x nor' if x is None else 'both x and'} y; pass exactly one")
         if has_reals(dy, x, y) or ((args or named) and has_reals(*args, *named.values())):
-            _check_inside_formula(precision, out=out, bias=bias)
+            check_inside_formula(precision, out=out, bias=bias)
             if x is None:
                 self._forward._check_from_output()
                 return dy * self._forward._inside_formula("slope_from_output", y, args, named)
             return dy * self._forward._inside_formula("slope", x, args, named)
-        op, parameters = self._forward._bind(args, named)
+        if bias is None and y is None and not (args or named):
+            return run(BACKWARD, self._forward, (dy, x), self._forward._default_values, precision, -1, out)
+        signature, inputs = (FORWARD, (x,)) if bias is None else (BIASED, (x, bias))
+        op, parameters, arrays = self._forward._bind(args, named)
+        if arrays and x is None:
+            raise ValueError(f"{self.name} needs x for the gradient of a parameter that is an array; pass x, not y")
+        if arrays:
+            return run_backward(dy, self._forward._call(signature, inputs, args, named, precision, out))
         if x is None:
             op._check_from_output(parameters)
             signature, x = FROM_OUTPUT if bias is None else BIASED_FROM_OUTPUT, y
@@ -139,7 +154,15 @@ class ActivationBackward(Backward):
         return run(signature, op, (dy, x) if bias is None else (dy, x, bias), parameters, precision, -1, out)
 
 
-def _check_inside_formula(precision: str, **for_arrays: Any) -> None:
+def _checked_order(order: Any) -> int:
+    if isinstance(order, bool | np.bool_) or not isinstance(order, int | np.integer):
+        raise TypeError(f"order is {shown(order)}; it must be an integer from 0 to {_HIGHEST_ORDER}")
+    if not 0 <= order <= _HIGHEST_ORDER:
+        raise ValueError(f"order is {shown(order)}; it must be from 0 to {_HIGHEST_ORDER}")
+    return operator.index(order)
+
+
+def check_inside_formula(precision: str, **for_arrays: Any) -> None:
     check_precision(precision)
     for name, given in for_arrays.items():
         if given is not None:

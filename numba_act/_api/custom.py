@@ -5,66 +5,69 @@ import itertools
 import pickle
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, overload
 from uuid import uuid4
 
-from .._graph.accuracy import DOUBLE, SINGLE, accuracy_for, wanting
+from .._dispatch.signature import Signature
+from .._dispatch.steps import then
+from .._graph.accuracy import DOUBLE, SINGLE, Width, accuracy_for, wanting
 from .._graph.derivatives import outline
-from .._graph.real import Number, argument, lift
+from .._graph.real import Real, argument, lift
 from .._messages import shown
 from .._runtime.numba_internals import pickle_by_value
-from .activation import Activation
+from .activation import FORWARD, Activation
+from .defined import MOST_ARGUMENTS, MOST_RESULTS, Defined
 from .definition import Definition, Scalar, scalar
-from .parameters import real_scalar
+from .parameters import is_array, real_scalar
 from .registry import register
+from .several import DefinedSeveral, results_of
 
-_RESERVED = ("x", "y", "dy", "gate", "up", "bias", "out", "precision")
-_WAY_OUT = "Use arithmetic, comparisons, if, loops of fixed length, functions of math or NumPy, and other ops."
+_KEYWORDS = ("dy", "out", "precision")
+_KEYWORDS_WITH_ONE_INPUT = (*_KEYWORDS, "x", "y", "gate", "up", "bias")
+_WAY_OUT = "Use arithmetic, comparisons, if, loops of fixed length, functions of math, NumPy or PyTorch, and other ops."
 
 _ids = itertools.count(-1, -1)
-_by_token: dict[str, "CustomActivation"] = {}
+_by_token: dict[str, "Custom"] = {}
 
 
-class CustomActivation(Activation):
-    def __init__(self, value: Scalar, slope: Scalar | None, token: str) -> None:
-        defaults = _checked_defaults(value)
-        name = getattr(value, "__name__", "activation")
-        traced_value, traced_slope = (
-            _traceable(value, list(defaults), name),
-            slope and _traceable(slope, list(defaults), name),
-        )
-        super().__init__(Definition(next(_ids), name, traced_value, traced_slope), defaults, value.__doc__)
-        self.__module__, self.__qualname__ = value.__module__, getattr(value, "__qualname__", name)
+class Custom(Defined):
+    """What all users' ops share. The `token` tells one from any other, in every process."""
+
+    _inputs: Sequence[str] = ("x",)
+
+    def _enrol(self, value: Scalar, slope: Scalar | None, token: str) -> None:
+        self.__module__, self.__qualname__ = value.__module__, getattr(value, "__qualname__", self.name)
         self._functions, self._token = (value, slope), token
         register(self)
         with suppress(NameError):  # a helper may be defined further down
             self._try_out()
         _by_token[token] = self
 
+    def _graphs(self, inputs: Sequence[Real], parameters: Sequence[Real], *, derived: bool) -> Sequence[Real]:
+        """Of what the user wrote, and if asked, of what is derived from that."""
+        raise NotImplementedError
+
+    def _traced_in(self, width: Width, *, derived: bool) -> Sequence[Real]:
+        numbers = [argument(str(k), width) for k in range(len(self._inputs) + len(self._defaults))]
+        with wanting(accuracy_for(width.dtype, "default", cuda=False)):
+            return self._graphs(numbers[: len(self._inputs)], numbers[len(self._inputs) :], derived=derived)
+
     def _try_out(self) -> None:
-        x, *parameters = (argument(name, SINGLE) for name in ("x", *self._defaults))
-        with wanting(accuracy_for("float32", "default", cuda=False)):
-            scalar(self.id, "value", x, parameters)
-            try:
-                scalar(self.id, "slope", x, parameters)
-            except TypeError as error:
-                if self._definition.slope:
-                    raise
-                raise TypeError(
-                    f"{self.name}'s slope cannot be derived{_place(error, self._functions[0])}: {error}"
-                ) from None
+        self._traced_in(SINGLE, derived=False)
+        try:
+            self._traced_in(SINGLE, derived=True)
+        except TypeError as error:
+            place = _place(error, self._functions[0])
+            raise TypeError(f"{self.name}'s slope cannot be derived{place}: {error}") from None
 
     @cached_property
     def _identity(self) -> str:
         """Two functions may well share a name, so this also has a digest of what the user wrote."""
-        x, *parameters = (argument(str(k), DOUBLE) for k in range(1 + len(self._defaults)))
-        with wanting(accuracy_for("float64", "default", cuda=False)):
-            parts = ["value", "slope"] if self._definition.slope else ["value"]
-            return f"{self.name}#{outline([scalar(self.id, part, x, parameters) for part in parts])}"
+        return f"{self.name}#{outline(self._traced_in(DOUBLE, derived=False))}"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where another process can import it, and otherwise, as from a notebook, with its code."""
@@ -73,49 +76,108 @@ class CustomActivation(Activation):
         return _unpickle, (self._token, pickle_by_value(self._functions))
 
 
-def _unpickle(token: str, functions: bytes) -> CustomActivation:
-    if token in _by_token:
-        return _by_token[token]
-    value, slope = pickle.loads(functions)
-    return CustomActivation(value, slope, token)
+class CustomActivation(Custom, Activation):
+    def _graphs(self, inputs: Sequence[Real], parameters: Sequence[Real], *, derived: bool) -> Sequence[Real]:
+        parts = ["value", "slope"] if derived or self._definition.slope else ["value"]
+        return [scalar(self.id, part, inputs[0], parameters) for part in parts]
 
 
-def _checked_defaults(function: Scalar) -> dict[str, float]:
+class CustomSeveral(Custom, DefinedSeveral):
+    @cached_property
+    def _signature(self) -> Signature:  # type: ignore[override]
+        results = _count_results(self._definition.value, len(self._shown))
+        if results > MOST_RESULTS:
+            raise TypeError(f"{self.name} returns {results} results; the most is {MOST_RESULTS}")
+        return then(FORWARD, "several", [results, *self._inputs])
+
+    def _graphs(self, inputs: Sequence[Real], parameters: Sequence[Real], *, derived: bool) -> Sequence[Real]:
+        if not derived:
+            return self._signature.trace(self.id, parameters, *inputs)
+        dys = [argument("dy", inputs[0].width)] * len(self._signature.results)
+        return then(self._signature, "backward").trace(self.id, parameters, *dys, *inputs)
+
+
+def _count_results(traced: Scalar, arguments: int) -> int:
+    with wanting(accuracy_for("float32", "default", cuda=False)):
+        return len(results_of(traced, *(argument(str(k), SINGLE) for k in range(arguments))))
+
+
+def _new_op(value: Scalar, slope: Scalar | None, token: str) -> Custom:
+    name, (inputs, defaults) = getattr(value, "__name__", "activation"), _arguments(value)
+    names, has_one_result = [*inputs[1:], *defaults], True
+    traced = _traceable(value, names, name)
+    with suppress(NameError):
+        has_one_result = _count_results(traced, 1 + len(names)) == 1
+    op: Custom
+    if len(inputs) == 1 and has_one_result:
+        _check_names(defaults, _KEYWORDS_WITH_ONE_INPUT)
+        parts = (part and _single(_traceable(part, names, name), name) for part in (value, slope))
+        op = CustomActivation(Definition(next(_ids), name, *parts), defaults, value.__doc__)
+    else:
+        _check_names([*inputs, *defaults], _KEYWORDS)
+        if len(names) >= MOST_ARGUMENTS:
+            raise TypeError(f"{name} takes {1 + len(names)} arguments; the most is {MOST_ARGUMENTS}")
+        if slope:
+            raise TypeError(f"slope is for an op of one input and one result; {name}'s gradients are all derived")
+        op = CustomSeveral(Definition(next(_ids), name, traced), inputs, defaults, value.__doc__)
+    op._enrol(value, slope, token)
+    return op
+
+
+def _unpickle(token: str, functions: bytes) -> Custom:
+    return _by_token.get(token) or _new_op(*pickle.loads(functions), token)
+
+
+def _arguments(function: Scalar) -> tuple[list[str], dict[str, float]]:
+    """The inputs, which are the first argument and all that have no default, and then the parameters."""
     if not callable(function):
         raise TypeError(f"activation got {shown(function)}; it needs a function of x")
-    parameters = list(inspect.signature(function).parameters.values())
-    if not parameters or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
-        raise TypeError("an activation takes x and then named parameters, as in `def f(x, alpha=1.0)`")
-    for parameter in parameters[1:]:
-        if parameter.name in _RESERVED:
-            raise TypeError(
-                f"a parameter cannot be named {parameter.name!r}, which calls use; rename it or wrap the function"
-            )
-        if parameter.default is parameter.empty:
-            raise TypeError(f"the parameter {parameter.name} has no default; give it one, as in {parameter.name}=1.0")
-    return {parameter.name: real_scalar(parameter.name, parameter.default) for parameter in parameters[1:]}
+    taken = list(inspect.signature(function).parameters.values())
+    if not taken or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in taken):
+        raise TypeError("an activation takes its inputs and then named parameters, as in `def f(x, alpha=1.0)`")
+    inputs = [p.name for p in taken if p is taken[0] or p.default is p.empty]
+    for name, default in ((p.name, p.default) for p in taken if p.name not in inputs and is_array(p.default)):
+        raise TypeError(f"the default of {name} is {shown(default)}; it must be a real scalar, so pass arrays in calls")
+    return inputs, {p.name: real_scalar(p.name, p.default) for p in taken if p.name not in inputs}
 
 
-def _traceable(function: Scalar, names: list[str], op_name: str) -> Scalar:
-    """The user's function on `Real`, with any failure traced to its line."""
+def _check_names(names: Iterable[str], keywords: Sequence[str]) -> None:
+    if taken := [name for name in names if name in keywords]:
+        raise TypeError(f"an argument cannot be named {taken[0]!r}, which calls use; rename it or wrap the function")
+
+
+def _traceable(function: Scalar, names: list[str], op_name: str) -> Callable[..., Any]:
+    """The user's function on `Real`, with any failure traced to its line. `names` are of the numbers after x."""
     from .._math.rebinding import rebound  # not at import, which it would slow by a tenth
 
     taken = list(inspect.signature(function).parameters.values())[1:]
     if unknown := [parameter.name for parameter in taken if parameter.name not in names]:
         raise TypeError(f"slope takes {unknown[0]}, but {op_name}'s parameters are {names}; use the same names")
 
-    def trace(x: Any, *parameters: Any) -> Number:
-        given = dict(zip(names, parameters, strict=True))
+    def trace(x: Any, *numbers: Any) -> tuple[Real, ...]:
+        given = dict(zip(names, numbers, strict=True))
         args = [given[p.name] for p in taken if p.kind is p.POSITIONAL_ONLY]
         named = {p.name: given[p.name] for p in taken if p.kind is not p.POSITIONAL_ONLY}
         try:
-            return lift(rebound(function)(x, *args, **named), x)[0]
+            results = rebound(function)(x, *args, **named)
+            return lift(x, *(results if isinstance(results, tuple) and results else [results]))[1:]
         except NameError:
             raise
         except Exception as error:
             raise TypeError(f"{op_name} cannot be compiled{_place(error, function)}: {error}. {_WAY_OUT}") from None
 
     return trace
+
+
+def _single(trace: Callable[..., Any], op_name: str) -> Scalar:
+    def single(*numbers: Real) -> Real:
+        result, *others = trace(*numbers)
+        if others:
+            way_out = "a slope is one number, and an op of several results must come after the helpers that it calls"
+            raise TypeError(f"{op_name} returns {1 + len(others)} results where one is needed: {way_out}")
+        return result
+
+    return single
 
 
 def _place(error: Exception, function: Scalar) -> str:
@@ -130,16 +192,22 @@ def _place(error: Exception, function: Scalar) -> str:
 
 
 @overload
-def activation(function: Scalar, /, *, slope: Scalar | None = None) -> Activation: ...
+def activation(function: Callable[..., Any], /, *, slope: Scalar | None = None) -> Any: ...
 @overload
-def activation(*, slope: Scalar | None = None) -> Callable[[Scalar], Activation]: ...
-def activation(function: Scalar | None = None, /, *, slope: Scalar | None = None) -> Any:
-    """Turn a plain function of x and real parameters into an op, with all that a built-in one has.
+def activation(*, slope: Scalar | None = None) -> Callable[[Callable[..., Any]], Any]: ...
+def activation(function: Callable[..., Any] | None = None, /, *, slope: Scalar | None = None) -> Any:
+    """Turn a plain function of numbers into an op, with all that a built-in one has.
 
-    Its slope is derived, unless `slope`, a function of the same arguments, supplies it.
+    Arguments with no default are its inputs, the others are its parameters, and a tuple is several results:
+
+        @activation
+        def blend(a, b, sharpness=1.0):
+            return a + sigmoid(sharpness * (b - a)) * (b - a)
+
+    Every gradient is derived. With one input, `slope`, a function of the same arguments, may supply the slope instead.
     """
     if function is None:
         return partial(activation, slope=slope)
     if slope is not None and not callable(slope):
         raise TypeError(f"slope is {shown(slope)}; it must be a function of the same arguments as the activation")
-    return CustomActivation(function, slope, uuid4().hex)
+    return _new_op(function, slope, uuid4().hex)

@@ -1,8 +1,10 @@
-"""An op's scalar parameters: matching a call's arguments to them, and checking their values."""
+"""An op's parameters: matching a call's arguments to them, and checking their values."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Real as RealNumber
 from typing import Any
+
+import numpy as np
 
 from .._messages import shown
 
@@ -43,3 +45,13 @@ def _is_real(value: Any) -> bool:
     if type(value).__name__ == "bfloat16":
         return True
     return isinstance(value, RealNumber) and not isinstance(value, bool)
+
+
+def is_array(value: Any) -> bool:
+    """NumPy's scalars have a shape too."""
+    return isinstance(value, list | tuple) or (hasattr(value, "shape") and not isinstance(value, np.generic))
+
+
+def is_mask(value: Any) -> bool:
+    dtype = np.asarray(value).dtype if isinstance(value, list | tuple | bool) else getattr(value, "dtype", None)
+    return getattr(dtype, "kind", None) == "b" if hasattr(dtype, "kind") else str(dtype) == "torch.bool"

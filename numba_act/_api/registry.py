@@ -1,4 +1,4 @@
-"""The one registry of elementwise ops."""
+"""The one registry of ops."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import difflib
 import operator
 from collections.abc import Iterable
 from enum import Enum
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -15,12 +15,13 @@ from .operation import Operation
 
 if TYPE_CHECKING:
     from .activation import Activation
+    from .defined import Defined
 
-OPS: dict[int, Activation] = {}  # by ID. Users' own have negative ones, which last as long as the process
-_IDS: dict[str, int] = {}  # of the built-in ones, by each of their names
+OPS: dict[int, Any] = {}  # by ID. Users' own have negative ones, which last as long as the process
+_IDS: dict[str, int] = {}  # of the built-in elementwise ones, by each of their names
 
 
-def register(op: Activation, names: Iterable[str] = ()) -> None:
+def register(op: Defined, names: Iterable[str] = ()) -> None:
     OPS[op.id] = op
     _IDS.update(dict.fromkeys(names, op.id))
 
@@ -32,7 +33,7 @@ def activations() -> tuple[Activation, ...]:
 
 def get(op: int | str | Activation) -> Activation:
     """The op with this ID, `Op` or name. Names ignore case, and include the spellings of Hugging Face configs."""
-    if isinstance(op, Operation) and hasattr(op, "id"):
+    if isinstance(op, Operation) and hasattr(op, "derivative"):
         return op
     if isinstance(op, str):
         name = op.strip().lower()
@@ -41,9 +42,9 @@ def get(op: int | str | Activation) -> Activation:
         (nearest,) = difflib.get_close_matches(name, _IDS, n=1, cutoff=0)
         raise ValueError(f"there is no elementwise op named {shown(op)}; the nearest name is {nearest!r}")
     if isinstance(op, (bool, np.bool_)) or not hasattr(op, "__index__"):
-        raise TypeError(f"op is {shown(op)}; it must be an elementwise op, or its name or ID")
+        raise TypeError(f"op is {shown(op)}; it must be an elementwise op of one input, or its name or ID")
     op_id = op.value if isinstance(op, Enum) else operator.index(cast(int, op))  # torch.compile cannot index an enum
-    if op_id < 0 or op_id not in OPS:
+    if op_id not in list(_IDS.values()):
         closest = min(activations(), key=lambda known: abs(known.id - op_id))
         raise ValueError(f"there is no op with the ID {shown(op_id)}; the nearest is {closest.id}, {closest.name!r}")
     return OPS[op_id]

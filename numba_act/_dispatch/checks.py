@@ -46,12 +46,13 @@ def check_inputs(signature: Signature, layouts: Sequence[Layout], axis: int) -> 
     for name, layout in zip(signature.names, layouts, strict=True):
         check_dtype(name, layout.dtype)
     shape = looped_shape(signature, lead, axis)
-    for (name, role, _, may_be_wider), layout in zip(signature.inputs, layouts, strict=True):
+    for operand, layout in zip(signature.inputs, layouts, strict=True):
+        name, role = operand.name, operand.role
         if layout.device != lead.device:
             places = f"{name} is on {device_name(layout.device)}, but {lead_name} is on {device_name(lead.device)}"
             raise ValueError(f"{places}; put them on one device with to_device or to_host")
-        dtypes = [lead.real, "float32"] if may_be_wider and lead.real.endswith("16") else [lead.real]
-        if layout.real not in dtypes:
+        dtypes = [lead.real, "float32"] if operand.may_be_wider and lead.real.endswith("16") else [lead.real]
+        if layout.real not in dtypes and not (operand.may_be_mask and layout.dtype == "bool"):
             found = f"{name} has dtype {layout.dtype}, but {lead_name} has {lead.dtype}"
             raise TypeError(f"{found}; make it {' or '.join(dtypes)}")
         if role is Role.BROADCAST and not broadcasts(layout.shape, shape):

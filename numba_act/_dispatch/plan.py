@@ -9,7 +9,7 @@ from math import prod
 from typing import Any
 
 from .._graph.accuracy import DOUBLE
-from .._graph.formula import ITEMSIZE, Formula, copying
+from .._graph.formula import ITEMSIZE, WOVEN, Formula, copying
 from .._graph.real import lift
 from .._kernels.axes import Axis, Launch, ceiling, merged
 from .._runtime import cuda
@@ -38,7 +38,13 @@ def backend_for(device: int, openmp: bool) -> Any:
 def _views(operand: Operand, array: int, layout: Layout, shape: Sequence[int], axis: int) -> list[View]:
     """The kernel's operands within one array."""
     view = stretched(array, layout, len(shape))
-    return [view._replace(offset=part and part * shape[axis] * view.strides[axis]) for part in operand.parts]
+    if not operand.interleaved:
+        return [view._replace(offset=part and part * shape[axis] * view.strides[axis]) for part in operand.parts]
+    strides, gap, woven = list(view.strides), view.strides[axis], f"{view.dtype} {len(operand.parts)}"
+    strides[axis] *= len(operand.parts)
+    if woven in WOVEN and gap == ITEMSIZE[view.dtype]:
+        return [view._replace(dtype=woven, strides=tuple(strides))]
+    return [view._replace(offset=part * gap, strides=tuple(strides)) for part in operand.parts]
 
 
 def _hazards(shape: Sequence[int], reads: list[View], writes: list[View], sums: list[View]) -> Iterator[Hazard]:
@@ -67,9 +73,8 @@ class Plan:
         parts = [_views(operand, k, layouts[k], shape, axis) for k, operand in enumerate(operands)]
         inputs, results = parts[: len(signature.inputs)], parts[len(signature.inputs) :]
         reads, writes = ([view for views in side for view in views] for side in (inputs, results))
-        sums = [
-            views[0] for views, result in zip(results, signature.results, strict=True) if result.role is Role.BROADCAST
-        ]
+        gradients = (view for view in writes if operands[view.array].role is Role.BROADCAST)
+        sums = [view for view in gradients if prod(layouts[view.array].shape) != prod(shape)]
         dtypes = tuple(view.dtype for view in reads + writes)
         formula = traced(signature, op, parameters, precision, lead.device != HOST, lead.real, dtypes)
 
@@ -77,7 +82,8 @@ class Plan:
         self.hazards = [] if 0 in shape else list(_hazards(shape, reads, writes, sums))
         self.scratch_bytes, self._scratch, self._backend = 0, len(layouts), backend
         self._stages: list[tuple[Launch, Sequence[View]]] = []
-        self._order = memory_order(shape, writes[0].strides)
+        guide = next((view for view in writes if view not in sums), inputs[signature.lead][0])
+        self._order, self._sums = memory_order(shape, guide.strides), len(sums)
         if 0 in shape:
             for view in sums:
                 self._plan_zeros(view.array, layouts[view.array])
@@ -105,10 +111,10 @@ class Plan:
         by_axes: dict[tuple[bool, ...], list[View]] = {}
         for view in sums:
             by_axes.setdefault(tuple(map(bool, view.strides)), []).append(view)
-        passes = list(by_axes.values()) or [[]]
+        passes, outputs = list(by_axes.values()) or [[]], list(formula.by_operand(formula.outputs).values())
         for summed in passes:
             written = [view for view in writes if view not in sums and summed is passes[-1]] + summed
-            part = formula.giving([formula.outputs[writes.index(v)] for v in written], [v.dtype for v in written])
+            part = formula.giving([y for v in written for y in outputs[writes.index(v)]], [v.dtype for v in written])
             views = reads + written
             axes = merged(self._axes(shape, views).values(), len(views))
             if summed:
@@ -119,7 +125,7 @@ class Plan:
     def _plan_sums(self, formula: Formula, axes: Sequence[Axis], views: Sequence[View], count: int) -> None:
         """The last `count` operands are summed where their strides are 0: in chunks, and then those in turn."""
         backend = self._backend
-        chunks = backend.chunks_for(formula, axes, count)
+        chunks = backend.chunks_for(formula, axes, self._sums if formula.reads > 1 else 1)
         if chunks == 1:
             self._stages.append((backend.sum(formula, axes, 1, [0] * count), views))
             return

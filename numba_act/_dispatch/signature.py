@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
+from math import inf
 from typing import NamedTuple, Protocol
 
 from .._graph.accuracy import accuracy_for, carrier, wanting
@@ -27,16 +28,18 @@ class Role(Enum):
 
     FULL = auto()
     BROADCAST = auto()  # as a result, it is the sum over the axes that it would be stretched along
-    PACKED = auto()  # several full parts, side by side along the call's axis
+    PACKED = auto()  # several full parts along the call's axis
 
 
 class Operand(NamedTuple):
-    """An input, or a result. A result has the library, dtype and memory order of the input that it is named after."""
+    """An input, or a result."""
 
     name: str
     role: Role = Role.FULL
     parts: tuple[int, ...] = (0,)  # in the order that the formula takes them
+    interleaved: bool = False  # the parts take turns, instead of lying side by side
     may_be_wider: bool = False  # float32 beside 16-bit data
+    may_be_mask: bool = False
 
 
 @dataclass(eq=False)  # not frozen, which PyTorch 2.11's Dynamo would hash by its fields
@@ -45,34 +48,22 @@ class Signature:
     inputs: tuple[Operand, ...]
     results: tuple[Operand, ...]
     trace: Trace
+    gradients: Trace | None = None  # the backward pass's trace, which is otherwise derived
+    gradients_from_output: Trace | None = None  # the same, with y in the place of the lead
     takes_op: bool = True
     along_rows: bool = False  # the formula has sums or maxima along the call's axis
+    derivatives: float = inf  # how many times it can be differentiated
     lead: int = 0  # the input that decides the call's device, dtype and shape
-    backwards: dict[str, Signature] = field(default_factory=dict)  # by what they read: "inputs" or "output"
+    likes: tuple[int, ...] = ()  # for each result, the input whose library, dtype and memory order it has; or the lead
 
     def __post_init__(self) -> None:
         self.names = [operand.name for operand in self.inputs]
-        self.likes = [self.names.index(result.name) for result in self.results]  # the input that each result is like
+        self.likes = self.likes or (self.lead,) * len(self.results)
         self.parts = len(self.inputs[self.lead].parts)  # how many times longer than the loop the lead is
 
-    def backward(self, name: str, trace: Trace, reads: str = "inputs") -> Signature:
-        """Derive a backward pass. It takes a dy for each result and then the inputs, and gives each input's gradient.
-
-        One that reads the output has y in the place of the lead.
-        """
-        inputs = [x._replace(name="y") if reads == "output" and x is self.inputs[self.lead] else x for x in self.inputs]
-        stem = f"d{self.names[0]}" if self.lead else "dy"  # a backward pass has a dy already
-        names = [stem] if len(self.results) == 1 else [f"{stem}[{k}]" for k in range(len(self.results))]
-        dys = [
-            result._replace(name=dy, role=Role.BROADCAST if result.role is Role.FULL else result.role)
-            for dy, result in zip(names, self.results, strict=True)
-        ]
-        shapes = {"inputs": (*dys, *inputs), "results": tuple(inputs), "lead": len(dys) + self.lead}
-        self.backwards[reads] = replace(self, name=name, trace=trace, backwards={}, **shapes)  # type: ignore[arg-type]
-        return self.backwards[reads]
-
     def label(self, op: Op) -> str:
-        return f"{op.name} {self.name}" if self.takes_op else self.name
+        words = " ".join(step.split()[0] for step in self.name.split(", ")[:3])
+        return f"{op.name} {words}" if self.takes_op else words
 
 
 X = Operand("x")

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
+from itertools import accumulate, islice
+from typing import TypeVar
 
 from .accuracy import DOUBLE, carrier
 from .primitives import PRIMITIVES
 from .real import Real, argument, convert, walk
 
+Item = TypeVar("Item")
+
 ITEMSIZE = {"bool": 1, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8} | {
     f"{kind}{8 * size}": size for kind in ("int", "uint") for size in (1, 2, 4, 8)
 }
 FLOATS = ("bfloat16", "float16", "float32", "float64")
+
+# The interleaved parts of a packed array can be one operand, whose item holds an element of each: "float32 2".
+WOVEN = {f"{dtype} {n}": (dtype, n) for dtype in FLOATS for n in (2, 4) if n * ITEMSIZE[dtype] <= 8}
+ITEMSIZE |= {name: n * ITEMSIZE[dtype] for name, (dtype, n) in WOVEN.items()}
+
+
+def unwoven(dtype: str) -> tuple[str, int]:
+    """The dtype of an item's elements, and their number."""
+    return WOVEN.get(dtype, (dtype, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +36,22 @@ class Formula:
     inputs: tuple[Real, ...]
     parameters: tuple[Real, ...]
     outputs: tuple[Real, ...]
-    dtypes: tuple[str, ...]  # of the inputs, then of the outputs
+    dtypes: tuple[str, ...]  # of the operands that hold the inputs, then of those that take the outputs
 
     @cached_property
     def digest(self) -> str:
         nodes = (*self.inputs, *self.parameters, *self.outputs)
         return blake2b(b"".join(node.key for node in nodes) + repr(self.dtypes).encode(), digest_size=16).hexdigest()
+
+    @cached_property
+    def reads(self) -> int:
+        """How many operands hold the inputs."""
+        return [0, *accumulate(unwoven(dtype)[1] for dtype in self.dtypes)].index(len(self.inputs))
+
+    def by_operand(self, outputs: Iterable[Item]) -> dict[int, list[Item]]:
+        """Something for each output, grouped by the operands that take them."""
+        rest, written = iter(outputs), enumerate(self.dtypes[self.reads :], self.reads)
+        return {k: list(islice(rest, unwoven(dtype)[1])) for k, dtype in written}
 
     @cached_property
     def itemsizes(self) -> tuple[int, ...]:
@@ -51,7 +74,7 @@ class Formula:
         return next((node for node in marked if varying.isdisjoint(part.key for part in walk([node]))), None)
 
     def giving(self, outputs: Sequence[Real], dtypes: Sequence[str]) -> Formula:
-        return replace(self, outputs=tuple(outputs), dtypes=(*self.dtypes[: len(self.inputs)], *dtypes))
+        return replace(self, outputs=tuple(outputs), dtypes=(*self.dtypes[: self.reads], *dtypes))
 
     def storing_last_as(self, dtype: str, count: int) -> Formula:
         return replace(self, dtypes=self.dtypes[:-count] + (dtype,) * count)

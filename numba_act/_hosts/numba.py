@@ -4,40 +4,57 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 from numba import errors, typeof, types
 from numba.extending import NativeValue, box, infer_getattr, lower_builtin, lower_getattr, models, register_model, unbox
 
-from .._api.activation import Activation, ActivationBackward
-from .._api.definition import product, value
-from .._graph.accuracy import Strain, accuracy_for, carrier, check_precision, wanting
+from .._api.activation import BACKWARD, FORWARD, FROM_OUTPUT, Activation, ActivationBackward
+from .._api.defined import Defined, given_dys
+from .._api.several import Several, SeveralBackward
+from .._dispatch.signature import Signature
+from .._dispatch.steps import backward_of, signature_named
+from .._graph.accuracy import Strain, Width, accuracy_for, carrier, check_precision, wanting
 from .._graph.formula import Formula
-from .._graph.real import argument, lift
+from .._graph.real import Real, argument, lift
 from .._kernels.primitives.bridge import is_for_cuda
 from .._kernels.primitives.functions import call_in_own_module
 from .._runtime.numba_internals import AttributeTemplate
 
+_Match = tuple[Defined, Signature, list[Any], list[Any]]  # with the operands and the parameters
+
 
 class _Slot(NamedTuple):
-    """The place of one of a call's arguments."""
+    """The place of one of a call's numbers: an argument, or an item of one that is a tuple."""
 
     position: int
+    item: int | None
+    kind: Any
 
     def __repr__(self) -> str:
-        return f"the number in argument {self.position}"
+        return f"the number in argument {self.position}" + ("" if self.item is None else f", item {self.item}")
+
+
+class _Use(NamedTuple):
+    """What typing found out about one call."""
+
+    op_id: int
+    signature: str
+    dtype: str
+    precision: str
+    operands: tuple[_Slot, ...]
+    parameters: tuple[Any, ...]
+    returned: tuple[bool, ...]  # for each result, whether it is a number; a mask's gradient is None
 
 
 class _Site(types.Dummy):
-    """What typing found out about one call, carried to lowering as the call's receiver."""
+    """Carries a `_Use` to lowering, as the call's receiver."""
 
-    def __init__(
-        self, op_id: int, part: str, dtype: str, precision: str, operands: tuple[Any, ...], parameters: tuple[Any, ...]
-    ) -> None:
-        self.op_id, self.part, self.dtype, self.precision = op_id, part, dtype, precision
-        self.operands, self.parameters = operands, parameters
-        super().__init__(f"numba_act call {op_id, part, dtype, precision, operands, parameters}")
+    def __init__(self, use: _Use) -> None:
+        self.use = use
+        super().__init__(f"numba_act call {tuple(use)}")
 
 
 class _OpType(types.Callable, types.Dummy):
@@ -45,7 +62,7 @@ class _OpType(types.Callable, types.Dummy):
 
     def __init__(self, op: Any, backward: bool) -> None:
         self.op, self.backward = op, backward
-        super().__init__(f"numba_act.{op.name}{'.backward' if backward else ''}#{op.id}")
+        super().__init__(f"numba_act.{op.name}{'.backward' if backward else ''}#{getattr(op, '_op', op).id}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return typeof, (self.op.backward if self.backward else self.op,)
@@ -69,47 +86,70 @@ class _OpType(types.Callable, types.Dummy):
         precision = named.pop("precision", "default")
         if isinstance(precision, _Slot):
             raise TypeError("precision must be a constant string")
-        if named.pop("bias", None) is not None or named.pop("out", None) is not None:
-            raise TypeError("bias and out are for arrays; add the bias to x, and use the returned value")
-        operands = [
-            positional.pop(0) if positional else named.pop(name, None) for name in ("dy", "x")[not self.backward :]
-        ]
-        op, parameters = self.op._match(
-            positional, {name: slot for name, slot in named.items() if name != "y" or not self.backward}
-        )
-        part = "slope" if self.backward else "value"
-        if self.backward and named.get("y") is not None:
-            if operands[-1] is not None:
-                raise ValueError("got both x and y; pass exactly one")
-            op._check_from_output()
-            part, operands[-1] = "slope_from_output", named["y"]
+        if named.pop("out", None) is not None:
+            raise TypeError("out is for arrays; use the returned value")
+        match = _match_one_input if isinstance(self.op, Activation) else _match_several
+        dy = [positional.pop(0) if positional else named.pop("dy", None)] if self.backward else []
+        op, signature, operands, parameters = match(self.op, dy, tuple(positional), named)
         for number in (*operands, *parameters):
-            if number is None or isinstance(number, str):
+            if not isinstance(number, _Slot | float | int):
                 raise TypeError(f"a number is missing, or is {number!r}")
 
-        real = types.float32 if given[operands[-1].position] == types.float32 else types.float64  # x alone decides
-        site = _Site(op.id, part, str(real), check_precision(precision), tuple(operands), tuple(parameters))
-        working = getattr(types, accuracy_for(site.dtype, site.precision, cuda=False).width.dtype)
-        taken = [
-            real if slot in operands else working if slot in parameters else kind
-            for slot, kind in zip(seen, given, strict=True)
-        ]
+        real = types.float32 if operands[signature.lead].kind == types.float32 else types.float64  # x alone decides
+        masks = [signature.inputs[k].may_be_mask and operands[k].kind == types.boolean for k in signature.likes]
+        settings = str(real), check_precision(precision), tuple(operands), tuple(parameters)
+        use = _Use(op.id, signature.name, *settings, tuple(not is_mask for is_mask in masks))
+        working = getattr(types, accuracy_for(use.dtype, use.precision, cuda=False).width.dtype)
+
+        def taken(slot: Any, kind: Any) -> Any:
+            if type(slot) is tuple:
+                return types.BaseTuple.from_types(list(map(taken, slot, kind)))
+            return real if slot in operands else working if slot in parameters else kind
+
+        results = [real if is_number else types.none for is_number in use.returned]
+        result = types.BaseTuple.from_types(results) if len(results) > 1 else real
         names = [*(f"_{k}" for k in range(len(args))), *kws]
         shape = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names])
-        return real(*taken).replace(recvr=site, pysig=shape)
+        return result(*map(taken, seen, given)).replace(recvr=_Site(use), pysig=shape)
 
 
-def _as_seen(kind: Any, position: int) -> Any:
+def _match_one_input(op: Activation, dy: list[Any], args: tuple[Any, ...], named: dict[str, Any]) -> _Match:
+    if named.pop("bias", None) is not None:
+        raise TypeError("bias is for arrays; add the bias to x")
+    x, y = args[0] if args else named.pop("x", None), named.pop("y", None) if dy else None
+    op, parameters = op._match(args[1:], named)
+    if y is None:
+        return op, BACKWARD if dy else FORWARD, [*dy, x], parameters
+    if x is not None:
+        raise ValueError("got both x and y; pass exactly one")
+    op._check_from_output()
+    return op, FROM_OUTPUT, [*dy, y], parameters
+
+
+def _match_several(several: Several, dy: list[Any], args: tuple[Any, ...], named: dict[str, Any]) -> _Match:
+    (inputs, args), signature = several._split(args, named), several._signature
+    if signature.parts > 1:
+        raise TypeError("it splits an array; pass the parts, as numbers, to the op that was packed")
+    if dy:
+        given = given_dys(*dy, len(signature.results))
+        signature, inputs = backward_of(signature, list(given), range(len(inputs))), (*given.values(), *inputs)
+    op, parameters = several._op._match(args, named)
+    return op, signature, list(inputs), parameters
+
+
+def _as_seen(kind: Any, position: int, item: int | None = None) -> Any:
     """A constant string or None as itself, and a number as its place."""
     if isinstance(kind, types.StringLiteral):
         return kind.literal_value
     if kind == types.none:
         return None
+    if isinstance(kind, types.BaseTuple) and item is None:
+        return tuple(_as_seen(each, position, k) for k, each in enumerate(kind))
     if isinstance(kind, types.UnicodeType):
         raise TypeError("precision and approximate must be constant strings")
     if not isinstance(kind, types.Float | types.Integer | types.Boolean):
         raise TypeError(f"it takes real scalars there, but got {kind}; loop over an array's elements, as in op(x[i])")
-    return _Slot(position)
+    return _Slot(position, item, types.unliteral(kind))
 
 
 @cache
@@ -118,8 +158,9 @@ def numba_type(op: Any, backward: bool) -> Any:
 
 
 # numba-cuda has a `typeof` of its own, but both ask for this attribute.
-Activation._numba_type_ = property(lambda op: numba_type(op, False))  # type: ignore[attr-defined]
-ActivationBackward._numba_type_ = property(lambda op: numba_type(op._forward, True))  # type: ignore[attr-defined]
+for _forward, _backward in ((Activation, ActivationBackward), (Several, SeveralBackward)):
+    _forward._numba_type_ = property(lambda op: numba_type(op, False))  # type: ignore[attr-defined]
+    _backward._numba_type_ = property(lambda op: numba_type(op._forward, True))  # type: ignore[attr-defined]
 register_model(_OpType)(models.OpaqueModel)
 register_model(_Site)(models.OpaqueModel)
 
@@ -149,22 +190,34 @@ def _lower_backward(context: Any, *_: Any) -> Any:
     return context.get_dummy_value()
 
 
-def _formula(site: _Site, cuda: bool) -> Formula:
-    accuracy = accuracy_for(site.dtype, site.precision, cuda=cuda)
-    if site.op_id >= 0 and any(isinstance(p, _Slot) for p in site.parameters):
+def _formula(use: _Use, cuda: bool) -> Formula:
+    accuracy = accuracy_for(use.dtype, use.precision, cuda=cuda)
+    if use.op_id >= 0 and any(isinstance(p, _Slot) for p in use.parameters):
         accuracy = accuracy.under(Strain.INNER)  # whose guards change nothing for parameters that do not need them
-    operands = tuple(argument(str(slot), carrier(site.dtype)) for slot in site.operands)
     with wanting(accuracy):
-        parameters = [argument(str(p), accuracy.width) if isinstance(p, _Slot) else lift(p)[0] for p in site.parameters]
-        if site.part == "value":
-            result = value(site.op_id, operands[0], parameters)
-        else:
-            result = product(operands[0], site.op_id, site.part, operands[1], parameters)
-    return Formula("numba_act", operands, tuple(p for p in parameters if p.kind == "argument"), (result,), ())
+        operands = [_as_real(number, carrier(use.dtype)) for number in use.operands]
+        parameters = [_as_real(number, accuracy.width) for number in use.parameters]
+        results = signature_named(use.signature).trace(use.op_id, parameters, *operands)
+    inputs, parameters = ([x for x in numbers if x.kind == "argument"] for numbers in (operands, parameters))
+    return Formula("numba_act", tuple(inputs), tuple(parameters), tuple(results), ())
+
+
+def _as_real(number: Any, width: Width) -> Real:
+    return argument(str(number), width) if isinstance(number, _Slot) else lift(number, argument("", width))[0]
 
 
 @lower_builtin(numba_type, _Site, types.VarArg(types.Any))
 def _lower_call(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
-    site = signature.args[0]
-    values = [args[1 + slot.position] for slot in (*site.operands, *site.parameters) if isinstance(slot, _Slot)]
-    return call_in_own_module(context, builder, _formula(site, is_for_cuda(builder)), values)
+    def number(slot: _Slot) -> Any:
+        return args[1 + slot.position] if slot.item is None else builder.extract_value(args[1 + slot.position], slot.item)
+
+    use = signature.args[0].use
+    formula = _formula(use, is_for_cuda(builder))
+    values = [number(slot) for slot in (*use.operands, *use.parameters) if isinstance(slot, _Slot)]
+    results = [  # a function for each, which share their work once they are inlined
+        call_in_own_module(context, builder, replace(formula, outputs=(output,)), values)
+        if is_number
+        else context.get_dummy_value()
+        for output, is_number in zip(formula.outputs, use.returned, strict=True)
+    ]
+    return context.make_tuple(builder, signature.return_type, results) if len(results) > 1 else results[0]

@@ -1,16 +1,19 @@
 """Gates: an op of one array times another, given apart or packed in one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._api.activation import Activation
 from .._api.definition import product
 from .._api.operation import Backward, Operation
 from .._api.registry import get
+from .._api.several import Packed, Several, builtin_of_several, values
 from .._dispatch.call import run
 from .._dispatch.checks import check_axis
-from .._dispatch.signature import Operand, Role, Signature, X
-from .._graph.real import Real, has_reals, lift
+from .._dispatch.signature import Operand, Role, Signature
+from .._dispatch.steps import step, stored, then
+from .._graph.real import Number, Real, where
 from .gaussian import gelu, gelu_tanh
 from .logistic import sigmoid, silu
 from .piecewise import relu
@@ -24,60 +27,26 @@ def _gradients(op_id: int, parameters: Sequence[Real], dy: Real, gate: Real, up:
     return [product(dy * up, op_id, "slope", gate, parameters), product(dy, op_id, "value", gate, parameters)]
 
 
-GATE = Signature("gate", (Operand("gate"), Operand("up")), (Operand("gate"),), _value)
-GATE_BACKWARD = GATE.backward("gate_backward", _gradients)
-PACKED = Signature("packed", (Operand("x", Role.PACKED, parts=(0, 1)),), (X,), _value)
-PACKED_BACKWARD = PACKED.backward("packed_backward", _gradients)
-GLU = Signature("glu", (Operand("x", Role.PACKED, parts=(1, 0)),), (X,), _value)
-GLU_BACKWARD = GLU.backward("glu_backward", _gradients)
+GATE = stored(Signature("gate", (Operand("gate"), Operand("up")), (Operand("gate"),), _value, _gradients))
+GATE_BACKWARD = stored(then(GATE, "backward"), "gate_backward")
+PACKED = stored(then(GATE, "packed", [2]), "packed")
+PACKED_BACKWARD = stored(then(PACKED, "backward"), "packed_backward")
+GLU = stored(replace(GATE, name="glu", inputs=(Operand("x", Role.PACKED, parts=(1, 0)),)))
+GLU_BACKWARD = stored(then(GLU, "backward"), "glu_backward")
 
 
-class Gate(Operation):
+class Gate(Several):
+    _signature = GATE
+
     def __init__(self, op: Activation, name: str | None = None) -> None:
         doc = f"{op.name}(gate) * up, in one pass. The parameters are {op.name}'s."
-        super().__init__(name or f"gated({op.name})", doc, op._shown)
-        self._op, self.backward = op, GateBackward(self)
+        super().__init__(name or f"gated({op.name})", doc, op, GATE.names)
 
-    def __call__(
-        self, gate: Any, up: Any, *args: Any, out: Any = None, precision: str = "default", **named: Any
-    ) -> Any:
-        if type(gate) is Real or type(up) is Real or ((args or named) and has_reals(*args, *named.values())):
-            return self._op(*lift(gate), *args, out=out, precision=precision, **named) * up
-        op, parameters = self._op._bind(args, named)
-        return run(GATE, op, (gate, up), parameters, precision, -1, out)
+    def _inside_formula(self, inputs: Sequence[Real], args: Sequence[Any], named: Mapping[str, Any]) -> Real:
+        return self._op(inputs[0], *args, **named) * inputs[1]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         return self.name if self.name.isidentifier() else (gated, (self._op,))
-
-
-class GateBackward(Backward):
-    def __call__(
-        self, dy: Any, gate: Any, up: Any, *args: Any, out: Any = None, precision: str = "default", **named: Any
-    ) -> Any:
-        """(dgate, dup), in one pass."""
-        if has_reals(dy, gate, up) or ((args or named) and has_reals(*args, *named.values())):
-            dgate = self._forward._op.backward(dy * up, *lift(gate), *args, out=out, precision=precision, **named)
-            return dgate, self._forward(*lift(gate), dy, *args, **named)
-        op, parameters = self._forward._op._bind(args, named)
-        return run(GATE_BACKWARD, op, (dy, gate, up), parameters, precision, -1, out)
-
-
-class Packed(Operation):
-    def __init__(self, op: Activation) -> None:
-        doc = f"{op.name}(gate) * up, where the last axis of x is [gate | up]. The parameters are {op.name}'s."
-        super().__init__(f"{op.name}_and_mul", doc, op._shown)
-        self._op, self.backward = op, PackedBackward(self)
-
-    def __call__(self, x: Any, *args: Any, out: Any = None, precision: str = "default", **named: Any) -> Any:
-        op, parameters = self._op._bind(args, named)
-        return run(PACKED, op, (x,), parameters, precision, -1, out)
-
-
-class PackedBackward(Backward):
-    def __call__(self, dy: Any, x: Any, *args: Any, out: Any = None, precision: str = "default", **named: Any) -> Any:
-        """The gradient of x, packed as [dgate | dup]."""
-        op, parameters = self._forward._op._bind(args, named)
-        return run(PACKED_BACKWARD, op, (dy, x), parameters, precision, -1, out)
 
 
 class Glu(Operation):
@@ -107,5 +76,28 @@ def gated(op: int | str | Activation) -> Gate:
 
 
 swiglu, geglu, reglu = gated(silu), gated(gelu), gated(relu)
-silu_and_mul, gelu_and_mul, gelu_tanh_and_mul = Packed(silu), Packed(gelu), Packed(gelu_tanh)
+silu_and_mul, gelu_and_mul, gelu_tanh_and_mul = (
+    Packed(gated(op), 2, False, f"{op.name}_and_mul") for op in (silu, gelu, gelu_tanh)
+)
 glu = Glu()
+
+
+@step
+def whole(gate: Signature) -> Signature:
+    """The op is the whole gate, and not only what is applied to its first input."""
+    return replace(gate, trace=values, gradients=None)
+
+
+def _check_limit(limit: float, *_: float) -> None:
+    if limit < 0:
+        raise ValueError(f"limit is {limit}; it must not be negative")
+
+
+@builtin_of_several(1000, then(GATE, "whole"), check=_check_limit)
+def clamped_swiglu(gate: Real, up: Real, limit: Real = 7.0, beta: Real = 1.0, shift: Real = 0.0) -> Number:
+    """silu(min(gate, limit), β) · (clip(up, -limit, limit) + shift). Gradients pass at the limits.
+
+    gpt-oss's gate is `packed(clamped_swiglu, interleaved=True)(x, limit=7, beta=1.702, shift=1)`.
+    """
+    clipped = where(up > limit, limit, where(up < -limit, -limit, up))
+    return silu(where(gate > limit, limit, gate), beta) * (clipped + shift)

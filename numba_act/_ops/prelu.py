@@ -1,45 +1,36 @@
-"""prelu, whose negative slope is an array."""
+"""prelu, which is leaky_relu with its slope as an input."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._api.operation import Backward, Operation
-from .._dispatch.call import run
+from .._api.definition import value
+from .._api.several import Several
 from .._dispatch.signature import Operand, Role, Signature, X
-from .._graph.real import Real, keep_nan, minimum, where
-from .._math.arithmetic import times
+from .._dispatch.steps import stored, then
+from .._graph.accuracy import wanted
+from .._graph.real import Real, convert, keep_nan
 from .piecewise import identity, leaky_relu
 
 
 def _value(_: int, __: Sequence[Real], x: Real, weight: Real) -> list[Real]:
-    y = where(x > 0, x, times(weight, x))
-    return [keep_nan(y, x, y)]
+    y = value(leaky_relu.id, x, [convert(weight, wanted().width)])
+    return [keep_nan(y, y)]
 
 
-def _gradients(_: int, __: Sequence[Real], dy: Real, x: Real, weight: Real) -> list[Real]:
-    return [keep_nan(term, x, term) for term in (dy * where(x > 0, 1, weight), dy * minimum(x, 0))]
+PRELU = stored(Signature("prelu", (X, Operand("weight", Role.BROADCAST, may_be_wider=True)), (X,), _value, takes_op=False))
+PRELU_BACKWARD = stored(then(PRELU, "backward"), "prelu_backward")
 
 
-PRELU = Signature("prelu", (X, Operand("weight", Role.BROADCAST, may_be_wider=True)), (X,), _value, takes_op=False)
-PRELU_BACKWARD = PRELU.backward("prelu_backward", _gradients)
+class Prelu(Several):
+    _signature = PRELU
+
+    def _inside_formula(self, inputs: Sequence[Real], args: Sequence[Any], named: Mapping[str, Any]) -> Real:
+        return leaky_relu(*inputs, *args, **named)
 
 
-class Prelu(Operation):
-    def __init__(self) -> None:
-        doc = "x if x > 0, else weight * x. Weights broadcast from the last axis: channels-first is w[:, None, None]."
-        super().__init__("prelu", doc, {})
-        self.backward = PreluBackward(self)
-
-    def __call__(self, x: Any, weight: Any, *, out: Any = None, precision: str = "default") -> Any:
-        if type(x) is Real or type(weight) is Real:
-            return leaky_relu(x, weight, out=out, precision=precision)
-        return run(PRELU, identity, (x, weight), (), precision, -1, out)
-
-
-class PreluBackward(Backward):
-    def __call__(self, dy: Any, x: Any, weight: Any, *, out: Any = None, precision: str = "default") -> Any:
-        """(dx, dweight), in one pass. The slope at 0 is the weight."""
-        return run(PRELU_BACKWARD, identity, (dy, x, weight), (), precision, -1, out)
-
-
-prelu = Prelu()
+prelu = Prelu(
+    "prelu",
+    "x if x > 0, else weight * x. Weights broadcast from the last axis: channels-first is w[:, None, None].",
+    identity,
+    PRELU.names,
+)

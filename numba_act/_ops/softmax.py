@@ -8,6 +8,7 @@ from .._api.operation import Backward, Operation
 from .._dispatch.call import run
 from .._dispatch.checks import check_axis
 from .._dispatch.signature import Signature, Trace, X
+from .._dispatch.steps import stored, then
 from .._graph.accuracy import wanted
 from .._graph.real import Real, convert, keep_nan, where
 from .._graph.reductions import lost_or_zero, row_max, row_sum
@@ -59,8 +60,9 @@ def _in_working_width(function: Callable[..., Real]) -> Trace:
 class Softmax(Operation):
     def __init__(self, name: str, doc: str, value: Callable[..., Real], gradient: Callable[..., Real]) -> None:
         super().__init__(name, doc, {})
-        self._signature = Signature(name, (X,), (X,), _in_working_width(value), takes_op=False, along_rows=True)
-        self._signature.backward(f"{name}_backward", _in_working_width(gradient), reads="output")
+        traces = _in_working_width(value), None, _in_working_width(gradient)
+        self._signature = stored(Signature(name, (X,), (X,), *traces, takes_op=False, along_rows=True))
+        self._backward_signature = stored(then(self._signature, "from_output"), f"{name}_backward")
         self.backward = SoftmaxBackward(self)
 
     def __call__(self, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:
@@ -74,8 +76,7 @@ class SoftmaxBackward(Backward):
         """The gradient of x, from the output y."""
         if x is not None or y is None:
             raise ValueError(f"{self.name} works from the output alone; pass y={self._forward.name}(x), and no x")
-        signature = self._forward._signature.backwards["output"]
-        return run(signature, identity, (dy, y), (), precision, check_axis(axis), out)
+        return run(self._forward._backward_signature, identity, (dy, y), (), precision, check_axis(axis), out)
 
 
 softmax = Softmax(

@@ -10,6 +10,7 @@ import numba
 import numpy as np
 import pytest
 from exact import normal
+from own_ops import lstm_cell, masked
 
 import numba_act as na
 from numba_act._runtime import cuda as cuda_runtime
@@ -51,6 +52,24 @@ def assert_same_bits(got, expected):
 def test_every_op_gives_the_bits_of_the_array_call(device, op):
     got = mapped(device, lambda v: (op(v), op.backward(1.5, v)), X, 2)
     assert_same_bits(got, [device.call(op, X), device.call(op.backward, 1.5, X)])
+
+
+def test_gates_and_ops_of_several_inputs_give_the_bits_of_the_array_call(device):
+    def calls(v):
+        h, c = lstm_cell(v, 0.5, v, o=v, c=-1)
+        di, _, _, _, dc = lstm_cell.backward((v, None), v, 0.5, v, v, -1)
+        dgate, dup = na.swiglu.backward(2, v, v, beta=0.5)
+        dx, none = masked.backward(1, v, v > 0)
+        kept = masked(v, v > 0, fill=2) if none is None else v
+        return h, c, di, dc, na.geglu(v, v, "tanh"), dgate, dup, na.clamped_swiglu(v, v, 2), na.prelu(v, 0.25), kept, dx
+
+    x, call = X[None], device.call
+    per_element = np.full_like(x, 0.5), x, x, np.full_like(x, -1)
+    gradients = call(lstm_cell.backward, (device.put(x), None), x, *per_element)
+    expected = [*call(lstm_cell, x, *per_element), gradients[0], gradients[4], call(na.geglu, x, x, "tanh")]
+    expected += [*call(na.swiglu.backward, 2, x, x, 0.5), call(na.clamped_swiglu, x, x, 2), call(na.prelu, x, 0.25)]
+    expected += [call(masked, x, x > 0, 2), call(lambda *arrays: masked.backward(1, *arrays)[0], x, x > 0)]
+    assert_same_bits(mapped(device, calls, X, len(expected)), np.concatenate(expected))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

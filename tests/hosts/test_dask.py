@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from own_ops import affine, masked
 from scipy import special
 from scipy.special import expit
 from spies import spy_on_runners
@@ -53,6 +54,24 @@ FORMS = {
         [DY, X, CHANNELS],
         [DY * np.where(X > 0, 1, CHANNELS), (DY * np.minimum(X, 0)).sum((0, 2))[:, None]],
     ),
+    "parameter": (
+        lambda dy, x, b: na.linear.backward(dy, x, beta=b),
+        [DY, X, CHANNELS],
+        [DY * CHANNELS, (DY * X).sum((0, 2))[:, None]],
+    ),
+    "several results": (affine, [X, ROW, UP, CHANNELS], [X * ROW + UP, X * CHANNELS + X * X]),
+    "several backward": (
+        lambda dy, *inputs: affine.backward((dy, None), *inputs),
+        [DY, X, ROW, UP, CHANNELS],
+        [DY * ROW, (DY * X).sum((0, 1)), DY, 0 * CHANNELS],
+    ),
+    "several packed": (
+        lambda dy, *inputs: na.packed(affine, 2, interleaved=True).backward((dy, None), *inputs),
+        [DY[..., :3], X, LEFT, CHANNELS],
+        [np.repeat(DY[..., :3], 2, -1) * X[..., [1, 0, 3, 2, 5, 4]], DY[..., :3], 0 * CHANNELS],
+    ),
+    "mask": (lambda x, y: masked.backward(1.0, x, y > 0)[0], [X, UP], [2 * X * (UP > 0)]),
+    "derivative": (lambda x: na.exp.derivative(x, order=2), [X], [np.exp(X)]),
     "gate": (na.swiglu, [X, UP], [silu(X) * UP]),
     "gate backward": (na.swiglu.backward, [DY, X, UP], [DY * UP * silu_slope(X), DY * silu(X)]),
     "packed": (na.silu_and_mul, [X], [silu(LEFT) * RIGHT]),

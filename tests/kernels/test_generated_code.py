@@ -14,7 +14,7 @@ from numba_act._graph.real import walk
 from numba_act._kernels.axes import Axis
 from numba_act._kernels.cpu.map import map_kernel
 from numba_act._kernels.tasks import compiled
-from numba_act._ops import SIGNATURES
+from numba_act._dispatch.steps import STORED
 from numba_act._runtime import cuda
 from numba_act._runtime.numba_internals import assembly
 from numba_act._runtime.processor import processor
@@ -24,8 +24,8 @@ each_op = pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name
 
 
 def traced(form, op, dtype, precision="default", on_gpu=True):
-    dtypes = (dtype,) * (len(SIGNATURES[form].inputs) + len(SIGNATURES[form].results))
-    return signature.traced(SIGNATURES[form], op, len(op._defaults), precision, on_gpu, dtype, dtypes)
+    dtypes = (dtype,) * (len(STORED[form].inputs) + len(STORED[form].results))
+    return signature.traced(STORED[form], op, len(op._defaults), precision, on_gpu, dtype, dtypes)
 
 
 def gpu(capability=HOPPER):

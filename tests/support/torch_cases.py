@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from own_ops import lstm_cell, masked
 
 import numba_act as na
 
@@ -53,6 +54,11 @@ CALLS = {  # each form, and each way in which its backward pass is fed, with the
     "silu_and_mul": (lambda x: na.silu_and_mul(x), [X]),
     "glu": (lambda x: na.glu(x, axis=0), [(4, 3)]),
     "prelu": (lambda x, w: na.prelu(x, w), [X, (3, 1)]),
+    "parameters": (lambda x, a, b: na.tanh(x, a, beta=b), [X, (4,), ()]),
+    "cell": (lambda z, c: torch.cat(na.packed(lstm_cell, 4)(z, c)), [(3, 8), (2,)]),
+    "one result used": (lambda a, b: lstm_cell(a, b, b, a, 0.5)[1], [X, X]),
+    "mask": (lambda x, fill: masked(x, x > 0, fill), [X, (3, 1)]),
+    "interleaved": (lambda x: na.packed(na.clamped_swiglu, interleaved=True)(x, 1, 1.702, shift=1), [X]),
     "softmax": (lambda x: na.softmax(x, axis=0), [X]),
     "log_softmax": (lambda x: na.log_softmax(x), [X]),
 }

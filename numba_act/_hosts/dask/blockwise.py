@@ -13,14 +13,14 @@ from dask.array.utils import meta_from_array
 from dask.tokenize import tokenize
 from dask.utils import parse_bytes
 
-from ..._api.activation import Activation
+from ..._api.defined import Defined
 from ..._dispatch.arrays.adapter import adapter_of
 from ..._dispatch.arrays.numpy import NUMBERS
 from ..._dispatch.call import Call
 from ..._dispatch.checks import check_inputs
 from ..._dispatch.signature import Role, Signature
+from ..._dispatch.steps import signature_named
 from ..._graph.accuracy import check_precision
-from ..._ops import SIGNATURES
 from ..._runtime import threads
 
 Chunks = tuple[tuple[Any, ...], ...]  # the blocks' sizes along each axis, NaN where unknown
@@ -35,14 +35,14 @@ class _Task:
     """A call without its arrays. It holds the op itself, because a user's op has another ID in each process."""
 
     signature: str
-    op: Activation
+    op: Defined
     parameters: tuple[float, ...]
     precision: str
     axis: int
     unverified: tuple[tuple[int, int], ...]  # each input and axis, from the last, whose blocks' sizes were unknown
 
     def __call__(self, *blocks: Any) -> Any:
-        signature = SIGNATURES[self.signature]
+        signature = signature_named(self.signature)
         for k, axis in self.unverified:
             if blocks[k].shape[axis] != blocks[signature.lead].shape[axis]:  # a block of length 1 must not broadcast
                 shapes = (
@@ -69,22 +69,26 @@ def run_blockwise(call: Call) -> Any:
 
     lead = _chunked_lead(signature, arrays, call.axis)
     arrays = [lead if k == signature.lead else _chunked_like(lead, signature, k, x) for k, x in enumerate(arrays)]
-    for result, k, layout in zip(signature.results, signature.likes, layouts, strict=True):
-        if result.role is Role.BROADCAST and layout.dtype.endswith("16"):
+    likes, looped = signature.likes, list(lead.chunks)
+    if signature.parts > 1:
+        looped[call.axis] = (lead.shape[call.axis] // signature.parts,)
+    shape = tuple(map(sum, looped))
+    summed = [r.role is Role.BROADCAST and arrays[k].shape != shape for r, k in zip(signature.results, likes, strict=True)]
+    for k, layout, is_sum in zip(likes, layouts, summed, strict=True):
+        if is_sum and layout.dtype.endswith("16"):
             arrays[k] = arrays[k].astype(np.float32)  # so that each block's share of its gradient is float32 too
 
     task = _Task(signature.name, call.op, call.parameters, precision, call.axis, _unverified(lead, arrays))
-    chunks = list(lead.chunks)
-    if signature.parts > 1 and signature.results[0].role is Role.FULL:
-        chunks[call.axis] = (lead.shape[call.axis] // signature.parts,)
-    computed = _map(task, signature.label(call.op).replace(" ", "_"), arrays, tuple(chunks), metas[0])
+    label = signature.label(call.op).replace(" ", "_")
+    chunks = [lead.chunks if result.role is Role.PACKED else tuple(looped) for result in signature.results]
+    computed = _map(task, label, arrays, chunks[0], metas[0])
     if len(metas) == 1:
         return computed
     return tuple(
-        _total(computed, k, arrays[like], meta)
-        if result.role is Role.BROADCAST
-        else _map(itemgetter(k), f"d{result.name}", [computed], lead.chunks, meta)
-        for k, (result, like, meta) in enumerate(zip(signature.results, signature.likes, metas, strict=True))
+        _total(computed, k, arrays[likes[k]], meta)
+        if summed[k]
+        else _map(itemgetter(k), f"{label}_{k}", [computed], chunks[k], meta)
+        for k, meta in enumerate(metas)
     )
 
 
@@ -192,7 +196,7 @@ class _Share:
 
 
 def _total(results: da.Array, result: int, like: da.Array, meta: Any) -> da.Array:
-    """The gradient of a bias or a weight: the blocks' shares, added in float64 in a fixed tree and rounded once."""
+    """The gradient of an array that broadcasts: the blocks' shares, added in float64 in a fixed tree and rounded once."""
     added = results.ndim - like.ndim
     summed = tuple(k for k in range(results.ndim) if k < added or like.numblocks[k - added] < results.numblocks[k])
     chunks = tuple((1,) * count if k in summed else like.chunks[k - added] for k, count in enumerate(results.numblocks))

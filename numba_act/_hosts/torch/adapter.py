@@ -9,25 +9,10 @@ import torch
 from ..._dispatch.arrays.adapter import Adapter, Guard, real_dtype
 from ..._dispatch.arrays.layout import HOST, Layout
 from ..._graph.formula import ITEMSIZE
-from . import autograd, internals
+from . import autograd, internals, transforms
 from .internals import current_stream, increment_versions
+from .tensors import PLAIN, check_dense, dtype_name
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
-
-
-def dtype_name(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def check_dense(name: str, tensor: Any) -> None:
-    if tensor.is_nested:
-        raise TypeError(f"{name} is a nested tensor; pass a dense one, such as its values() or its padded form")
-    if tensor.layout is not torch.strided:
-        raise TypeError(f"{name} is a sparse or opaque tensor, of layout {tensor.layout}; pass {name}.to_dense()")
-    if tensor.is_quantized:
-        raise TypeError(f"{name} is a quantized tensor, of dtype {tensor.dtype}; pass {name}.dequantize()")
-    if type(tensor) not in _PLAIN and isinstance(tensor, torch.masked.MaskedTensor):
-        raise TypeError(f"{name} is a masked tensor, whose mask would be lost; pass {name}.to_tensor(...)")
 
 
 class Torch(Adapter):
@@ -35,15 +20,21 @@ class Torch(Adapter):
     address = staticmethod(torch.Tensor.data_ptr)
 
     def guard(self, array: Any, *, written: bool) -> Guard | None:
-        plain = type(array) in _PLAIN and array.is_floating_point()  # an integer's result follows the default dtype
-        return internals.guard(array, written) if plain and not internals.is_watched() else None
+        plain = type(array) in PLAIN and (array.is_floating_point() or array.dtype is torch.bool)
+        plain = plain and not internals.is_watched() and not internals.is_wrapped(array)
+        guard = internals.guard(array, written) if plain else None
+        if guard and array.dtype is torch.bool:  # unless it is a mask, its result follows the default dtype
+            default = torch.get_default_dtype()
+            return lambda x: guard(x) and torch.get_default_dtype() is default
+        return guard
 
     def deferral(self, array: Any) -> Callable[..., Any] | None:
         if torch.compiler.is_dynamo_compiling():
             internals.break_graph("ops join a compiled graph only if you import numba_act.torch first")
-        if internals.is_watched():
-            autograd.refuse_transforms()
-            autograd.refuse_tracing()
+        if internals.is_making_a_program():  # which would allocate a result and never fill it
+            raise RuntimeError("PyTorch is tracing this call, and cannot see its kernel; import numba_act.torch first")
+        if internals.is_transformed() or internals.is_wrapped(array):
+            return transforms.transform
         return autograd.record if autograd.is_recorded(array) else None
 
     def adopt(self, name: str, value: Any) -> Any:
@@ -86,7 +77,7 @@ class Torch(Adapter):
         def anywhere(like: Any) -> Any:
             return like.new_empty_strided(shape, strides, dtype=dtype)
 
-        if type(like) not in _PLAIN:
+        if type(like) not in PLAIN:
             return anywhere
         on_cpu, on_current, current = internals.empty_on_cpu, internals.empty_on_current_gpu, internals.current_gpu
         if device == HOST:

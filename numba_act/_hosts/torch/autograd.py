@@ -1,6 +1,7 @@
-"""PyTorch's autograd. It is handed calls, whose signatures know their own backward passes."""
+"""PyTorch's autograd. It is handed calls, and derives the signatures of their backward passes."""
 
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -8,30 +9,12 @@ from ..._dispatch.arrays.adapter import adapter_of, check_dtype
 from ..._dispatch.arrays.numpy import NUMBERS
 from ..._dispatch.call import Call, run
 from ..._dispatch.signature import COPY
-from . import internals
+from ..._dispatch.steps import backward_of
+from . import internals, rows
 
 
 def is_recorded(tensor: Any) -> bool:
     return tensor.requires_grad and torch.is_grad_enabled()
-
-
-def refuse_transforms() -> None:
-    """A kernel would drop a tangent without a word."""
-    if internals.is_transformed():
-        raise RuntimeError(
-            "numba_act's ops do not work under forward-mode AD or torch.func transforms; "
-            "use torch.autograd.grad, or the op's own backward"
-        )
-
-
-def refuse_tracing() -> None:
-    """The traced program would allocate a result and never fill it."""
-    if internals.is_making_a_program():
-        raise RuntimeError("PyTorch is tracing this call, and cannot see its kernel; import numba_act.torch first")
-
-
-def refuse_second_derivative() -> NoReturn:
-    raise RuntimeError("numba_act's ops have no second derivative; use PyTorch's own op where one is needed")
 
 
 def check_no_out(call: Call) -> None:
@@ -42,41 +25,48 @@ def check_no_out(call: Call) -> None:
 def save(context: Any, call: Call, output: Any) -> None:
     """Keep what the backward pass will read, and no other tensor."""
     signature, op, inputs, parameters, precision, axis, _ = call
-    backwards = signature.backwards
-    reads = op._definition.backward_reads if len(backwards) > 1 else next(iter(backwards), None)
+    reads = "inputs"
+    if signature.gradients_from_output:
+        reads = op._definition.backward_reads if signature.gradients else "output"
     context.call = signature, op, reads, parameters, precision, axis
     if reads == "inputs":
         context.save_for_backward(*inputs)
-    elif reads:
+    else:
         context.biases = [(bias.shape, bias.dtype) for bias in inputs[1:]]
         context.save_for_backward(*([output] if reads == "output" else []))
 
 
-def gradients(context: Any, *dy: Any) -> tuple[Any, ...]:
-    """One for each input of the call that was saved."""
+def gradients(context: Any, dys: Sequence[Any], needed: Sequence[bool]) -> Sequence[Any]:
+    """For each input of the call that was saved, its gradient if that is needed, and else None."""
     signature, op, reads, parameters, precision, axis = context.call
-    if reads is None:
-        refuse_second_derivative()
-    operands = context.saved_tensors
+    operands, given = context.saved_tensors, [k for k, dy in enumerate(dys) if dy is not None]
+    if not given:
+        return [None] * len(needed)
     if reads != "inputs":  # what is not read only lends its shape
-        reads, biases = "output", [dy[0].new_empty(shape, dtype=dtype) for shape, dtype in context.biases]
-        operands = *(operands or dy), *biases
-    results = run(signature.backwards[reads], op, dy + operands, parameters, precision, axis)
-    return results if type(results) is tuple else (results,)
+        operands = *(operands or dys), *[dys[0].new_empty(shape, dtype=dtype) for shape, dtype in context.biases]
+    elif signature.along_rows:
+        return rows.gradients(Call(signature, op, operands, axis=axis), *dys)
+    wanted = [k for k, is_needed in enumerate(needed) if is_needed]
+    backward = backward_of(signature, given, wanted, "backward" if reads == "inputs" else "from_output")
+    results = run(backward, op, (*[dys[k] for k in given], *operands), parameters, precision, axis)
+    found = iter(results if len(wanted) > 1 else [results])
+    return [next(found) if is_needed else None for is_needed in needed]
 
 
 class NumbaAct(torch.autograd.Function):
-    """A backward pass is recorded like any other call, so that a second derivative reaches its node, and fails."""
+    """A backward pass is recorded like any other call, and so has a backward pass too."""
 
     @staticmethod
     def forward(context: Any, call: Call, compute: Any, *inputs: Any) -> Any:
         output = compute(inputs, None, call.parameters) if compute else call.compute()
         save(context, call, output)
+        if type(output) is tuple:
+            context.set_materialize_grads(False)
         return output
 
     @staticmethod
-    def backward(context: Any, *dy: Any) -> tuple[Any, ...]:
-        return None, None, *gradients(context, *dy)
+    def backward(context: Any, *dys: Any) -> tuple[Any, ...]:
+        return None, None, *gradients(context, dys, context.needs_input_grad[2:])
 
 
 class NumbaActInPlace(torch.autograd.Function):
@@ -90,7 +80,7 @@ class NumbaActInPlace(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, dy: Any) -> tuple[Any, ...]:
-        return None, *gradients(context, dy), None
+        return None, *gradients(context, [dy], [True]), None
 
 
 _apply, apply_in_place = map(internals.applying, (NumbaAct, NumbaActInPlace))
@@ -107,7 +97,15 @@ def _as_tensor(call: Call, name: str, value: Any, lead: Any) -> Any:
     check_dtype(name, layout.dtype)
     device = "cpu" if layout.device < 0 else f"cuda:{layout.device}"
     copy = torch.empty(layout.shape, dtype=getattr(torch, layout.real), device=device)
-    return Call(COPY, call.op, (array,), out=copy).compute()
+    Call(COPY, call.op, (array,), out=copy).compute()
+    return copy.bool() if layout.dtype == "bool" else copy
+
+
+def with_tensors(call: Call) -> Call:
+    names, k = call.signature.names, call.signature.lead
+    lead = _as_tensor(call, names[k], call.inputs[k], None)
+    inputs = [lead if j == k else _as_tensor(call, names[j], x, lead) for j, x in enumerate(call.inputs)]
+    return call._replace(inputs=tuple(inputs))
 
 
 def record(call: Call, compute: Any = None) -> Any:
@@ -115,8 +113,5 @@ def record(call: Call, compute: Any = None) -> Any:
         check_no_out(call)
     for value in call.inputs:
         if not isinstance(value, torch.Tensor):
-            names, k = call.signature.names, call.signature.lead
-            lead = _as_tensor(call, names[k], call.inputs[k], None)
-            inputs = [lead if j == k else _as_tensor(call, names[j], x, lead) for j, x in enumerate(call.inputs)]
-            return record(call._replace(inputs=tuple(inputs)))
+            return record(with_tensors(call))
     return _apply(call, compute, *call.inputs)

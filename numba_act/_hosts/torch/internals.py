@@ -1,17 +1,19 @@
 """Every use of PyTorch's private API. Where that is only quicker than a public way, the public way is its fallback."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _functorch, _len_torch_dispatch_stack
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
 STAND_INS = (FakeTensor, FunctionalTensor)  # tensors that a compiler passes in place of real ones
+_OLD_LEVELS = 64
 
 
 def _quickest(private: str, public: Any) -> Any:
@@ -35,12 +37,52 @@ _is_tracing = _quickest("_is_tracing", torch.jit.is_tracing)
 
 
 def applying(function: Any) -> Callable[..., Any]:
-    """An autograd function's `apply`, without the Python wrapper that prepares for transforms, which are refused."""
+    """An autograd function's `apply`, without the Python wrapper that prepares for transforms."""
     return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+
+
+def has_tangents() -> bool:
+    return forward_ad._current_level >= 0
 
 
 def is_transformed() -> bool:
     return forward_ad._current_level >= 0 or _are_functorch_transforms_active()
+
+
+def is_wrapped(tensor: Any) -> bool:
+    """By a transform, which may have ended since."""
+    return _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor)
+
+
+@contextmanager
+def outer_tangents(inputs: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """PyTorch runs a `jvp` with forward mode off, so an outer one would see zeros. This gives inputs that it can see."""
+    with forward_ad._set_fwd_grad_enabled(True):
+        yield tuple(forward_ad.unpack_dual(x).primal for x in inputs)
+
+
+class OldBatch(NamedTuple):
+    """A level of the vmap that `is_grads_batched` and `vectorize` use, which is older than torch.func's."""
+
+    level: int
+    size: int
+
+    def unwrapped(self, tensor: Any) -> tuple[Any, int | None]:
+        """With the axis that the batch is on, if it has this one."""
+        whole = torch._remove_batch_dim(tensor, self.level, 0, 0)
+        return (whole, 0) if whole.shape[0] else (tensor, None)
+
+    def wrapped(self, tensor: Any) -> Any:
+        return torch._add_batch_dim(tensor, 0, self.level)
+
+
+def old_batch(tensors: Sequence[Any]) -> OldBatch | None:
+    """Nothing tells a tensor's level, but removing a level that it lacks gives an empty axis."""
+    for tensor in filter(_functorch.is_legacy_batchedtensor, tensors):
+        for level in range(_OLD_LEVELS):
+            if size := torch._remove_batch_dim(tensor, level, 0, 0).shape[0]:
+                return OldBatch(level, size)
+    return None
 
 
 def is_traced() -> bool:

@@ -83,7 +83,7 @@ def _check_params(op: Any, /, precision: str = "default", **params: Any) -> None
 
 def _overwrite(x: Any, op: Any, /, precision: str = "default", **params: Any) -> Any:
     traced = compilers[0].sees(x)
-    op, parameters = op._bind((), params)
+    op, parameters, _ = op._bind((), params)
     if not traced and not autograd.is_recorded(x):
         return run(activation.FORWARD, op, (x,), parameters, precision, -1, x)
     source = x.clone() if op._definition.backward_reads == "inputs" else x

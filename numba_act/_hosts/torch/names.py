@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 
-from ..._api.activation import Activation
+from ..._api.defined import Defined
 from ..._api.registry import OPS
 from ..._dispatch.signature import traced
 from ..._graph.derivatives import as_released
@@ -19,14 +19,14 @@ def name_of(op_id: int) -> str:
     return OPS[op_id]._identity
 
 
-def _name_in_format_1(op: Activation) -> str:
+def _name_in_format_1(op: Defined) -> str:
     """The release 0.1.0 took a digest of the whole graph, which changes when a function in it is tuned."""
     both = traced(GATE_BACKWARD, op, len(op._defaults), "default", False, "float64", ("float64",) * 5)
     return f"{op.name}@{replace(both, outputs=tuple(as_released(both.outputs))).digest[:16]}"
 
 
 @cache
-def op_named(name: str) -> Activation:
+def op_named(name: str) -> Defined:
     stem, namesakes = name.replace("@", "#").partition("#")[0], {}
     for op in list(OPS.values()):
         with suppress(TypeError, NameError):  # a namesake that cannot be compiled is not the op that is meant

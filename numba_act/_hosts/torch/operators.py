@@ -1,98 +1,112 @@
-"""One custom operator for each signature. The op is an argument, so users' own need no operator of their own."""
+"""Calls as custom operators: one for each stored signature, and one that takes any other by name.
 
-from collections.abc import Sequence
-from functools import partial
+The op is an argument, so users' own need no operator of their own.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from ..._dispatch.arrays.adapter import real_dtype
-from ..._dispatch.arrays.layout import HOST, Layout, memory_order
+from ..._dispatch.arrays.layout import memory_order
 from ..._dispatch.call import Call
 from ..._dispatch.checks import check_inputs
 from ..._dispatch.signature import Role, Signature
-from ..._ops import SIGNATURES
-from . import autograd
-from .adapter import check_dense, dtype_name
-from .internals import example_of
+from ..._dispatch.steps import STORED, refuse_derivative, signature_named
+from . import autograd, internals
 from .names import op_named
+from .tensors import UNKNOWN, example_layout
+from .transforms import batched
 
-_UNKNOWN = 1 << 40  # stands for a size that depends on data. As a stride, it is outside all the known ones
-
-
-def _call(signature: Signature, arguments: Sequence[Any]) -> Call:
-    *inputs, op, parameters, precision, axis = arguments
-    return Call(signature, op_named(op), tuple(inputs), tuple(parameters), precision, axis)
+_SETTINGS = "str op, float[] parameters, str precision, int axis"
 
 
-def _compute(signature: Signature, *arguments: Any) -> Any:
-    autograd.refuse_transforms()
-    return _call(signature, arguments).compute()
+def _refuse_transforms() -> None:
+    """An operator would drop a tangent without a word."""
+    if internals.has_tangents():
+        raise RuntimeError("forward-mode AD does not work on numba_act's ops in a compiled or exported program")
 
 
-def _examples(sizes: Sequence[Any]) -> tuple[int, ...]:
-    """Symbolic sizes as they were when traced. Comparing the symbols would tie the program to each answer."""
-    return tuple(_UNKNOWN if hint is None else int(hint) for hint in map(example_of, sizes))
+def _computed(call: Call) -> Any:
+    _refuse_transforms()
+    return call.compute()
 
 
-def _example_layout(name: str, tensor: Any) -> Layout:
-    check_dense(name, tensor)
-    dtype = dtype_name(tensor.dtype)
-    real = real_dtype(dtype, dtype_name(torch.get_default_dtype()))
-    return Layout(dtype, real, _examples(tensor.shape), _examples(tensor.stride()), HOST)
-
-
-def _empty_results(signature: Signature, *arguments: Any) -> Any:
+def _empty_results(call: Call) -> Any:
     """Results with no data, in the shapes, dtypes and memory orders that the kernels would give."""
-    autograd.refuse_transforms()
-    tensors, axis = dict(zip(signature.names, arguments, strict=False)), arguments[-1]
-    if len({tensor.device for tensor in tensors.values()}) > 1:  # a layout has no name for the meta device
-        places = ", ".join(f"{key} is on {tensor.device}" for key, tensor in tensors.items())
+    _refuse_transforms()
+    signature, tensors = call.signature, call.inputs
+    if len({tensor.device for tensor in tensors}) > 1:  # a layout has no name for the meta device
+        places = ", ".join(f"{name} is on {x.device}" for name, x in zip(signature.names, tensors, strict=True))
         raise ValueError(f"{places}; put them on one device")
-    layouts = {key: _example_layout(key, tensor) for key, tensor in tensors.items()}
-    if not any(_UNKNOWN in layout.shape for layout in layouts.values()):  # every run checks again
-        check_inputs(signature, list(layouts.values()), axis)
+    layouts = list(map(example_layout, signature.names, tensors))
+    if not any(UNKNOWN in layout.shape for layout in layouts):  # every run checks again
+        check_inputs(signature, layouts, call.axis)
     results = []
-    for key, role, *_ in signature.results:
-        shape, like = list(tensors[key].shape), layouts[key]
-        if signature.parts > 1 and role is Role.FULL:
-            shape[axis] //= signature.parts
+    for result, k in zip(signature.results, signature.likes, strict=True):
+        shape, like = list(tensors[k].shape), layouts[k]
+        if signature.parts > 1 and result.role is Role.FULL:
+            shape[call.axis] //= signature.parts
         order, dtype = memory_order(like.shape, like.strides), getattr(torch, like.real)
-        results.append(torch.empty_permuted(shape, order, dtype=dtype, device=tensors[key].device))
+        results.append(torch.empty_permuted(shape, order, dtype=dtype, device=tensors[k].device))
     return tuple(results) if len(results) > 1 else results[0]
 
 
 @torch.library.custom_op("numba_act::second_derivative", mutates_args=())
-def _second_derivative(grads: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+def _refused(grads: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """It fails when run, not when traced: a compiler builds the backward graph whether or not anyone will ask."""
-    autograd.refuse_second_derivative()
+    refuse_derivative()
 
 
-_second_derivative.register_fake(lambda grads, shape, dtype: grads[0].new_empty(shape, dtype=dtype))
+_refused.register_fake(lambda grads, shape, dtype: grads[0].new_empty(shape, dtype=dtype))
 
 
-def _define(signature: Signature) -> Any:
+def _gradients(context: Any, dys: Sequence[Any], needed: Sequence[bool]) -> Sequence[Any]:
+    if context.call[0].derivatives < 1:
+        return [_refused(list(dys), x.shape, x.dtype) for x in context.saved_tensors]
+    return autograd.gradients(context, dys, needed)
+
+
+def _define(name: str, schema: str, call_of: Callable[..., Call], backward: Any, as_returned: Any) -> Any:
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        if signature.backwards:
-            autograd.save(ctx, _call(signature, inputs), output)
-        else:
-            ctx.likes = [(x.shape, x.dtype) for x in inputs[: len(signature.inputs)]]
+        autograd.save(ctx, call_of(*inputs), output)
 
-    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        if signature.backwards:
-            found = autograd.gradients(ctx, *grads)
-        else:
-            found = tuple(_second_derivative(list(grads), *like) for like in ctx.likes)
-        return *found, None, None, None, None
+    def vmap(batch: Any, dims: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
+        call = call_of(*arguments)
+        dims = dims[0] if isinstance(dims[0], list) else dims[: len(call.inputs)]
+        return as_returned(batched(call, batch.batch_size, dims)), 0
 
-    tensors = ", ".join(f"Tensor {key}" for key in signature.names)
-    results = ", ".join(["Tensor"] * len(signature.results))
-    schema = f"({tensors}, str op, float[] parameters, str precision, int axis) -> ({results})"
-    name, compute = f"numba_act::{signature.name}", partial(_compute, signature)
-    operator = torch.library.custom_op(name, compute, mutates_args=(), schema=schema)
-    operator.register_fake(partial(_empty_results, signature))
+    def running(function: Callable[[Call], Any]) -> Callable[..., Any]:
+        return lambda *arguments: as_returned(function(call_of(*arguments)))
+
+    operator = torch.library.custom_op(f"numba_act::{name}", running(_computed), mutates_args=(), schema=schema)
+    operator.register_fake(running(_empty_results))
     operator.register_autograd(backward, setup_context=setup_context)
-    return getattr(torch.ops.numba_act, signature.name).default
+    operator.register_vmap(vmap)
+    return getattr(torch.ops.numba_act, name).default
 
 
-OPERATORS = {name: _define(signature) for name, signature in SIGNATURES.items()}
+def _call(inputs: Sequence[Any], signature: str, op: str, parameters: Sequence[float], *settings: Any) -> Call:
+    return Call(signature_named(signature), op_named(op), tuple(inputs), tuple(parameters), *settings)
+
+
+def _define_stored(signature: Signature) -> Any:
+    def call_of(*arguments: Any) -> Call:
+        return _call(arguments[:-4], signature.name, *arguments[-4:])
+
+    def backward(context: Any, *dys: Any) -> tuple[Any, ...]:
+        return *_gradients(context, dys, context.needs_input_grad[:-4]), *[None] * 4
+
+    tensors, results = (f"Tensor {name}" for name in signature.names), ["Tensor"] * len(signature.results)
+    schema = f"({', '.join(tensors)}, {_SETTINGS}) -> ({', '.join(results)})"
+    return _define(signature.name, schema, call_of, backward, lambda results: results)
+
+
+OPERATORS = {name: _define_stored(signature) for name, signature in STORED.items()}
+ANY_OTHER = _define(
+    "call",
+    f"(Tensor[] inputs, str signature, {_SETTINGS}) -> Tensor[]",
+    _call,
+    lambda context, dys: (list(_gradients(context, dys, context.needs_input_grad[0])), *[None] * 5),
+    lambda results: list(results) if isinstance(results, tuple) else [results],
+)

@@ -102,7 +102,7 @@ def _replacement(module: Any, match: Match) -> Activation | None:
     except (TypeError, ValueError):
         return None
     if isinstance(match.op, str):  # a call with no arguments is the quickest
-        op, values = made.op._bind((), params)
+        op, values, _ = made.op._bind((), params)
         made.op, made.params = op, {} if values == op._default_values else params
     return made
 

@@ -7,14 +7,17 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from ..._dispatch.call import Call
-from ..._dispatch.checks import named_outs
+from ..._dispatch.steps import signature_named
 from ..._graph.accuracy import check_precision
-from . import autograd, internals
+from . import internals
 from .names import name_of
-from .operators import OPERATORS
+from .operators import ANY_OTHER, OPERATORS
+from .tensors import written
 
 _TENSORS = (torch.Tensor, torch.fx.Proxy)
 _STAND_INS = (*internals.STAND_INS, torch.fx.Proxy)
+
+torch.compiler.assume_constant_result(signature_named)
 
 
 class TorchCompiler:
@@ -32,8 +35,13 @@ class TorchCompiler:
         inputs = [_as_tensor(value, lead) for value in call.inputs]
         op = name_of(operator.index(call.op.id))  # `index` pins a number that Dynamo would leave symbolic
         settings = op, list(call.parameters), check_precision(call.precision), call.axis
-        results = OPERATORS[call.signature.name](*inputs, *settings)
-        return results if call.out is None else _written(call, results)
+        if call.signature.name in OPERATORS:
+            results = OPERATORS[call.signature.name](*inputs, *settings)
+        else:
+            listed = ANY_OTHER(inputs, call.signature.name, *settings)
+            results = tuple([listed[k] for k in range(len(call.signature.results))])
+            results = results if len(results) > 1 else results[0]
+        return results if call.out is None else written(call, results)
 
 
 @torch.compiler.disable
@@ -48,25 +56,3 @@ def _as_tensor(value: Any, lead: Any) -> Any:
         return torch.as_tensor(value)
     dtype = lead.dtype if lead.is_floating_point() else torch.get_default_dtype()
     return torch.full((), value, dtype=torch.float64, device=lead.device).to(dtype)
-
-
-def _describe(tensor: Any) -> str:
-    if not isinstance(tensor, torch.Tensor):
-        return f"a {type(tensor).__name__}"
-    return f"a {tensor.dtype} tensor of shape {tuple(tensor.shape)} on {tensor.device}"
-
-
-def _written(call: Call, results: Any) -> Any:
-    """The operators are pure, so `out` is a copy of the result."""
-    fresh = results if isinstance(results, tuple) else (results,)
-    outs = named_outs(call.out, len(fresh))
-    for (name, out), new in zip(outs, fresh, strict=True):
-        if out is None:
-            continue
-        needed = new.shape, new.dtype, new.device
-        if not isinstance(out, torch.Tensor) or (out.shape, out.dtype, out.device) != needed:
-            raise ValueError(f"{name} is {_describe(out)}; it must be {_describe(new)}, as the result is")
-        if autograd.is_recorded(out) or autograd.is_recorded(new):
-            autograd.check_no_out(call)
-    written = [new if out is None else out.copy_(new) for (_, out), new in zip(outs, fresh, strict=True)]
-    return tuple(written) if len(written) > 1 else written[0]

@@ -13,7 +13,7 @@ from .map import map_task, native_lanes
 from .par_ford import spread
 from .rows import rows_kernel
 from .sum import add_up, sum_words
-from .walk import Route, walk
+from .walk import TILE, Route, walk
 
 _GRAIN = 256  # threads meet at multiples of this, and so on whole cache lines
 _SHORT_ROW = 12
@@ -21,6 +21,7 @@ _SMALL_TILE = 64
 _FEW_LANES = 8
 _LONG_ROW = 128  # from here, a second vector in flight repays the longer merge of their lanes
 _TERMS_IN_A_CHUNK = 96  # at least, which keeps float64 partial sums under 5% of 16-bit data
+_TERMS_IN_A_CHUNK_OF_ROWS = 1 << 16  # where a row is summed too. Folding it into one number ends each chunk
 _STREAMING_BYTES = 1 << 26  # more than a cache would keep
 _LONG_FORMULA = 14  # from this cost the processor cannot look far enough ahead by itself; below it, prefetching loses
 
@@ -71,7 +72,7 @@ class Cpu(NamedTuple):
         return spread(looking_up, elements, _GRAIN, 0.4 * elements, launching, openmp=self.openmp)
 
     def map(self, formula: Formula, axes: Sequence[Axis]) -> Launch:
-        elements, prefetching, written = size_of(axes), formula.cost >= _LONG_FORMULA, len(formula.inputs)
+        elements, prefetching, written = size_of(axes), formula.cost >= _LONG_FORMULA, formula.reads
         route = Route.along(axes, len(axes) - 1) if size_of(axes[-2:]) >= _SMALL_TILE else _by_longer_rows(axes)
         ahead = route.ahead(formula)
         if len(axes) > 1 or (elements > 1 and route.row.strides != formula.itemsizes):
@@ -94,7 +95,11 @@ class Cpu(NamedTuple):
 
     def chunks_for(self, formula: Formula, axes: Sequence[Axis], sums: int) -> int:
         """How many partial sums each total is first split into. The number of threads has no say."""
-        return max(1, size_of(kept_and_summed(_route_of_sum(axes).loops)[1]) // _TERMS_IN_A_CHUNK)
+        route = _route_of_sum(axes)
+        steps = size_of(kept_and_summed(route.loops)[1])
+        if route.row.strides[-1]:
+            return max(1, steps // (_TERMS_IN_A_CHUNK * sums))
+        return max(1, steps * min(route.row.size, TILE) // _TERMS_IN_A_CHUNK_OF_ROWS)
 
     def sum(self, formula: Formula, axes: Sequence[Axis], chunks: int, chunk_strides: Sequence[int]) -> Launch:
         """The last operands, one for each of `chunk_strides`, are sums along the same axes."""

@@ -35,7 +35,7 @@ def map_kernel(op: Formula, streaming: bool = False, prefetching: bool = False) 
     has_shortcut, takes_shortcut = op.branch is not None, shortcut_test(op)
     whole, part = Vectors(op, bulk, streaming=streaming), Vectors(op, lanes)
     load, store, load_part, store_part = whole.load, whole.store, part.load, part.store
-    itemsizes, operands, parameter_count, output = op.itemsizes, len(op.dtypes), len(op.parameters), len(op.inputs)
+    itemsizes, operands, parameter_count, output = op.itemsizes, len(op.dtypes), len(op.parameters), op.reads
     prefetch = prefetcher([bulk * size for size in itemsizes[: output if streaming else None] if prefetching])
 
     @njit(**BARE)

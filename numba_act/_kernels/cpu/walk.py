@@ -51,7 +51,7 @@ class Route(NamedTuple):
         """
         operands, rows = len(op.dtypes), self.rows_in_a_tile if buffered else 1
         job_bytes = 8 * (operands + len(op.parameters)) + len(own)
-        body = [task("run_tile", lambda: run_tile), operands, job_bytes, kernel, len(op.inputs), sums]
+        body = [task("run_tile", lambda: run_tile), operands, job_bytes, kernel, op.reads, sums]
         body += [len(self.loops), self.row.size, rows]
         for k, (size, stride) in enumerate(zip(op.itemsizes, self.row.strides, strict=True)):
             dense = stride == size and (rows == 1 or self.loops[-1].strides[k] == self.row.size * size)

@@ -5,7 +5,7 @@ from functools import cache, partial
 from math import gcd
 from typing import NamedTuple
 
-from ..._graph.formula import Formula
+from ..._graph.formula import ITEMSIZE, Formula, unwoven
 from ..._runtime import cuda
 from ..axes import Axis, Launch, ceiling, kept_and_summed, size_of
 from ..primitives.cuda_vectors import VECTOR_BYTES
@@ -23,7 +23,7 @@ _LARGE = 1 << 20
 
 def _lanes(formula: Formula, inner: Axis, outer: Sequence[Axis], *, ragged: bool = False) -> int:
     """How many elements of the inner axis can be taken at once, given aligned addresses."""
-    lanes = VECTOR_BYTES // max(formula.itemsizes[0], formula.itemsizes[len(formula.inputs)])
+    lanes = VECTOR_BYTES // max(formula.itemsizes[0], formula.itemsizes[formula.reads])
     fits = inner.size >= lanes and (ragged or inner.size % lanes == 0)
     for k, (stride, size) in enumerate(zip(inner.strides, formula.itemsizes, strict=True)):
         boundary = min(VECTOR_BYTES, lanes * size) if stride else size
@@ -34,7 +34,7 @@ def _lanes(formula: Formula, inner: Axis, outer: Sequence[Axis], *, ragged: bool
 def _unroll(formula: Formula, lanes: int) -> int:
     """Vectors for each thread. The longer it computes, the more it must have asked for to keep memory busy."""
     instructions_per_byte = formula.cost / sum(formula.itemsizes)
-    if len(formula.inputs) == 1:
+    if formula.reads == 1:
         return 4 if lanes == 1 or instructions_per_byte > 3.6 else 2
     if formula.dtypes[0] == "float32" and instructions_per_byte > 3.1:
         return 6
@@ -73,7 +73,7 @@ class Gpu(NamedTuple):
         self, formula: Formula, axes: Sequence[Axis], chunks: int, chunk_strides: Sequence[int], aligned: bool
     ) -> Kernel:
         *outer, inner = axes
-        by_warp, sums, inputs = not inner.strides[-1], len(chunk_strides), range(len(formula.inputs))
+        by_warp, sums, inputs = not inner.strides[-1], len(chunk_strides), range(formula.reads)
         in_step = by_warp or gcd(VECTOR_BYTES, *chunk_strides) == VECTOR_BYTES
         lanes = _lanes(formula, inner, outer) if aligned and in_step else 1
         vectors, access = self._in_vectors(inner, outer, lanes, WARP * size_of(axes) * by_warp, *chunk_strides)
@@ -106,7 +106,7 @@ class Gpu(NamedTuple):
         launcher = cache(lambda aligned: kernel(aligned).launcher(self.device, 1))
 
         def check_whole_items(offsets: Sequence[int]) -> None:
-            if any(offset % size for offset, size in zip(offsets, formula.itemsizes, strict=True)):
+            if any(at % ITEMSIZE[unwoven(dtype)[0]] for at, dtype in zip(offsets, formula.dtypes, strict=True)):
                 raise ValueError("a GPU array's address and strides must be multiples of its itemsize; pass a copy")
 
         def carefully(addresses: list[int], parameters: bytes, stream: int) -> None:

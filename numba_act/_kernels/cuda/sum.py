@@ -30,7 +30,7 @@ def sum_kernel(op: Formula, access: Access, unroll: int, sums: int, by_warp: boo
     locate, locate_one, prefetch = locator(index, unroll), locator(index, 1), prefetcher(moving)
     first_sum, add, as_indices = len(op.dtypes) - sums, on_values(_add), access.as_indices
     stored = len(op.outputs) - sums
-    load, store = vectors.load, vectors.storing(range(len(op.inputs), first_sum))
+    load, store = vectors.load, vectors.storing(range(op.reads, first_sum))
     store_totals = vectors.storing(range(first_sum, len(op.dtypes)))
     add_lanes = on_values(_add_lanes if by_warp else lambda totals: totals)
     zero, lanes, team = np.dtype(op.outputs[-1].width.dtype).type(0), access.lanes, WARP if by_warp else 1

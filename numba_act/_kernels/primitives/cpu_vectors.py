@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 
 from ..._graph.accuracy import Width
-from ..._graph.formula import Formula
+from ..._graph.formula import Formula, unwoven
 from .arithmetic import stored_type
 from .bridge import INT32, INT64, call_named, either, mangled, primitive
 from .cpu_arithmetic import CpuEmitter
@@ -23,6 +23,27 @@ def _first(emitter: CpuEmitter, count: ir.Value) -> ir.Value:
     return emitter.builder.icmp_signed("<", _ramp(emitter, INT32), emitter.splat(emitter.builder.trunc(count, INT32)))
 
 
+def _apart(emitter: CpuEmitter, items: ir.Value, dtype: str, parts: int) -> list[ir.Value]:
+    """A vector for each of the elements that an item holds."""
+    if parts == 1:
+        return [items]
+    count = items.type.count * parts
+    flat = emitter.builder.bitcast(items, ir.VectorType(stored_type(dtype), count))
+    picks = (ir.Constant(emitter.many(INT32), list(range(part, count, parts))) for part in range(parts))
+    return [emitter.builder.shuffle_vector(flat, flat, pick) for pick in picks]
+
+
+def _together(emitter: CpuEmitter, parts: list[ir.Value], dtype: str) -> ir.Value:
+    """A vector of items as they are stored. Interleaving the even parts with the odd ones interleaves them all."""
+    if len(parts) == 1:
+        return emitter.narrow(parts[0], unwoven(dtype)[0])
+    even, odd = (_together(emitter, parts[first::2], dtype) for first in (0, 1))
+    count = even.type.count
+    turns = ir.Constant(ir.VectorType(INT32, 2 * count), [k // 2 + k % 2 * count for k in range(2 * count)])
+    flat = emitter.builder.shuffle_vector(even, odd, turns)
+    return emitter.builder.bitcast(flat, emitter.many(stored_type(dtype))) if len(parts) == unwoven(dtype)[1] else flat
+
+
 class Vectors:
     """`load(places)` gives a vector for each input, ready for arithmetic, and `store(places, outputs)` is its reverse.
 
@@ -35,7 +56,7 @@ class Vectors:
     ) -> None:
         self._formula, self._lanes, self._streaming = formula, lanes, streaming
         self._spacing = spacing or formula.itemsizes
-        reads, operands = len(formula.inputs), len(formula.dtypes)
+        reads, operands = formula.reads, len(formula.dtypes)
         self.load = primitive(lambda builder, *where: self._load(range(reads), builder, *where))
         self.load_outputs = primitive(lambda builder, *where: self._load(range(reads, operands), builder, *where))
         self.store = primitive(self._store)
@@ -84,11 +105,13 @@ class Vectors:
 
         loaded = self._whole_or_part(emitter, count, lambda mask: [stored(k, mask) for k in operands])
         width = formula.inputs[0].width
-        return [emitter.widen(vector, formula.dtypes[k], width) for k, vector in zip(operands, loaded, strict=True)]
+        dtypes = [unwoven(formula.dtypes[k]) for k in operands]
+        pairs = zip(loaded, dtypes, strict=True)
+        return [emitter.widen(part, dtype, width) for items, (dtype, n) in pairs for part in _apart(emitter, items, dtype, n)]
 
     def _store(self, builder: ir.IRBuilder, places: Any, outputs: Any, count: Any = None, strides: Any = None) -> None:
         emitter, formula = CpuEmitter(builder, self._lanes), self._formula
-        narrowed = {k: emitter.narrow(value, formula.dtypes[k]) for k, value in enumerate(outputs, len(formula.inputs))}
+        narrowed = {k: _together(emitter, parts, formula.dtypes[k]) for k, parts in formula.by_operand(outputs).items()}
 
         def write(mask: ir.Value | None) -> list[ir.Value]:
             for k, vector in narrowed.items():
@@ -96,7 +119,7 @@ class Vectors:
                 if self._spacing[k] is None and mask is None:
                     for lane, pointer in self._each_lane(builder, vector.type, places[k], strides[k]):
                         builder.store(builder.extract_element(vector, lane), pointer, align=1)
-                elif self._streaming and k == len(formula.inputs):
+                elif self._streaming and k == formula.reads:
                     store = builder.store(vector, pointer, align=min(CACHE_LINE, self._lanes * formula.itemsizes[k]))
                     store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
                 else:

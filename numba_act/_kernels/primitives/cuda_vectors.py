@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from llvmlite import ir
 
-from ..._graph.formula import Formula
+from ..._graph.formula import ITEMSIZE, Formula, unwoven
 from .arithmetic import stored_type
 from .bridge import INT16, INT32, INT64, call_named, nested, primitive
 from .cuda_arithmetic import CudaEmitter, ptx
@@ -25,14 +26,14 @@ class Vectors:
     def __init__(self, formula: Formula, lanes: int, repeated: Sequence[bool], packs: bool) -> None:
         self._formula, self._lanes, self._repeated, self._packs = formula, lanes, repeated, packs
         self.load = primitive(self._load)
-        self.store = self.storing(range(len(formula.inputs), len(formula.dtypes)))
+        self.store = self.storing(range(formula.reads, len(formula.dtypes)))
 
     def _pointer(self, builder: ir.IRBuilder, k: int, place: Any, lanes: int) -> tuple[ir.Value, int]:
         """With its alignment. 16-bit floats move in pairs, as the conversion instructions take them."""
-        dtype = self._formula.dtypes[k]
-        paired = dtype.endswith("float16") and lanes > 1
-        kind = ir.VectorType(INT32, lanes // 2) if paired else ir.VectorType(stored_type(dtype), lanes)
-        alignment = min(VECTOR_BYTES, lanes * self._formula.itemsizes[k])
+        dtype, parts = unwoven(self._formula.dtypes[k])
+        paired, count = dtype.endswith("float16") and lanes > 1, lanes * parts
+        kind = ir.VectorType(INT32, count // 2) if paired else ir.VectorType(stored_type(dtype), count)
+        alignment = min(VECTOR_BYTES, count * ITEMSIZE[dtype]) if lanes > 1 else ITEMSIZE[dtype]
         return builder.inttoptr(place[k], kind.as_pointer(_GLOBAL)), alignment
 
     def _load(self, builder: ir.IRBuilder, places: Any) -> Any:
@@ -40,23 +41,27 @@ class Vectors:
             pointer, alignment = self._pointer(builder, k, place, 1 if self._repeated[k] else self._lanes)
             return builder.load(pointer, align=alignment)
 
-        def widened(vector: ir.Value, dtype: str) -> list[ir.Value]:
+        def widened(vector: ir.Value, dtype: str, parts: int) -> list[list[ir.Value]]:
             items = [builder.extract_element(vector, INT32(k)) for k in range(vector.type.count)]
             if vector.type.element != stored_type(dtype):
                 halves = [(pair, builder.lshr(pair, INT32(16))) for pair in items]
                 items = [builder.trunc(half, INT16) for pair in halves for half in pair]
             values = [CudaEmitter(builder).widen(item, dtype, self._formula.inputs[0].width) for item in items]
-            return values * (self._lanes // len(values))
+            return [values[part::parts] * (self._lanes * parts // len(values)) for part in range(parts)]
 
-        tile = [[stored(k, place) for k in range(len(self._formula.inputs))] for place in places]
-        return [list(map(widened, vectors, self._formula.dtypes)) for vectors in tile]
+        dtypes = list(map(unwoven, self._formula.dtypes))
+        tile = [[stored(k, place) for k in range(self._formula.reads)] for place in places]
+        return [[x for k, vector in enumerate(vectors) for x in widened(vector, *dtypes[k])] for vectors in tile]
 
     def storing(self, operands: range) -> Any:
         """A `store` that writes only these operands, from the first of its vectors."""
 
         def store(builder: ir.IRBuilder, place: Any, outputs: Any) -> None:
-            for k, values in zip(operands, outputs, strict=False):
-                (pointer, alignment), dtype = self._pointer(builder, k, place, len(values)), self._formula.dtypes[k]
+            rest = iter(outputs)
+            for k in operands:
+                dtype, parts = unwoven(self._formula.dtypes[k])
+                values = [value for lane in zip(*islice(rest, parts), strict=True) for value in lane]
+                pointer, alignment = self._pointer(builder, k, place, len(values) // parts)
                 vector = ir.Constant(pointer.type.pointee, None)
                 together = len(values) // vector.type.count
                 for j in range(vector.type.count):

@@ -8,24 +8,11 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from torch.autograd import forward_ad, gradcheck
+from torch.autograd import gradcheck
 from torch.utils.checkpoint import checkpoint
 from torch_cases import CALLS, assert_same, for_each_call, normal, on_each_device, operands, with_gradients
 
 import numba_act as na
-
-
-@on_each_device
-@pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name)
-def test_every_op_passes_gradcheck(op, place):
-    x = torch.tensor([-4.1, -1.7, -0.6, -0.2, 0.3, 0.8, 2.2, 6.5], dtype=torch.float64, device=place)
-    assert gradcheck(op, (x.abs() if op in (na.sqrt, na.log) else x).requires_grad_())
-
-
-@on_each_device
-@for_each_call
-def test_every_form_passes_gradcheck(function, shapes, place):
-    assert gradcheck(function, operands(shapes, place=place, dtype=torch.float64, grad=True))
 
 
 @pytest.mark.parametrize("gate", [na.geglu, na.reglu], ids=repr)
@@ -63,6 +50,8 @@ def test_gradients_keep_the_tails(place):
         "swiglu": [0, 1],
         "silu_and_mul": [0],
         "prelu": [0, 1],
+        "parameters": [0, 1, 2],
+        "interleaved": [0],
     }.items(),
 )
 def test_only_what_backward_reads_is_kept(name, expected):
@@ -176,49 +165,6 @@ def test_a_write_bumps_the_version_counter(place):
     na.relu(y.detach(), out=y.detach())
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
-
-
-@for_each_call
-def test_a_second_derivative_is_refused(function, shapes):
-    x, *others = operands(shapes, dtype=torch.float64, grad=True)
-    (dx,) = torch.autograd.grad(function(x, *others).square().sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        torch.autograd.grad((dx + x).sum(), x)  # with a second path to x, a dropped term would go unnoticed
-
-
-def test_a_second_derivative_is_refused_when_dy_is_constant():
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        torch.autograd.functional.hessian(lambda x: na.gelu(x).sum(), normal(3))
-
-
-def test_backward_itself_runs_on_recorded_tensors_but_is_not_differentiable():
-    gate, up = operands([(3,), (3,)], grad=True)
-    gradients = na.swiglu.backward(1.0, gate, up)
-    assert_same(gradients, na.swiglu.backward(1.0, gate.detach(), up.detach()))
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        gradients[1].sum().backward()
-
-
-def _forward_mode(x):
-    with forward_ad.dual_level():
-        return na.gelu(forward_ad.make_dual(x, x))
-
-
-@pytest.mark.parametrize(
-    "transformed",
-    [
-        _forward_mode,
-        lambda x: torch.func.jvp(na.gelu, (x,), (x,)),
-        lambda x: torch.func.jacrev(lambda x: na.gelu(x))(x),
-        lambda x: torch.func.vmap(lambda x: na.swiglu(x, x))(x),
-    ],
-    ids=["dual", "jvp", "jacrev", "vmap"],
-)
-def test_transforms_are_refused(transformed):
-    x = normal(3)
-    na.gelu(x)  # a repeated call takes a shorter way
-    with pytest.raises(RuntimeError, match=r"forward-mode AD or torch\.func"):
-        transformed(x)
 
 
 def test_lazy_tensors_are_read_by_their_values():

@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch_cases import CALLS, X, assert_same, for_each_call, normal, on_each_device, operands, serf, with_gradients
 
 import numba_act as na
-from numba_act._ops import SIGNATURES
+from numba_act._dispatch.steps import STORED
 from numba_act.torch import Activation
 
 
@@ -40,11 +40,11 @@ def block(x, bias):
 
 
 @on_each_device
-@pytest.mark.parametrize("form", SIGNATURES)
+@pytest.mark.parametrize("form", STORED)
 def test_opcheck(form, place):
-    signature = SIGNATURES[form]
+    signature = STORED[form]
     shapes = {"bias": (4,), "weight": (3, 1), "dy": (3, 2) if signature.parts > 1 else X}
-    inputs = operands([shapes.get(name, X) for name in signature.names], place=place, grad=bool(signature.backwards))
+    inputs = operands([shapes.get(name, X) for name in signature.names], place=place, grad=signature.lead == 0)
     op = "sigmoid" if signature.takes_op else "identity"
     report = torch.library.opcheck(getattr(torch.ops.numba_act, form).default, (*inputs, op, [], "default", -1))
     assert set(report.values()) == {"SUCCESS"}
@@ -150,17 +150,44 @@ def test_compile_in_place_modules(backend):
     assert_same(with_gradients(compiled(overwritten, backend), x), with_gradients(overwritten, x))
 
 
-def test_a_compiled_backward_call_fails_only_when_differentiated():
-    x = normal(3, grad=True)
-    slope = compiled(lambda x: na.gelu.backward(1.0, x))(x)
-    assert_same(slope, na.gelu.backward(1.0, x))
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        slope.sum().backward()
+def test_a_compiled_backward_call_is_differentiable():
+    def penalty(x, beta):
+        return na.silu.backward(1.0, x, beta)[0] + na.gelu.derivative(x, order=2) + na.softmax.backward(x, y=x)
+
+    inputs = operands([X, (4,)], grad=True)
+    assert_same(with_gradients(compiled(penalty), *inputs), with_gradients(penalty, *inputs))
 
 
-def test_compiled_forward_mode_is_refused():
-    with pytest.raises(RuntimeError, match="forward-mode AD"):
-        compiled(lambda x: torch.func.jvp(lambda x: na.gelu(x), (x,), (x,)))(normal(3))
+@pytest.mark.parametrize(
+    "transformed",
+    [
+        lambda x: torch.func.jvp(lambda x: na.gelu(x), (x,), (x,))[1],
+        lambda x: torch.func.vmap(torch.func.grad(lambda x: na.gelu(x).sum()))(x),
+    ],
+    ids=["jvp", "grad"],
+)
+def test_derivatives_by_torch_func_stay_right_when_compiled(transformed):
+    x = normal(*X)
+    assert_same(torch.compile(transformed, backend="aot_eager")(x), transformed(x))
+
+
+def test_compile_vmap():
+    function, (x, beta) = torch.func.vmap(lambda x, b: na.gelu(na.silu(x, b)), (None, 0)), operands([X, (5,)])
+    assert_same(compiled(function)(x, beta), function(x, beta))
+
+
+def test_opcheck_of_the_operator_for_any_other_call():
+    inputs = operands([X, (4,)], grad=True)
+    arguments = inputs, "forward, arrays 0=beta", "silu", [1.0], "default", -1
+    assert set(torch.library.opcheck(torch.ops.numba_act.call.default, arguments).values()) == {"SUCCESS"}
+
+
+def test_an_exported_program_has_second_derivatives():
+    (z,) = operands([(3, 8)], dtype=torch.float64, grad=True)
+    model = Calling(lambda z: na.gelu(CALLS["cell"][0](z, z[0, :2])))
+    torch.export.save(torch.export.export(model, (z,)), file := io.BytesIO())
+    file.seek(0)
+    assert torch.autograd.gradgradcheck(torch.export.load(file).module(), z)
 
 
 def test_compile_a_size_that_depends_on_data():

@@ -1,0 +1,167 @@
+"""Signatures made from others, a step at a time.
+
+A name lists the steps: "gate, packed 2, arrays 0=beta, backward". So any process can make a signature from its name,
+which is what Dask's tasks and exported programs hold. A step's name and words are therefore kept for good.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate
+from typing import Any
+
+from .._graph.accuracy import Strain, wanted, wanting
+from .._graph.derivatives import jacobian
+from .._graph.real import Real, convert, keep_nan, lift
+from .signature import Operand, Role, Signature, Trace
+
+Step = Callable[..., Signature]  # of a signature, and then of the step's own words
+
+STORED: dict[str, Signature] = {}  # those with a name of one word, each of which is a PyTorch operator
+_named: dict[str, Signature] = {}
+_steps: dict[str, Step] = {}
+
+
+def step(function: Step) -> Step:
+    _steps[function.__name__] = function
+    return function
+
+
+def signature_named(name: str) -> Signature:
+    if name not in _named:
+        before, _, last = name.rpartition(", ")
+        word, *words = last.split()
+        _named.setdefault(name, replace(_steps[word](_named.get(before) or signature_named(before), *words), name=name))
+    return _named[name]
+
+
+def then(signature: Signature, word: str, words: Iterable[object] = ()) -> Signature:
+    return signature_named(" ".join([f"{signature.name}, {word}", *[str(each) for each in words]]))
+
+
+def stored(signature: Signature, name: str = "") -> Signature:
+    """Give a signature a name of one word, if it lacks one, and let other names start from it."""
+    made = replace(signature, name=name or signature.name)
+    STORED[made.name] = _named[made.name] = _named[signature.name] = made
+    return made
+
+
+def backward_of(forward: Signature, given: Sequence[int], wanted: Sequence[int], word: str = "backward") -> Signature:
+    """The pass from the dy of the results that are `given` to the gradients of the inputs that are `wanted`."""
+    signature = then(forward, word, given if len(given) < len(forward.results) else ())
+    return then(signature, "only", wanted) if len(wanted) < len(forward.inputs) else signature
+
+
+def refuse_derivative() -> Any:
+    raise RuntimeError("an anti-aliased activation has first derivatives only; use PyTorch's own ops for a second")
+
+
+def _changed(signature: Signature, trace: Trace, **changes: Any) -> Signature:
+    return replace(signature, **{"trace": trace, "gradients": None, "gradients_from_output": None, **changes})
+
+
+def _places(operands: Sequence[Operand], chosen: Iterable[int]) -> list[int]:
+    """Where the chosen operands' parts are, among the parts of them all."""
+    starts = [0, *accumulate(len(operand.parts) for operand in operands)]
+    return [place for k in chosen for place in range(starts[k], starts[k + 1])]
+
+
+@step
+def arrays(signature: Signature, *parameters: str, may_be_mask: bool = False) -> Signature:
+    """Some parameters, each written as position=name, come as arrays after the other inputs."""
+    positions, names = zip(*(parameter.split("=") for parameter in parameters), strict=True)
+
+    def trace(op_id: int, numbers: Sequence[Real], *operands: Real) -> Sequence[Real]:
+        given = dict(zip(map(int, positions), operands[-len(names) :], strict=True))
+        numbers = [convert(given.get(k, number), number.width) for k, number in enumerate(numbers)]
+        with wanting(wanted().under(Strain.INNER if op_id >= 0 else Strain.NONE)):  # their values are not known
+            results = signature.trace(op_id, numbers, *operands[: -len(names)])
+        return [keep_nan(result, result) for result in results]
+
+    more = [Operand(name, Role.BROADCAST, may_be_wider=True, may_be_mask=may_be_mask) for name in names]
+    return _changed(signature, trace, inputs=(*signature.inputs, *more))
+
+
+@step
+def arrays_or_masks(signature: Signature, *parameters: str) -> Signature:
+    return arrays(signature, *parameters, may_be_mask=True)
+
+
+@step
+def packed(signature: Signature, parts: str, *, interleaved: bool = False) -> Signature:
+    """The first inputs are the parts of one array."""
+    others = signature.inputs[int(parts) :]
+    name = "packed" if any(other.name == "x" for other in others) else "x"
+    return replace(signature, inputs=(Operand(name, Role.PACKED, tuple(range(int(parts))), interleaved), *others))
+
+
+@step
+def interleaved(signature: Signature, parts: str) -> Signature:
+    return packed(signature, parts, interleaved=True)
+
+
+@step
+def only(signature: Signature, *words: str) -> Signature:
+    """It gives only these results."""
+    kept = list(map(int, words))
+
+    def trace(*arguments: Any) -> list[Real]:
+        results = signature.trace(*arguments)
+        return [results[place] for place in _places(signature.results, kept)]
+
+    results, likes = (tuple(each[k] for k in kept) for each in (signature.results, signature.likes))
+    return _changed(signature, trace, results=results, likes=likes)
+
+
+def _dot(factors: Sequence[Real], slopes: Iterable[Real | None]) -> Real:
+    """Ordinary IEEE products, added up."""
+    terms = [factor * slope for factor, slope in zip(factors, slopes, strict=True) if slope is not None]
+    return keep_nan(total := reduce(Real.__add__, terms), total) if terms else lift(0, factors[0])[0]
+
+
+def _derivative(signature: Signature, trace: Trace, seeds: Sequence[Operand], **changes: Any) -> Signature:
+    """It takes the `seeds` that its slopes are multiplied by, and then the inputs."""
+    if signature.derivatives < 1:
+        refuse_derivative()
+    seeds = [seed._replace(role=Role.BROADCAST) if seed.role is Role.FULL else seed for seed in seeds]
+    changes |= {"inputs": (*seeds, *signature.inputs), "lead": len(seeds) + signature.lead}
+    changes["likes"] = tuple(len(seeds) + like for like in changes.get("likes", signature.likes))
+    return _changed(signature, trace, derivatives=signature.derivatives - 1, **changes)
+
+
+@step
+def backward(forward: Signature, *words: str) -> Signature:
+    """It takes a dy for each of these results, or for them all, and gives each input's gradient."""
+    given = list(map(int, words)) or range(len(forward.results))
+    places = _places(forward.results, given)
+
+    def trace(op_id: int, parameters: Sequence[Real], *operands: Real) -> list[Real]:
+        dys, inputs = operands[: len(places)], operands[len(places) :]
+        slopes = jacobian(lambda *xs: forward.trace(op_id, parameters, *xs), inputs, range(len(inputs)))
+        return [_dot(dys, [by_input[place] for place in places]) for by_input in slopes]
+
+    dys = [forward.results[k]._replace(name="dy" if len(forward.results) == 1 else f"dy[{k}]") for k in given]
+    stated = None if words else forward.gradients
+    return _derivative(forward, stated or trace, dys, results=forward.inputs, likes=range(len(forward.inputs)))
+
+
+@step
+def from_output(forward: Signature) -> Signature:
+    """The backward pass, with y in the place of x."""
+    inputs = (forward.inputs[0]._replace(name="y"), *forward.inputs[1:])
+    return backward(replace(forward, inputs=inputs, gradients=forward.gradients_from_output))
+
+
+@step
+def tangent(forward: Signature, *words: str) -> Signature:
+    """It takes a tangent for each of these inputs, and gives each result's."""
+    moving = list(map(int, words))
+    places = _places(forward.inputs, moving)
+
+    def trace(op_id: int, parameters: Sequence[Real], *operands: Real) -> list[Real]:
+        tangents, inputs = operands[: len(places)], operands[len(places) :]
+        slopes = jacobian(lambda *xs: forward.trace(op_id, parameters, *xs), inputs, places)
+        return [_dot(tangents, of_result) for of_result in zip(*slopes, strict=True)]
+
+    tangents = [forward.inputs[k]._replace(name=f"the tangent of {forward.names[k]}") for k in moving]
+    return _derivative(forward, trace, tangents)

@@ -1,0 +1,65 @@
+"""Tensors that may have no memory, as compilers and transforms pass. Dynamo reads this code."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..._dispatch.arrays.adapter import real_dtype
+from ..._dispatch.arrays.layout import HOST, Layout
+from ..._dispatch.call import Call
+from ..._dispatch.checks import named_outs
+from . import autograd
+from .internals import example_of
+
+UNKNOWN = 1 << 40  # stands for a size that depends on data. As a stride, it is outside all the known ones
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def check_dense(name: str, tensor: Any) -> None:
+    if tensor.is_nested:
+        raise TypeError(f"{name} is a nested tensor; pass a dense one, such as its values() or its padded form")
+    if tensor.layout is not torch.strided:
+        raise TypeError(f"{name} is a sparse or opaque tensor, of layout {tensor.layout}; pass {name}.to_dense()")
+    if tensor.is_quantized:
+        raise TypeError(f"{name} is a quantized tensor, of dtype {tensor.dtype}; pass {name}.dequantize()")
+    if type(tensor) not in PLAIN and isinstance(tensor, torch.masked.MaskedTensor):
+        raise TypeError(f"{name} is a masked tensor, whose mask would be lost; pass {name}.to_tensor(...)")
+
+
+def _examples(sizes: Sequence[Any]) -> tuple[int, ...]:
+    """Symbolic sizes as they were when traced. Comparing the symbols would tie the program to each answer."""
+    return tuple(UNKNOWN if hint is None else int(hint) for hint in map(example_of, sizes))
+
+
+def example_layout(name: str, tensor: Any) -> Layout:
+    check_dense(name, tensor)
+    dtype = dtype_name(tensor.dtype)
+    real = real_dtype(dtype, dtype_name(torch.get_default_dtype()))
+    return Layout(dtype, real, _examples(tensor.shape), _examples(tensor.stride()), HOST)
+
+
+def _describe(tensor: Any) -> str:
+    if not isinstance(tensor, torch.Tensor):
+        return f"a {type(tensor).__name__}"
+    return f"a {tensor.dtype} tensor of shape {tuple(tensor.shape)} on {tensor.device}"
+
+
+def written(call: Call, results: Any) -> Any:
+    """Operators and transformed calls are pure, so `out` is a copy of the result."""
+    fresh = results if isinstance(results, tuple) else (results,)
+    outs = named_outs(call.out, len(fresh))
+    for (name, out), new in zip(outs, fresh, strict=True):
+        if out is None:
+            continue
+        needed = new.shape, new.dtype, new.device
+        if not isinstance(out, torch.Tensor) or (out.shape, out.dtype, out.device) != needed:
+            raise ValueError(f"{name} is {_describe(out)}; it must be {_describe(new)}, as the result is")
+        if autograd.is_recorded(out) or autograd.is_recorded(new):
+            autograd.check_no_out(call)
+    copies = [new if out is None else out.copy_(new) for (_, out), new in zip(outs, fresh, strict=True)]
+    return tuple(copies) if len(copies) > 1 else copies[0]
