@@ -72,7 +72,9 @@ def test_cpu_learnable(measure, normal, work, who):
 def test_gpu_learnable(measure, gpu_normal, work, who):
     """GPU, both passes: snake (8, 96, 16000), xielu 2^24, gpt-oss's gate (4096, 5760, bfloat16), LSTM (1024, 4096)."""
     dtype = "bfloat16" if work == "gpt-oss" else "float32"
-    call, moved = both_passes("ours" if who == "copy" else who, work, lambda shape, seed: gpu_normal(shape, dtype, seed))
+    call, moved = both_passes(
+        "ours" if who == "copy" else who, work, lambda shape, seed: gpu_normal(shape, dtype, seed)
+    )
     if who == "copy":
         source = gpu_normal(moved // 2 // 4)
         target = torch.empty_like(source)

@@ -102,7 +102,7 @@ def _count_results(traced: Scalar, arguments: int) -> int:
         return len(results_of(traced, *(argument(str(k), SINGLE) for k in range(arguments))))
 
 
-def _new_op(value: Scalar, slope: Scalar | None, token: str) -> Custom:
+def _new_op(token: str, value: Scalar, slope: Scalar | None) -> Custom:
     name, (inputs, defaults) = getattr(value, "__name__", "activation"), _arguments(value)
     names, has_one_result = [*inputs[1:], *defaults], True
     traced = _traceable(value, names, name)
@@ -111,8 +111,8 @@ def _new_op(value: Scalar, slope: Scalar | None, token: str) -> Custom:
     op: Custom
     if len(inputs) == 1 and has_one_result:
         _check_names(defaults, _KEYWORDS_WITH_ONE_INPUT)
-        parts = (part and _single(_traceable(part, names, name), name) for part in (value, slope))
-        op = CustomActivation(Definition(next(_ids), name, *parts), defaults, value.__doc__)
+        stated = slope and _single(_traceable(slope, names, name), name)
+        op = CustomActivation(Definition(next(_ids), name, _single(traced, name), stated), defaults, value.__doc__)
     else:
         _check_names([*inputs, *defaults], _KEYWORDS)
         if len(names) >= MOST_ARGUMENTS:
@@ -125,7 +125,7 @@ def _new_op(value: Scalar, slope: Scalar | None, token: str) -> Custom:
 
 
 def _unpickle(token: str, functions: bytes) -> Custom:
-    return _by_token.get(token) or _new_op(*pickle.loads(functions), token)
+    return _by_token.get(token) or _new_op(token, *pickle.loads(functions))
 
 
 def _arguments(function: Scalar) -> tuple[list[str], dict[str, float]]:
@@ -148,7 +148,8 @@ def _check_names(names: Iterable[str], keywords: Sequence[str]) -> None:
 
 def _traceable(function: Scalar, names: list[str], op_name: str) -> Callable[..., Any]:
     """The user's function on `Real`, with any failure traced to its line. `names` are of the numbers after x."""
-    from .._math.rebinding import rebound  # not at import, which it would slow by a tenth
+    from .._math.rebinding import rebound  # not at import, which these would slow by a tenth
+    from . import torch_spellings  # noqa: F401
 
     taken = list(inspect.signature(function).parameters.values())[1:]
     if unknown := [parameter.name for parameter in taken if parameter.name not in names]:
@@ -210,4 +211,4 @@ def activation(function: Callable[..., Any] | None = None, /, *, slope: Scalar |
         return partial(activation, slope=slope)
     if slope is not None and not callable(slope):
         raise TypeError(f"slope is {shown(slope)}; it must be a function of the same arguments as the activation")
-    return _new_op(function, slope, uuid4().hex)
+    return _new_op(uuid4().hex, function, slope)

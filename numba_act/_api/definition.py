@@ -6,7 +6,14 @@ from functools import lru_cache, partial
 
 from .._graph.accuracy import MODERATE, Accuracy, Strain, wanted, wanting
 from .._graph.branches import every_path
-from .._graph.derivatives import derive, differentiable, is_differentiating, partial_derivatives, sloping_like, substituted
+from .._graph.derivatives import (
+    derive,
+    differentiable,
+    is_differentiating,
+    partial_derivatives,
+    sloping_like,
+    substituted,
+)
 from .._graph.primitives import hands_on_nan
 from .._graph.real import Number, Real, argument, as_usual, convert, keep_nan, lift, where
 from .registry import OPS

@@ -121,7 +121,7 @@ class Real:
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
-        if any(type(arg) is not Real and hasattr(arg, "requires_grad") for arg in args[:1]):
+        if function.__qualname__.startswith("Tensor"):
             return NotImplemented  # a tensor's operator, which Python then hands to this class
         if function.__name__ not in TORCH_NAMES:
             raise unsupported(f"PyTorch's function {function.__name__}")
@@ -130,9 +130,11 @@ class Real:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if name not in TORCH_NAMES:
+            if name in ("dtype", "device"):  # for casts, which change nothing
+                return None
+            if not (method := TORCH_NAMES.get(f"Tensor.{name}") or TORCH_NAMES.get(name)):
                 raise AttributeError(str(unsupported(f"the method {name}")))
-            return partial(TORCH_NAMES[name], self)
+            return partial(method, self)
 
     def __float__(self) -> NoReturn:
         raise TypeError("this function is not supported: it needs the value of x, which only the kernel will know")

@@ -131,7 +131,7 @@ def _match_several(several: Several, dy: list[Any], args: tuple[Any, ...], named
     if signature.parts > 1:
         raise TypeError("it splits an array; pass the parts, as numbers, to the op that was packed")
     if dy:
-        given = given_dys(*dy, len(signature.results))
+        given = given_dys(dy[0], len(signature.results))
         signature, inputs = backward_of(signature, list(given), range(len(inputs))), (*given.values(), *inputs)
     op, parameters = several._op._match(args, named)
     return op, signature, list(inputs), parameters
@@ -159,8 +159,8 @@ def numba_type(op: Any, backward: bool) -> Any:
 
 # numba-cuda has a `typeof` of its own, but both ask for this attribute.
 for _forward, _backward in ((Activation, ActivationBackward), (Several, SeveralBackward)):
-    _forward._numba_type_ = property(lambda op: numba_type(op, False))  # type: ignore[attr-defined]
-    _backward._numba_type_ = property(lambda op: numba_type(op._forward, True))  # type: ignore[attr-defined]
+    _forward._numba_type_ = property(lambda op: numba_type(op, False))  # type: ignore[union-attr]
+    _backward._numba_type_ = property(lambda op: numba_type(op._forward, True))  # type: ignore[union-attr]
 register_model(_OpType)(models.OpaqueModel)
 register_model(_Site)(models.OpaqueModel)
 
@@ -209,7 +209,9 @@ def _as_real(number: Any, width: Width) -> Real:
 @lower_builtin(numba_type, _Site, types.VarArg(types.Any))
 def _lower_call(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
     def number(slot: _Slot) -> Any:
-        return args[1 + slot.position] if slot.item is None else builder.extract_value(args[1 + slot.position], slot.item)
+        return (
+            args[1 + slot.position] if slot.item is None else builder.extract_value(args[1 + slot.position], slot.item)
+        )
 
     use = signature.args[0].use
     formula = _formula(use, is_for_cuda(builder))

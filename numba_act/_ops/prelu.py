@@ -17,7 +17,9 @@ def _value(_: int, __: Sequence[Real], x: Real, weight: Real) -> list[Real]:
     return [keep_nan(y, y)]
 
 
-PRELU = stored(Signature("prelu", (X, Operand("weight", Role.BROADCAST, may_be_wider=True)), (X,), _value, takes_op=False))
+PRELU = stored(
+    Signature("prelu", (X, Operand("weight", Role.BROADCAST, may_be_wider=True)), (X,), _value, takes_op=False)
+)
 PRELU_BACKWARD = stored(then(PRELU, "backward"), "prelu_backward")
 
 

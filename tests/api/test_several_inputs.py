@@ -32,7 +32,9 @@ def test_a_recurrent_cell(device, dtype):
 
 def test_high_precision_rounds_once(device):
     inputs = [normal(500, seed=seed) for seed in range(5)]
-    for result, exact in zip(device.call(lstm_cell, *inputs, precision="high"), exact_lstm(0, 0, *inputs)[0], strict=True):
+    for result, exact in zip(
+        device.call(lstm_cell, *inputs, precision="high"), exact_lstm(0, 0, *inputs)[0], strict=True
+    ):
         assert_within(result, exact, 0.51 * ulp(np.maximum(abs(exact), 0.1), np.float32))
 
 
@@ -74,7 +76,9 @@ def test_any_layout_and_any_broadcast(device, data, shape):
 def test_float32_arrays_beside_16_bit_data_get_float32_sums(device, dtype):
     dy, x, token = small_integers((3000, 8), (3000, 8), (3000, 1), dtype=dtype)
     inputs = x, *small_integers(8, (3000, 8)), token, np.array(2, np.float32)
-    assert_all_equal(device.call(affine.backward, (device.put(dy),) * 2, *inputs), exact_affine_gradients(dy, dy, *inputs))
+    assert_all_equal(
+        device.call(affine.backward, (device.put(dy),) * 2, *inputs), exact_affine_gradients(dy, dy, *inputs)
+    )
 
 
 def test_a_result_in_place_is_written_after_every_sum_has_read_it(device):

@@ -9,12 +9,12 @@ from fresh_process import PACKAGE
 
 import numba_act as na
 from numba_act._dispatch import signature
+from numba_act._dispatch.steps import STORED
 from numba_act._graph.accuracy import Strain, strained
 from numba_act._graph.real import walk
 from numba_act._kernels.axes import Axis
 from numba_act._kernels.cpu.map import map_kernel
 from numba_act._kernels.tasks import compiled
-from numba_act._dispatch.steps import STORED
 from numba_act._runtime import cuda
 from numba_act._runtime.numba_internals import assembly
 from numba_act._runtime.processor import processor

@@ -73,7 +73,9 @@ def run_blockwise(call: Call) -> Any:
     if signature.parts > 1:
         looped[call.axis] = (lead.shape[call.axis] // signature.parts,)
     shape = tuple(map(sum, looped))
-    summed = [r.role is Role.BROADCAST and arrays[k].shape != shape for r, k in zip(signature.results, likes, strict=True)]
+    summed = [
+        r.role is Role.BROADCAST and arrays[k].shape != shape for r, k in zip(signature.results, likes, strict=True)
+    ]
     for k, layout, is_sum in zip(likes, layouts, summed, strict=True):
         if is_sum and layout.dtype.endswith("16"):
             arrays[k] = arrays[k].astype(np.float32)  # so that each block's share of its gradient is float32 too
@@ -196,7 +198,7 @@ class _Share:
 
 
 def _total(results: da.Array, result: int, like: da.Array, meta: Any) -> da.Array:
-    """The gradient of an array that broadcasts: the blocks' shares, added in float64 in a fixed tree and rounded once."""
+    """A broadcast array's gradient: the blocks' shares, added in float64 in a fixed tree and rounded once."""
     added = results.ndim - like.ndim
     summed = tuple(k for k in range(results.ndim) if k < added or like.numblocks[k - added] < results.numblocks[k])
     chunks = tuple((1,) * count if k in summed else like.chunks[k - added] for k, count in enumerate(results.numblocks))

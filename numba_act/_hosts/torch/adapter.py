@@ -14,7 +14,6 @@ from .internals import current_stream, increment_versions
 from .tensors import PLAIN, check_dense, dtype_name
 
 
-
 class Torch(Adapter):
     uses_openmp = True
     address = staticmethod(torch.Tensor.data_ptr)

@@ -56,7 +56,7 @@ def is_wrapped(tensor: Any) -> bool:
 
 @contextmanager
 def outer_tangents(inputs: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
-    """PyTorch runs a `jvp` with forward mode off, so an outer one would see zeros. This gives inputs that it can see."""
+    """PyTorch runs a `jvp` with forward mode off, so an outer one would see zeros. These are inputs that it sees."""
     with forward_ad._set_fwd_grad_enabled(True):
         yield tuple(forward_ad.unpack_dual(x).primal for x in inputs)
 

@@ -14,11 +14,16 @@ from .tensors import example_layout, written
 
 
 def batched(call: Call, size: int, dims: Sequence[int | None]) -> Any:
-    """The call on each sample of a batch, in one kernel. The batch is on an input's `dim`, and on each result's first."""
+    """The call on each sample of a batch, in one kernel. The batch is on an input's `dim`, and a result's first."""
     signature = call.signature
     inputs = [x[None] if dim is None else x.movedim(dim, 0) for x, dim in zip(call.inputs, dims, strict=True)]
     samples = [example_layout(name, x) for name, x in zip(signature.names, inputs, strict=True)]
-    shapes = [x.shape for x in check_inputs(signature, [x._replace(shape=x.shape[1:], strides=x.strides[1:]) for x in samples], call.axis)]
+    shapes = [
+        x.shape
+        for x in check_inputs(
+            signature, [x._replace(shape=x.shape[1:], strides=x.strides[1:]) for x in samples], call.axis
+        )
+    ]
     rank = max(inputs[signature.lead].ndim, 2)  # a 0-d sample is a row of one element
     for k, (operand, x) in enumerate(zip(signature.inputs, inputs, strict=True)):
         shared = dims[k] is None and operand.role is Role.BROADCAST and k not in signature.likes
@@ -54,7 +59,9 @@ class NumbaActTransformed(torch.autograd.Function):
             if call.signature.along_rows:
                 return rows.tangent(call, tangents)
             moving = {k: tangent for k, tangent in enumerate(tangents) if tangent is not None}
-            return run(*call._replace(signature=then(call.signature, "tangent", moving), inputs=(*moving.values(), *inputs)))
+            return run(
+                *call._replace(signature=then(call.signature, "tangent", moving), inputs=(*moving.values(), *inputs))
+            )
 
     @staticmethod
     def vmap(batch: Any, dims: Sequence[int | None], call_with: Callable[..., Call], *inputs: Any) -> tuple[Any, int]:

@@ -107,7 +107,11 @@ class Vectors:
         width = formula.inputs[0].width
         dtypes = [unwoven(formula.dtypes[k]) for k in operands]
         pairs = zip(loaded, dtypes, strict=True)
-        return [emitter.widen(part, dtype, width) for items, (dtype, n) in pairs for part in _apart(emitter, items, dtype, n)]
+        return [
+            emitter.widen(part, dtype, width)
+            for items, (dtype, n) in pairs
+            for part in _apart(emitter, items, dtype, n)
+        ]
 
     def _store(self, builder: ir.IRBuilder, places: Any, outputs: Any, count: Any = None, strides: Any = None) -> None:
         emitter, formula = CpuEmitter(builder, self._lanes), self._formula

@@ -89,7 +89,9 @@ def test_vmap_gives_each_sample_its_own_result_and_gradients(function, shapes):
 def test_vmap_over_scalars_and_twice():
     x = normal(2, 3)
     assert func.vmap(func.vmap(na.softmax))(x).tolist() == [[1] * 3] * 2
-    assert_same(func.vmap(func.vmap(na.prelu, (0, None)), (None, 0))(x[0], x[1]), na.prelu(x[0].expand(3, 3), x[1, :, None]))
+    assert_same(
+        func.vmap(func.vmap(na.prelu, (0, None)), (None, 0))(x[0], x[1]), na.prelu(x[0].expand(3, 3), x[1, :, None])
+    )
 
 
 @pytest.mark.parametrize("outer", [func.jacrev, func.jacfwd], ids=["rev", "fwd"])

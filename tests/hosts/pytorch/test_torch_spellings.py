@@ -58,7 +58,9 @@ PASTED = {
         lambda x: (x if x > 0 else x * x) + (4 if x < -1 else x) + max(x, 1) + (x > 1),
     ),
     "steps": (
-        lambda x: torch.special.erf(x) + torch.floor(x) + x.round() + torch.remainder(x, 2) + torch.lerp(x, x * x, 0.25),
+        lambda x: (
+            torch.special.erf(x) + torch.floor(x) + x.round() + torch.remainder(x, 2) + torch.lerp(x, x * x, 0.25)
+        ),
         lambda x: mpmath.erf(x) + mpmath.floor(x) + round(float(x) + 1e-3) + x % 2 + x + (x * x - x) / 4,
     ),
 }

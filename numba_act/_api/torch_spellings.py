@@ -1,24 +1,26 @@
 """PyTorch's names for what a formula may do, so that an expression can be pasted from a model.
 
-A name serves `torch.f(x)`, `F.f(x)` and `x.f()` alike. This needs no import of PyTorch.
+A name serves `torch.f(x)`, `F.f(x)` and `x.f()` alike, unless the method is listed. This needs no import of PyTorch.
 """
+
+from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from ..._api.registry import get
-from ..._graph.real import FUNCTIONS, TORCH_NAMES, Number, Real, as_condition, lift, unsupported, where
-from ..._math import python_names  # noqa: F401  (fills FUNCTIONS)
+from .._graph.real import FUNCTIONS, TORCH_NAMES, Number, Real, as_condition, lift, unsupported, where
+from .._math import python_names  # noqa: F401  (fills FUNCTIONS)
+from .registry import get
 
 _AS_IN_NUMPY = """exp exp2 expm1 log log2 log10 log1p sqrt tanh sinh cosh erf erfc sin cos tan atan arctan asinh arcsinh
     hypot floor ceil round remainder square absolute copysign sign isnan isinf isfinite minimum maximum clip negative
     logical_and logical_or logical_not multiply less less_equal greater greater_equal not_equal"""
 _SHORT = {"abs": "absolute", "neg": "negative", "mul": "multiply", "clamp": "clip", "sgn": "sign", "eq": "equal"}
 _SHORT |= {"ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
-_OPS = """sigmoid relu relu6 silu mish gelu elu celu selu leaky_relu hardtanh hardsigmoid hardswish hardshrink softshrink
-    softsign tanhshrink log_sigmoid threshold"""
+_OPS = """sigmoid relu relu6 silu mish gelu elu celu selu leaky_relu hardtanh hardsigmoid hardswish hardshrink
+    softshrink softsign tanhshrink log_sigmoid threshold"""
 
 
 def _op(name: str) -> Callable[..., Real]:
@@ -62,6 +64,10 @@ def _divide(input: Number, other: Number, *, rounding_mode: str | None = None) -
     return operator.truediv(*lift(input, other))
 
 
+def _subtract(input: Number, other: Number, *, alpha: Number = 1) -> Real:
+    return FUNCTIONS["subtract"](input, other * alpha)
+
+
 def _full_like(input: Real, fill_value: Number, **_: Any) -> Real:
     return lift(fill_value, input)[0]
 
@@ -69,9 +75,11 @@ def _full_like(input: Real, fill_value: Number, **_: Any) -> Real:
 TORCH_NAMES.update({name: FUNCTIONS[name] for name in _AS_IN_NUMPY.split()})
 TORCH_NAMES.update({short: FUNCTIONS[name] for short, name in _SHORT.items()})
 TORCH_NAMES.update({name: _op(name) for name in _OPS.split()})
-TORCH_NAMES.update({f"special_{name}": TORCH_NAMES[name] for name in "erf erfc exp2 expm1 log1p round".split()})  # noqa: SIM905
+TORCH_NAMES.update({f"special_{name}": FUNCTIONS[name] for name in ("erf", "erfc", "exp2", "expm1", "log1p", "round")})
 TORCH_NAMES.update(dict.fromkeys(("float", "double", "half", "bfloat16", "type_as", "clone", "contiguous"), _unchanged))
 TORCH_NAMES.update(dict.fromkeys(("div", "divide", "true_divide"), _divide))
+TORCH_NAMES.update(dict.fromkeys(("sub", "subtract"), _subtract))
+TORCH_NAMES["Tensor.where"] = lambda input, condition, other: where(condition, input, other)
 TORCH_NAMES.update(
     special_expit=_op("sigmoid"),
     _threshold=_op("threshold"),
@@ -80,9 +88,7 @@ TORCH_NAMES.update(
     pow=lambda input, exponent: FUNCTIONS["pow"](input, exponent),
     rsqrt=lambda input: 1 / FUNCTIONS["sqrt"](input),
     reciprocal=lambda input: 1 / input,
-    add=lambda input, other, *, alpha=1: input + other * alpha,
-    sub=lambda input, other, *, alpha=1: input - other * alpha,
-    subtract=lambda input, other, *, alpha=1: input - other * alpha,
+    add=lambda input, other, *, alpha=1: FUNCTIONS["add"](input, other * alpha),
     lerp=lambda input, end, weight: input + weight * (end - input),
     min=_of_two("min"),
     max=_of_two("max"),
