@@ -94,7 +94,7 @@ def _check_limit(limit: float, *_: float) -> None:
 
 
 @builtin_of_several(1000, then(GATE, "whole"), check=_check_limit)
-def clamped_swiglu(gate: Real, up: Real, limit: Real = 7.0, beta: Real = 1.0, shift: Real = 0.0) -> Number:
+def clamped_swiglu(gate: Real, up: Real, limit: Number = 7.0, beta: Number = 1.0, shift: Number = 0.0) -> Number:
     """silu(min(gate, limit), β) · (clip(up, -limit, limit) + shift). Gradients pass at the limits.
 
     gpt-oss's gate is `packed(clamped_swiglu, interleaved=True)(x, limit=7, beta=1.702, shift=1)`.

@@ -3,23 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._api.definition import value
 from .._api.several import Several
 from .._dispatch.signature import Operand, Role, Signature, X
 from .._dispatch.steps import stored, then
-from .._graph.accuracy import wanted
-from .._graph.real import Real, convert, keep_nan
+from .._graph.real import Real, keep_nan, minimum, where
+from .._math.arithmetic import times
 from .piecewise import identity, leaky_relu
 
 
 def _value(_: int, __: Sequence[Real], x: Real, weight: Real) -> list[Real]:
-    y = value(leaky_relu.id, x, [convert(weight, wanted().width)])
-    return [keep_nan(y, y)]
+    y = where(x > 0, x, times(weight, x))
+    return [keep_nan(y, x, y)]
 
 
-PRELU = stored(
-    Signature("prelu", (X, Operand("weight", Role.BROADCAST, may_be_wider=True)), (X,), _value, takes_op=False)
-)
+def _gradients(_: int, __: Sequence[Real], dy: Real, x: Real, weight: Real) -> list[Real]:
+    return [keep_nan(term, x, term) for term in (dy * where(x > 0, 1, weight), dy * minimum(x, 0))]
+
+
+_WEIGHT = Operand("weight", Role.BROADCAST, may_be_wider=True)
+PRELU = stored(Signature("prelu", (X, _WEIGHT), (X,), _value, _gradients, takes_op=False))
 PRELU_BACKWARD = stored(then(PRELU, "backward"), "prelu_backward")
 
 

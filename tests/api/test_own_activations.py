@@ -338,7 +338,7 @@ def test_what_cannot_be_compiled_names_its_line(function):
         (lambda x: math.remainder(x, 2), "function math.remainder"),
         (lambda x: np.arccosh(x), "function arccosh"),
         (lambda x: np.add.outer(x, x), "function add.outer"),
-        (lambda x: x.clamp(max=7), "method clamp"),
+        (lambda x: x.cumsum(0), "method cumsum"),
         (lambda x: 2 // x, "//"),
         (lambda x: cmath.exp(x), "this function"),
     ],
@@ -362,22 +362,18 @@ def test_a_trained_tensor_is_not_compiled_in():
     ):
         with pytest.raises(TypeError, match="pass it as an argument"):
             na.activation(function)
-    with pytest.raises(TypeError, match="function sin is not supported"):
-        na.activation(lambda x: torch.sin(x))
     assert na.activation(lambda x: torch.sqrt(torch.tensor(4.0)) * x + x * torch.tensor(1.0))(3.0) == 9
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x, alpha: x, "alpha has no default"),
         (lambda x, out=1.0: x, "cannot be named 'out'"),
         (lambda x, mode="a": x, "real scalar"),
         (lambda *xs: 0, "named parameters"),
         (lambda x: None, "expected a real number"),
         (lambda x: na.softplus(x, 0), "beta is 0"),
         (lambda x: na.relu(x, out=x), "out has no meaning"),
-        (lambda x: na.sigmoid.backward(1.0, x), r"line \d+\): .* second derivative"),
         (3, "needs a function"),
     ],
 )

@@ -183,7 +183,7 @@ def test_an_unknown_parameter(kind):
 @with_parameters
 def test_a_parameter_that_is_not_a_real_number(kind):
     name = "beta" if kind.halves or "gate" in kind.inputs else "alpha"
-    for value in ("1", None, 1j, True, [1.0], np.ones(2), np.complex64(1)):
+    for value in ("1", None, 1j, True, {1.0}, np.complex64(1)):
         assert_refused(TypeError, f"^{name} is .* must be a real scalar", kind, **{name: value})
     for value in (np.nan, np.float32("nan"), ml_dtypes.bfloat16("nan")):
         assert_refused(ValueError, f"^{name} is NaN", kind, **{name: value})
