@@ -48,8 +48,10 @@ def _is_real(value: Any) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    """NumPy's scalars have a shape too."""
-    return isinstance(value, list | tuple) or (hasattr(value, "shape") and not isinstance(value, np.generic))
+    """NumPy's scalars have a shape too, and torch.compile cannot ask a symbolic number for one."""
+    return not isinstance(value, (float, int, np.generic)) and (
+        isinstance(value, (list, tuple)) or hasattr(value, "shape")
+    )
 
 
 def is_mask(value: Any) -> bool:

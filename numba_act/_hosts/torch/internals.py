@@ -42,11 +42,11 @@ def applying(function: Any) -> Callable[..., Any]:
 
 
 def has_tangents() -> bool:
-    return forward_ad._current_level >= 0
+    return forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
 
 
 def is_transformed() -> bool:
-    return forward_ad._current_level >= 0 or _are_functorch_transforms_active()
+    return has_tangents() or _are_functorch_transforms_active()
 
 
 def is_wrapped(tensor: Any) -> bool:

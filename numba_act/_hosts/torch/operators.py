@@ -86,13 +86,13 @@ def _define(name: str, schema: str, call_of: Callable[..., Call], backward: Any,
     return getattr(torch.ops.numba_act, name).default
 
 
-def _call(inputs: Sequence[Any], signature: str, op: str, parameters: Sequence[float], *settings: Any) -> Call:
+def call_named(inputs: Sequence[Any], signature: str, op: str, parameters: Sequence[float], *settings: Any) -> Call:
     return Call(signature_named(signature), op_named(op), tuple(inputs), tuple(parameters), *settings)
 
 
 def _define_stored(signature: Signature) -> Any:
     def call_of(*arguments: Any) -> Call:
-        return _call(arguments[:-4], signature.name, *arguments[-4:])
+        return call_named(arguments[:-4], signature.name, *arguments[-4:])
 
     def backward(context: Any, *dys: Any) -> tuple[Any, ...]:
         return *_gradients(context, dys, context.needs_input_grad[:-4]), *[None] * 4
@@ -102,11 +102,17 @@ def _define_stored(signature: Signature) -> Any:
     return _define(signature.name, schema, call_of, backward, lambda results: results)
 
 
+def _backward_of_any(context: Any, dys: Sequence[Any]) -> tuple[Any, ...]:
+    """PyTorch takes an empty list of parameters for one of tensors, and wants a list back."""
+    needed, *settings = context.needs_input_grad
+    return list(_gradients(context, dys, needed)), *[[] if each == [] else None for each in settings]
+
+
 OPERATORS = {name: _define_stored(signature) for name, signature in STORED.items()}
 ANY_OTHER = _define(
     "call",
     f"(Tensor[] inputs, str signature, {_SETTINGS}) -> Tensor[]",
-    _call,
-    lambda context, dys: (list(_gradients(context, dys, context.needs_input_grad[0])), *[None] * 5),
+    call_named,
+    _backward_of_any,
     lambda results: list(results) if isinstance(results, tuple) else [results],
 )

@@ -11,13 +11,15 @@ from ..._dispatch.steps import signature_named
 from ..._graph.accuracy import check_precision
 from . import internals
 from .names import name_of
-from .operators import ANY_OTHER, OPERATORS
+from .operators import ANY_OTHER, OPERATORS, call_named
 from .tensors import written
+from .transforms import transform
 
 _TENSORS = (torch.Tensor, torch.fx.Proxy)
 _STAND_INS = (*internals.STAND_INS, torch.fx.Proxy)
 
 torch.compiler.assume_constant_result(signature_named)
+torch.compiler.assume_constant_result(internals.is_transformed)
 
 
 class TorchCompiler:
@@ -35,13 +37,21 @@ class TorchCompiler:
         inputs = [_as_tensor(value, lead) for value in call.inputs]
         op = name_of(operator.index(call.op.id))  # `index` pins a number that Dynamo would leave symbolic
         settings = op, list(call.parameters), check_precision(call.precision), call.axis
-        if call.signature.name in OPERATORS:
+        if internals.is_transformed():
+            results = _transformed(inputs, call.signature.name, *settings)
+        elif call.signature.name in OPERATORS:
             results = OPERATORS[call.signature.name](*inputs, *settings)
         else:
             listed = ANY_OTHER(inputs, call.signature.name, *settings)
             results = tuple([listed[k] for k in range(len(call.signature.results))])
             results = results if len(results) > 1 else results[0]
         return results if call.out is None else written(call, results)
+
+
+@torch.compiler.allow_in_graph
+def _transformed(*arguments: Any) -> Any:
+    """An operator's derivatives are hidden from torch.func, so the call is transformed before it becomes one."""
+    return transform(call_named(*arguments))
 
 
 @torch.compiler.disable

@@ -39,7 +39,7 @@ class NumbaActTransformed(torch.autograd.Function):
 
     @staticmethod
     def forward(call_with: Callable[..., Call], *inputs: Any) -> Any:
-        return call_with(inputs).compute()
+        return run(*call_with(inputs))
 
     @staticmethod
     def setup_context(context: Any, inputs: Sequence[Any], output: Any) -> None:

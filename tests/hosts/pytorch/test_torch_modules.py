@@ -84,14 +84,13 @@ def test_relu_in_place_keeps_no_second_tensor():
     assert [saved.data_ptr() for saved in y.grad_fn.saved_tensors] == [y.data_ptr()]
 
 
-def test_in_place_refuses_a_leaf_and_a_second_derivative():
+def test_in_place_refuses_a_leaf_and_has_a_second_derivative():
     module, x = Activation("silu", inplace=True), normal(3, grad=True)
     with pytest.raises(RuntimeError, match="leaf"):
         module(x)
     assert_same(x, normal(3))
     (dx,) = torch.autograd.grad(module(x + 1).sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        torch.autograd.grad((dx + x).sum(), x)
+    torch.testing.assert_close(torch.autograd.grad(dx.sum(), x)[0], na.silu.derivative(x + 1, order=2))
 
 
 SETTINGS = {

@@ -168,7 +168,7 @@ def test_a_compiled_backward_call_is_differentiable():
 )
 def test_derivatives_by_torch_func_stay_right_when_compiled(transformed):
     x = normal(*X)
-    assert_same(torch.compile(transformed, backend="aot_eager")(x), transformed(x))
+    assert_same(compiled(transformed)(x), transformed(x))
 
 
 def test_compile_vmap():
