@@ -13,6 +13,7 @@ from ._api.devices import to_host as to_host
 from ._api.operation import Operation as _Operation
 from ._api.registry import activations as activations
 from ._api.registry import get as get
+from ._api.several import packed as packed
 from ._ops.gates import gated as gated
 
 __version__: str
@@ -57,6 +58,38 @@ class Op(IntEnum):
     SNAKE_BETA = 57
     XIELU = 58
 
+class _ClampedSwiglu(_Operation):
+    def __call__(
+        self,
+        gate: Any,
+        up: Any,
+        limit: Any = 7.0,
+        beta: Any = 1.0,
+        shift: Any = 0.0,
+        *,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """silu(min(gate, limit), β) · (clip(up, -limit, limit) + shift). Gradients pass at the limits.
+
+        gpt-oss's gate is `packed(clamped_swiglu, interleaved=True)(x, limit=7, beta=1.702, shift=1)`."""
+
+    def backward(
+        self,
+        dy: Any,
+        gate: Any,
+        up: Any,
+        limit: Any = 7.0,
+        beta: Any = 1.0,
+        shift: Any = 0.0,
+        *,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
+
+clamped_swiglu: _ClampedSwiglu
+
 class _Geglu(_Operation):
     def __call__(
         self, gate: Any, up: Any, approximate: str = "none", *, out: Any = None, precision: str = "default"
@@ -66,27 +99,27 @@ class _Geglu(_Operation):
     def backward(
         self, dy: Any, gate: Any, up: Any, approximate: str = "none", *, out: Any = None, precision: str = "default"
     ) -> Any:
-        """(dgate, dup), in one pass."""
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
 
 geglu: _Geglu
 
 class _GeluAndMul(_Operation):
     def __call__(self, x: Any, approximate: str = "none", *, out: Any = None, precision: str = "default") -> Any:
-        """gelu(gate) * up, where the last axis of x is [gate | up]. The parameters are gelu's."""
+        """geglu, where the last axis of x is [gate | up]. So is its gradient's."""
 
     def backward(
         self, dy: Any, x: Any, approximate: str = "none", *, out: Any = None, precision: str = "default"
     ) -> Any:
-        """The gradient of x, packed as [dgate | dup]."""
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
 
 gelu_and_mul: _GeluAndMul
 
 class _GeluTanhAndMul(_Operation):
     def __call__(self, x: Any, *, out: Any = None, precision: str = "default") -> Any:
-        """gelu_tanh(gate) * up, where the last axis of x is [gate | up]. The parameters are gelu_tanh's."""
+        """gated(gelu_tanh), where the last axis of x is [gate | up]. So is its gradient's."""
 
     def backward(self, dy: Any, x: Any, *, out: Any = None, precision: str = "default") -> Any:
-        """The gradient of x, packed as [dgate | dup]."""
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
 
 gelu_tanh_and_mul: _GeluTanhAndMul
 
@@ -115,7 +148,7 @@ class _Prelu(_Operation):
         """x if x > 0, else weight * x. Weights broadcast from the last axis: channels-first is w[:, None, None]."""
 
     def backward(self, dy: Any, x: Any, weight: Any, *, out: Any = None, precision: str = "default") -> Any:
-        """(dx, dweight), in one pass. The slope at 0 is the weight."""
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
 
 prelu: _Prelu
 
@@ -124,16 +157,16 @@ class _Reglu(_Operation):
         """relu(gate) * up, in one pass. The parameters are relu's."""
 
     def backward(self, dy: Any, gate: Any, up: Any, *, out: Any = None, precision: str = "default") -> Any:
-        """(dgate, dup), in one pass."""
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
 
 reglu: _Reglu
 
 class _SiluAndMul(_Operation):
-    def __call__(self, x: Any, beta: float = 1.0, *, out: Any = None, precision: str = "default") -> Any:
-        """silu(gate) * up, where the last axis of x is [gate | up]. The parameters are silu's."""
+    def __call__(self, x: Any, beta: Any = 1.0, *, out: Any = None, precision: str = "default") -> Any:
+        """swiglu, where the last axis of x is [gate | up]. So is its gradient's."""
 
-    def backward(self, dy: Any, x: Any, beta: float = 1.0, *, out: Any = None, precision: str = "default") -> Any:
-        """The gradient of x, packed as [dgate | dup]."""
+    def backward(self, dy: Any, x: Any, beta: Any = 1.0, *, out: Any = None, precision: str = "default") -> Any:
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
 
 silu_and_mul: _SiluAndMul
 
@@ -149,13 +182,13 @@ class _Softmax(_Operation):
 softmax: _Softmax
 
 class _Swiglu(_Operation):
-    def __call__(self, gate: Any, up: Any, beta: float = 1.0, *, out: Any = None, precision: str = "default") -> Any:
+    def __call__(self, gate: Any, up: Any, beta: Any = 1.0, *, out: Any = None, precision: str = "default") -> Any:
         """silu(gate) * up, in one pass. The parameters are silu's."""
 
     def backward(
-        self, dy: Any, gate: Any, up: Any, beta: float = 1.0, *, out: Any = None, precision: str = "default"
+        self, dy: Any, gate: Any, up: Any, beta: Any = 1.0, *, out: Any = None, precision: str = "default"
     ) -> Any:
-        """(dgate, dup), in one pass."""
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
 
 swiglu: _Swiglu
 
@@ -166,7 +199,10 @@ class _Identity(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 identity: _Identity
 
@@ -177,7 +213,10 @@ class _Sigmoid(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 sigmoid: _Sigmoid
 
@@ -185,8 +224,8 @@ class _Tanh(_Activation):
     def __call__(
         self,
         x: Any,
-        alpha: float = 1.0,
-        beta: float = 1.0,
+        alpha: Any = 1.0,
+        beta: Any = 1.0,
         *,
         bias: Any = None,
         out: Any = None,
@@ -198,15 +237,18 @@ class _Tanh(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        alpha: float = 1.0,
-        beta: float = 1.0,
+        alpha: Any = 1.0,
+        beta: Any = 1.0,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 tanh: _Tanh
 
@@ -217,13 +259,16 @@ class _Relu(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 relu: _Relu
 
 class _Softplus(_Activation):
     def __call__(
-        self, x: Any, beta: float = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
+        self, x: Any, beta: Any = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
         """log(1 + e^(βx)) / β, a smooth relu."""
 
@@ -231,14 +276,17 @@ class _Softplus(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        beta: float = 1.0,
+        beta: Any = 1.0,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 softplus: _Softplus
 
@@ -249,7 +297,10 @@ class _Abs(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 abs: _Abs
 
@@ -257,10 +308,10 @@ class _Power(_Activation):
     def __call__(
         self,
         x: Any,
-        alpha: float = 0.0,
-        beta: float = 1.0,
-        gamma: float = 1.0,
-        epsilon: float = 1e-06,
+        alpha: Any = 0.0,
+        beta: Any = 1.0,
+        gamma: Any = 1.0,
+        epsilon: Any = 1e-06,
         *,
         bias: Any = None,
         out: Any = None,
@@ -274,23 +325,26 @@ class _Power(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        alpha: float = 0.0,
-        beta: float = 1.0,
-        gamma: float = 1.0,
-        epsilon: float = 1e-06,
+        alpha: Any = 0.0,
+        beta: Any = 1.0,
+        gamma: Any = 1.0,
+        epsilon: Any = 1e-06,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 power: _Power
 
 class _ClippedRelu(_Activation):
     def __call__(
-        self, x: Any, ceiling: float = 6.0, *, bias: Any = None, out: Any = None, precision: str = "default"
+        self, x: Any, ceiling: Any = 6.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
         """min(ceiling, max(x, 0)). The slope is 1 on (0, ceiling]; see also relu6."""
 
@@ -298,20 +352,23 @@ class _ClippedRelu(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        ceiling: float = 6.0,
+        ceiling: Any = 6.0,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 clipped_relu: _ClippedRelu
 
 class _LeakyRelu(_Activation):
     def __call__(
-        self, x: Any, negative_slope: float = 0.01, *, bias: Any = None, out: Any = None, precision: str = "default"
+        self, x: Any, negative_slope: Any = 0.01, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
         """x if x > 0, else negative_slope · x. The slope at 0 is negative_slope; see also prelu."""
 
@@ -319,20 +376,23 @@ class _LeakyRelu(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        negative_slope: float = 0.01,
+        negative_slope: Any = 0.01,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 leaky_relu: _LeakyRelu
 
 class _Elu(_Activation):
     def __call__(
-        self, x: Any, alpha: float = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
+        self, x: Any, alpha: Any = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
         """x if x > 0, else α (e^x - 1). The slope at 0 is α; see also selu and celu."""
 
@@ -340,27 +400,23 @@ class _Elu(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        alpha: float = 1.0,
+        alpha: Any = 1.0,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 elu: _Elu
 
 class _Clamp(_Activation):
     def __call__(
-        self,
-        x: Any,
-        low: float = -1.0,
-        high: float = 1.0,
-        *,
-        bias: Any = None,
-        out: Any = None,
-        precision: str = "default",
+        self, x: Any, low: Any = -1.0, high: Any = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
         """max(low, min(high, x)). The bounds may be infinite. The slope is 1 on (low, high]; see also hardtanh."""
 
@@ -368,15 +424,18 @@ class _Clamp(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        low: float = -1.0,
-        high: float = 1.0,
+        low: Any = -1.0,
+        high: Any = 1.0,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 clamp: _Clamp
 
@@ -387,7 +446,10 @@ class _Square(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 square: _Square
 
@@ -398,7 +460,10 @@ class _Sqrt(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 sqrt: _Sqrt
 
@@ -406,8 +471,8 @@ class _Linear(_Activation):
     def __call__(
         self,
         x: Any,
-        alpha: float = 0.0,
-        beta: float = 1.0,
+        alpha: Any = 0.0,
+        beta: Any = 1.0,
         *,
         bias: Any = None,
         out: Any = None,
@@ -419,15 +484,18 @@ class _Linear(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        alpha: float = 0.0,
-        beta: float = 1.0,
+        alpha: Any = 0.0,
+        beta: Any = 1.0,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 linear: _Linear
 
@@ -435,8 +503,8 @@ class _Selu(_Activation):
     def __call__(
         self,
         x: Any,
-        alpha: float = 1.6732632423543772,
-        gamma: float = 1.0507009873554805,
+        alpha: Any = 1.6732632423543772,
+        gamma: Any = 1.0507009873554805,
         *,
         bias: Any = None,
         out: Any = None,
@@ -448,15 +516,18 @@ class _Selu(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        alpha: float = 1.6732632423543772,
-        gamma: float = 1.0507009873554805,
+        alpha: Any = 1.6732632423543772,
+        gamma: Any = 1.0507009873554805,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 selu: _Selu
 
@@ -477,7 +548,10 @@ class _Gelu(_Activation):
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 gelu: _Gelu
 
@@ -488,7 +562,10 @@ class _GeluTanh(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 gelu_tanh: _GeluTanh
 
@@ -499,13 +576,16 @@ class _FasterGelu(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 faster_gelu: _FasterGelu
 
 class _Silu(_Activation):
     def __call__(
-        self, x: Any, beta: float = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
+        self, x: Any, beta: Any = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
         """x σ(βx), also called swish. See also swiglu and silu_and_mul."""
 
@@ -513,14 +593,17 @@ class _Silu(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        beta: float = 1.0,
+        beta: Any = 1.0,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 silu: _Silu
 
@@ -531,7 +614,10 @@ class _Mish(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 mish: _Mish
 
@@ -542,7 +628,10 @@ class _Hardsigmoid(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 hardsigmoid: _Hardsigmoid
 
@@ -553,7 +642,10 @@ class _Hardswish(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 hardswish: _Hardswish
 
@@ -561,8 +653,8 @@ class _Hardtanh(_Activation):
     def __call__(
         self,
         x: Any,
-        min_val: float = -1.0,
-        max_val: float = 1.0,
+        min_val: Any = -1.0,
+        max_val: Any = 1.0,
         *,
         bias: Any = None,
         out: Any = None,
@@ -574,15 +666,18 @@ class _Hardtanh(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        min_val: float = -1.0,
-        max_val: float = 1.0,
+        min_val: Any = -1.0,
+        max_val: Any = 1.0,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 hardtanh: _Hardtanh
 
@@ -593,13 +688,16 @@ class _Relu6(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 relu6: _Relu6
 
 class _Celu(_Activation):
     def __call__(
-        self, x: Any, alpha: float = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
+        self, x: Any, alpha: Any = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
         """x if x > 0, else α (e^(x/α) - 1). The slope at 0 is 1."""
 
@@ -607,14 +705,17 @@ class _Celu(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        alpha: float = 1.0,
+        alpha: Any = 1.0,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 celu: _Celu
 
@@ -625,7 +726,10 @@ class _Softsign(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 softsign: _Softsign
 
@@ -636,7 +740,10 @@ class _Logsigmoid(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 logsigmoid: _Logsigmoid
 
@@ -647,13 +754,16 @@ class _Tanhshrink(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 tanhshrink: _Tanhshrink
 
 class _Softshrink(_Activation):
     def __call__(
-        self, x: Any, lambd: float = 0.5, *, bias: Any = None, out: Any = None, precision: str = "default"
+        self, x: Any, lambd: Any = 0.5, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
         """x ∓ λ outside [-λ, λ], else 0. The slope at ±λ is 0."""
 
@@ -661,20 +771,23 @@ class _Softshrink(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        lambd: float = 0.5,
+        lambd: Any = 0.5,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 softshrink: _Softshrink
 
 class _Hardshrink(_Activation):
     def __call__(
-        self, x: Any, lambd: float = 0.5, *, bias: Any = None, out: Any = None, precision: str = "default"
+        self, x: Any, lambd: Any = 0.5, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
         """x outside [-λ, λ], else 0. The slope at ±λ is 0."""
 
@@ -682,14 +795,17 @@ class _Hardshrink(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        lambd: float = 0.5,
+        lambd: Any = 0.5,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 hardshrink: _Hardshrink
 
@@ -697,8 +813,8 @@ class _Threshold(_Activation):
     def __call__(
         self,
         x: Any,
-        threshold: float = 0.0,
-        value: float = 0.0,
+        threshold: Any = 0.0,
+        value: Any = 0.0,
         *,
         bias: Any = None,
         out: Any = None,
@@ -710,15 +826,18 @@ class _Threshold(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        threshold: float = 0.0,
-        value: float = 0.0,
+        threshold: Any = 0.0,
+        value: Any = 0.0,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 threshold: _Threshold
 
@@ -729,26 +848,32 @@ class _Relu2(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 relu2: _Relu2
 
 class _Squareplus(_Activation):
-    def __call__(self, x: Any, b: float = 4.0, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
+    def __call__(self, x: Any, b: Any = 4.0, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """(x + √(x² + b)) / 2, a softplus that needs no exponential."""
 
     def backward(
         self,
         dy: Any,
         x: Any = None,
-        b: float = 4.0,
+        b: Any = 4.0,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 squareplus: _Squareplus
 
@@ -759,7 +884,10 @@ class _Exp(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 exp: _Exp
 
@@ -770,7 +898,10 @@ class _Log(_Activation):
     def backward(
         self, dy: Any, x: Any = None, *, y: Any = None, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 log: _Log
 
@@ -778,8 +909,8 @@ class _Snake(_Activation):
     def __call__(
         self,
         x: Any,
-        alpha: float = 1.0,
-        epsilon: float = 1e-09,
+        alpha: Any = 1.0,
+        epsilon: Any = 1e-09,
         *,
         bias: Any = None,
         out: Any = None,
@@ -791,15 +922,18 @@ class _Snake(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        alpha: float = 1.0,
-        epsilon: float = 1e-09,
+        alpha: Any = 1.0,
+        epsilon: Any = 1e-09,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 snake: _Snake
 
@@ -807,9 +941,9 @@ class _SnakeBeta(_Activation):
     def __call__(
         self,
         x: Any,
-        alpha: float = 1.0,
-        beta: float = 1.0,
-        epsilon: float = 1e-09,
+        alpha: Any = 1.0,
+        beta: Any = 1.0,
+        epsilon: Any = 1e-09,
         *,
         bias: Any = None,
         out: Any = None,
@@ -821,16 +955,19 @@ class _SnakeBeta(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        alpha: float = 1.0,
-        beta: float = 1.0,
-        epsilon: float = 1e-09,
+        alpha: Any = 1.0,
+        beta: Any = 1.0,
+        epsilon: Any = 1e-09,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 snake_beta: _SnakeBeta
 
@@ -838,10 +975,10 @@ class _Xielu(_Activation):
     def __call__(
         self,
         x: Any,
-        alpha_p: float = 0.8,
-        alpha_n: float = 0.8,
-        beta: float = 0.5,
-        epsilon: float = -1e-06,
+        alpha_p: Any = 0.8,
+        alpha_n: Any = 0.8,
+        beta: Any = 0.5,
+        epsilon: Any = -1e-06,
         *,
         bias: Any = None,
         out: Any = None,
@@ -855,17 +992,20 @@ class _Xielu(_Activation):
         self,
         dy: Any,
         x: Any = None,
-        alpha_p: float = 0.8,
-        alpha_n: float = 0.8,
-        beta: float = 0.5,
-        epsilon: float = -1e-06,
+        alpha_p: Any = 0.8,
+        alpha_n: Any = 0.8,
+        beta: Any = 0.5,
+        epsilon: Any = -1e-06,
         *,
         y: Any = None,
         bias: Any = None,
         out: Any = None,
         precision: str = "default",
     ) -> Any:
-        """dy times the op's slope at x, or at the x that gave y where that can be told. With a bias, (dx, dbias)."""
+        """dy times the op's slope at x, or at the x that gave y where that can be told.
+
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
+        """
 
 xielu: _Xielu
 quick_gelu: _FasterGelu

@@ -32,6 +32,25 @@ def loop_over_ops(x, h, out):
         out[i] = na.sigmoid(x[i]) * na.tanh(h[i])
 
 
+@numba.njit
+def nested_loop_with_offsets(dy, z, dz):
+    size = dy.shape[1]
+    for b in range(len(z)):
+        for j in range(size):
+            dz[b, j] = na.sigmoid.backward(dy[b, j], z[b, j])
+            dz[b, size + j] = na.tanh.backward(dy[b, j], z[b, size + j])
+
+
+@numba.njit
+def nested_loop_with_slices(dy, z, dz):
+    size = dy.shape[1]
+    for b in range(len(z)):
+        gate, candidate, dgate, dcandidate = z[b, :size], z[b, size:], dz[b, :size], dz[b, size:]
+        for j in range(size):
+            dgate[j] = na.sigmoid.backward(dy[b, j], gate[j])
+            dcandidate[j] = na.tanh.backward(dy[b, j], candidate[j])
+
+
 @numba.njit(error_model="numpy")
 def loop_over_math(x, h, out):
     one = np.float32(1)  # a Python literal would widen the loop to float64

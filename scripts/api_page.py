@@ -36,10 +36,8 @@ __version__: str
 
 
 def method(name: str, op: Operation) -> str:
-    typed = [
-        parameter.replace(
-            annotation=type(parameter.default) if isinstance(parameter.default, int | float | str) else Any
-        )
+    typed = [  # a parameter with a float for its default may be an array too
+        parameter.replace(annotation=type(parameter.default) if isinstance(parameter.default, int | str) else Any)
         for parameter in inspect.signature(op).parameters.values()
     ]
     arguments = str(inspect.Signature(typed))[1:-1]

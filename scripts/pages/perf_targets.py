@@ -81,6 +81,7 @@ SMOOTH = "sigmoid|tanh|softplus|power|elu|selu|gelu|gelu_tanh|faster_gelu|silu|m
 PEERS = ("torch", "jax", "onnxruntime")
 SHORT = "bfloat16|float16"
 MEMORY = "extra memory (%)"
+PHYSICS_SPEED = {"Tanh": 1, "GELU": 1.4, "SiLU": 1.6, "Mish": 2.2}
 
 # fmt: off
 TARGETS = [
@@ -130,6 +131,16 @@ TARGETS = [
     Target("A user's `@njit` loop against the same loop over `math`", "cpu_own_loop", 4, of=("math",), headline=True),
     Target("Users' activations against their PyTorch expressions", "cpu_own_activation", 3),
 
+    Target("A user's nested loop with slices against one with offsets", "cpu_own_nested_loop",
+           of=("ours with offsets",)),
+
+    *(Target(f"`{work}`, both passes, against PyTorch eager", "cpu_learnable", goal, work)
+      for work, goal in {"snake": 4, "xielu": 6, "gpt-oss": 4, "lstm_cell": 2.5}.items()),
+    Target("The same four against `torch.compile`, worst", "cpu_learnable", of=("torch.compile",), summary="worst"),
+    ceiling("Memory beyond the gradients of learnable parameters", "cpu_partial_sums", 5, "", MEMORY, "%"),
+    *(Target(f"A physics-informed step with {name}, after `swap`", "cpu_physics_informed", {"AVX-512": goal}, name)
+      for name, goal in PHYSICS_SPEED.items()),
+
     Target("A model's prefill after `swap`, worse model", "cpu_models", 0.98, "prefill", summary="worst"),
     Target("A model's decoding after `swap`", "cpu_models", 0.98, "decoding", summary="worst"),
     Target("A model's training step after `swap`, worse model", "cpu_models", 0.98, "training", summary="worst"),
@@ -173,6 +184,15 @@ TARGETS = [
     Target("GPU `softmax` over channels against PyTorch eager", "gpu_fused", None, "channel_softmax forward"),
     Target("GPU bias per channel + `silu` backward against autograd", "gpu_fused", None, "channel_bias_silu backward"),
     ceiling("GPU memory beyond the results of gates, biases and softmax", "gpu_fused", 5, "", MEMORY, "%"),
+
+    *(Target(f"GPU `{work}`, both passes, against PyTorch eager", "gpu_learnable", goal, work)
+      for work, goal in {"snake": 4, "xielu": 4, "gpt-oss": 4, "lstm_cell": 2}.items()),
+    of_limit("GPU `snake`, both passes, against the memory limit", "gpu_learnable", 80, "snake"),
+    of_limit("GPU `gpt-oss`, both passes, against the memory limit", "gpu_learnable", 85, "gpt-oss"),
+    *(Target(f"GPU physics-informed step with {name}, after `swap`", "gpu_physics_informed", goal, name)
+      for name, goal in PHYSICS_SPEED.items()),
+    *(ceiling(f"Its peak memory with {name}", "gpu_physics_informed", goal, name, "peak memory of stock's (%)", "%")
+      for name, goal in {"Tanh": 100, "GELU": 70, "SiLU": 55, "Mish": 40}.items()),
 
     of_limit("GPU, users' activations against the memory limit, worst", "gpu_own_activation", 90),
     ceiling("GPU first call, cold cache", "gpu_first_call", 2, "cold", "ours", " s"),
