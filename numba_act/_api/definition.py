@@ -12,6 +12,7 @@ from .._graph.derivatives import (
     is_differentiating,
     partial_derivatives,
     sloping_like,
+    standing_still,
     substituted,
 )
 from .._graph.primitives import hands_on_nan
@@ -50,10 +51,13 @@ def _stated(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
 def _derived(op_id: int, part: str, by: tuple[int, ...], count: int, accuracy: Accuracy) -> Real | None:
     """A part's derivative by the arguments `by` in turn, as a function of `count` arguments named by their indices."""
     function, is_built_in = getattr(OPS[op_id]._definition, part), op_id >= 0
+    blanks = [argument(str(k), accuracy.width) for k in range(count)]
+    if len(by) + (part != "value") > 1:
+        accuracy = accuracy.unhurried()
     # What a strain adds to a built-in formula guards the range of its steps, and has no slope.
-    with wanting(accuracy._replace(strain=Strain.NONE) if is_built_in else accuracy):
-        blanks = [argument(str(k), accuracy.width) for k in range(count)]
-        return partial_derivatives(lambda *xs: [_trace(function, *xs)], blanks, [by], may_overflow=not is_built_in)[0][0]
+    with wanting(accuracy._replace(strain=Strain.NONE) if is_built_in else accuracy), standing_still():
+        rows = partial_derivatives(lambda *xs: [_trace(function, *xs)], blanks, [by], may_overflow=not is_built_in)
+    return rows[0][0]
 
 
 def _differentiated(op_id: int, part: str, by: tuple[int, ...], x: Real, *parameters: Real) -> Real | None:

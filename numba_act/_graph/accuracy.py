@@ -70,6 +70,10 @@ class Accuracy(NamedTuple):
             return Accuracy(DOUBLE, 32, cuda=self.cuda, strain=strain, widened=True)
         return self._replace(strain=max(strain, self.strain))
 
+    def unhurried(self) -> "Accuracy":
+        """Without "fast", whose errors a derivative of higher order would magnify past any use."""
+        return accuracy_for("float32", "default", cuda=self.cuda).under(self.strain) if self.absolute else self
+
 
 def carrier(dtype: str) -> Width:
     """The width that holds a dtype's values on their way into and out of a formula."""

@@ -3,14 +3,17 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from hashlib import sha256
-from typing import Any
+from inspect import signature
+from typing import ParamSpec
 
 from .primitives import PRIMITIVES, Partial, Rule
 from .real import Number, Real, convert, lift, walk, where
+
+Arguments = ParamSpec("Arguments")
 
 _STEEP = ("exp", "expm1", "sinh", "cosh", "pow", "power")
 _ONCE_PLAIN = {"max": 0, "min": 0, "retaken": 1, "undefined": 1}  # each rule, and the operand that stood in its place
@@ -29,6 +32,11 @@ def _varying(keys: frozenset[bytes]) -> Iterator[None]:
         _variables.reset(token)
 
 
+def standing_still() -> AbstractContextManager[None]:
+    """For a graph that no slope which is now being taken will flow through."""
+    return _varying(frozenset())
+
+
 def is_differentiating() -> bool:
     return bool(_variables.get())
 
@@ -45,7 +53,7 @@ def differentiable(
     @wraps(function)
     def apply(*numbers: Number) -> Real:
         arguments = lift(*numbers)
-        with _varying(frozenset()):
+        with standing_still():
             result = function(*arguments)
         return result if fleeting and not is_differentiating() else rule.node(result, *arguments)
 
@@ -57,15 +65,28 @@ def sloping_like(result: Real, model: Callable[[], Number]) -> Real:
     return _ALIKE.node(result, lift(model(), result)[0]) if is_differentiating() else result
 
 
-def differentiated_as(model: Callable[..., Number]) -> Callable[[Callable[..., Real]], Callable[..., Real]]:
-    """Give a function the slopes of `model`, which takes the same arguments."""
+def with_slopes(**partials: Partial) -> Callable[[Callable[Arguments, Real]], Callable[Arguments, Real]]:
+    """State a function's slopes by the arguments with these names. Each takes all the arguments, by name.
 
-    def decorate(function: Callable[..., Real]) -> Callable[..., Real]:
+    The rule is fleeting, and the function gets its arguments as they were given, so its own graph is unchanged.
+    """
+
+    def decorate(function: Callable[Arguments, Real]) -> Callable[Arguments, Real]:
         @wraps(function)
-        def apply(*args: Any, **keywords: Any) -> Real:
-            with _varying(frozenset()):
+        def apply(*args: Arguments.args, **keywords: Arguments.kwargs) -> Real:
+            if not is_differentiating():
+                return function(*args, **keywords)
+            with standing_still():
                 result = function(*args, **keywords)
-            return sloping_like(result, lambda: model(*args, **keywords))
+            call = signature(function).bind(*args, **keywords)
+            call.apply_defaults()
+            moving = {name: given for name in partials if isinstance(given := call.arguments[name], Real)}
+
+            def slope(name: str, *numbers: Real) -> "Number | None":
+                return partials[name](**call.arguments | dict(zip(moving, numbers, strict=True)))
+
+            rule = Rule(function.__name__, *(partial(slope, name) for name in moving), fleeting=True)
+            return rule.node(result, *moving.values())
 
         return apply
 
@@ -207,7 +228,7 @@ def partial_derivatives(
 def jacobian(
     function: Callable[..., Sequence[Real]], arguments: Sequence[Real], by: Sequence[int]
 ) -> list[list[Real | None]]:
-    """For each index in `by`, each result's slope by that argument, or None if it has none. `function` may call this."""
+    """For each index in `by`, each result's slope by that argument, or None. `function` may itself call this."""
     return partial_derivatives(function, arguments, [[k] for k in by])
 
 

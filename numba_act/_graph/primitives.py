@@ -27,7 +27,7 @@ class Rule:
 
 
 _ABSORBING = Rule("absorbing", lambda a, b: b, lambda a, b: a, fleeting=True)
-_UNDEFINED = Rule("undefined")
+_UNDEFINED, _FLAT = Rule("undefined"), Rule("flat", fleeting=True)
 
 
 def _total(terms: Iterable[Real]) -> Real | None:
@@ -82,7 +82,11 @@ def _select_slope(node: Real, slopes: Slopes) -> Real:
 
 def _limited_slope(passes: Callable[[Real, Real], Real]) -> Callable[[Real, Slopes], Real]:
     """The limit takes the slope at a tie."""
-    return lambda node, slopes: _select_slope(Real("select", (passes(*node.operands), *node.operands), node.width), slopes)
+
+    def slope(node: Real, slopes: Slopes) -> Real:
+        return _select_slope(Real("select", (passes(*node.operands), *node.operands), node.width), slopes)
+
+    return slope
 
 
 def _function_slope(node: Real, slopes: Slopes) -> Real | None:
@@ -133,7 +137,7 @@ PRIMITIVES = {
     "div": Primitive("fdiv", "div.rn", _quotient_slope, _passes, slow=True),
     "fma": Primitive("llvm.fma", "fma.rn", _by(lambda a, b, c: b, lambda a, b, c: a, lambda a, b, c: 1), _passes),
     "neg": Primitive("fneg", "neg", _by(lambda a: -1), _passes),
-    "abs": Primitive("llvm.fabs", "abs", _by(lambda a: where(a == 0, 0, copysign(1, a))), _passes),
+    "abs": Primitive("llvm.fabs", "abs", _by(lambda a: _FLAT.node(where(a == 0, 0, copysign(1, a)))), _passes),
     "sqrt": Primitive("llvm.sqrt", "sqrt.rn", _root_slope, _passes, slow=True),
     "copysign": Primitive(slope=_by(lambda a, b: copysign(1, a) * copysign(1, b), lambda a, b: 0)),
     "min": Primitive(ptx="min", slope=_limited_slope(Real.__lt__), nan=_limited),

@@ -5,6 +5,7 @@ from fractions import Fraction
 from functools import reduce
 
 from .._graph.accuracy import SINGLE, wanted
+from .._graph.derivatives import special_case, with_slopes
 from .._graph.real import Number, Real, fma, lift, maximum, minimum, operation, rounded, where
 from .coefficients import Fit
 from .unbounded import Gain, Unbounded, bounded, is_extreme, unbounded
@@ -31,9 +32,10 @@ def split(constant: Fraction) -> tuple[float, float]:
 
 def times(parameter: Number, x: Real) -> Real:
     """parameter · x, where a parameter of 0 gives 0 even at an infinite x, as the limit does."""
-    return where(parameter == 0, 0, x) * parameter
+    return special_case(parameter == 0, 0, x) * parameter
 
 
+@with_slopes(a=lambda b, **_: quotient(1, b), b=lambda a, b, **_: -quotient(a, b) * quotient(1, b))
 def quotient(a: Number, b: Number, *, damped: bool = False) -> Real:
     """a / b, for a normal b whose reciprocal is normal too.
 

@@ -6,7 +6,9 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from .._graph.accuracy import wanted
-from .._graph.real import Number, Real, clip, copysign, fma, maximum, minimum, where
+from .._graph.derivatives import with_slopes
+from .._graph.primitives import absorbing
+from .._graph.real import Number, Real, clip, copysign, fma, lift, maximum, minimum, where
 from .arithmetic import cheapest, horner, quotient
 from .coefficients import ROUGH_TANH, TANH_GAP
 from .exponential import (
@@ -23,6 +25,8 @@ from .exponential import (
     unscaled,
     vanishing,
 )
+from .polynomial import Polynomial
+from .systems import System
 from .unbounded import Gain, Unbounded, bounded, is_extreme
 
 
@@ -54,6 +58,25 @@ class Curve(NamedTuple):
         """u times the curve's slope."""
         return u * (fma(u * u, 3 * self.rate * self.cubic, self.rate) if self.cubic else self.rate)
 
+    def slope(self, u: Polynomial) -> Polynomial:
+        return self.rate * (1 + 3 * self.cubic * u * u)
+
+    def system(self, extra_bits: int) -> System:
+        """s = σ'(curve), t = tanh(curve / 2), and u. With the caller's `extra_bits`, they share its exponential."""
+
+        def members(u: Real) -> list[Real]:
+            end = self.reaching(vanishing())
+            a = minimum(abs(u), end)
+            high, rate, low = self.exponent(a)
+            e = decay(high, rate, low=low, extra_bits=extra_bits)
+            r = quotient(1, plus_scaled(1, e))
+            s = where(a < end, e, 0) if self.cubic else e  # whose high powers would bring it back into range
+            return [s * r * r, copysign(fma(e, -(2.0 ** -headroom()), 1) * r, u), copysign(a, u)]
+
+        return System(
+            members, lambda s, t, u: [-self.slope(u) * s * t, self.slope(u) * (1 - t * t) / 2, 1], has_tail=True
+        )
+
 
 STRAIGHT = Curve()
 
@@ -63,12 +86,17 @@ def _spare_bits() -> int:
     return -2 if wanted().absolute else -1
 
 
+@with_slopes(x=lambda x: sigmoid_slope(x))
 def sigmoid(x: Real) -> Real:
     """1 / (1 + e^-x), with the denominator scaled down so that it cannot overflow before the result vanishes."""
     factors = exp_factors(clip(x, -overflowing(), negligible()), -1, shift=-headroom(), extra_bits=_spare_bits())
     return unscaled(quotient(1, fma(*factors, 2.0 ** -headroom())), 1)
 
 
+@with_slopes(
+    x=lambda x, rate, gain: Curve(rate).system(-1).slope(lambda s, t, u: s, x) * gain,
+    gain=lambda x, rate, gain: sigmoid_slope(x, rate),
+)
 def sigmoid_slope(x: Real, rate: Rate = 1, gain: Gain = 1) -> Real:
     """gain · σ'(rate · x), as e / (1 + e)² with e = e^-|rate · x|. σ (1 - σ) would cancel."""
     if isinstance(gain, Unbounded):
@@ -91,6 +119,10 @@ def _over_exp_plus(x: Real, u: Real, curve: Curve, addend: Callable[[Real, Real]
     return where(u < curve.reaching(negligible()), unscaled(scaled, scaled), x)
 
 
+@with_slopes(
+    x=lambda x, u, curve: times_sigmoid(lift(1, u)[0], u, curve),
+    u=lambda x, u, curve: absorbing(x, curve.system(1).value(lambda s, t, u: curve.slope(u) * s, u)),
+)
 def times_sigmoid(x: Real, u: Real, curve: Curve = STRAIGHT) -> Real:
     """x σ(curve(u))."""
     if is_extreme() and curve is STRAIGHT:  # x may be huge where u is not
@@ -100,6 +132,17 @@ def times_sigmoid(x: Real, u: Real, curve: Curve = STRAIGHT) -> Real:
     return _over_exp_plus(x, u, curve, lambda *_: 2.0 ** -headroom(), _spare_bits() if u is x else -1)
 
 
+def _times_sigmoid_bend(u: Real, curve: Curve) -> Real:
+    """The second derivative of u σ(curve(u)), which is the first to have a tail on both sides."""
+
+    def bend(s: Polynomial, t: Polynomial, u: Polynomial) -> Polynomial:
+        slope = curve.slope(u)
+        return s * (2 * slope + u * (slope.by(2) - slope * slope * t))
+
+    return curve.system(1).value(bend, u)
+
+
+@with_slopes(u=_times_sigmoid_bend)
 def times_sigmoid_slope(u: Real, curve: Curve = STRAIGHT) -> Real:
     """The slope of x σ(curve(u)), for u proportional to x. It is w below zero and 1 - w above."""
     a = minimum(abs(u), curve.reaching(vanishing()))
@@ -110,6 +153,7 @@ def times_sigmoid_slope(u: Real, curve: Curve = STRAIGHT) -> Real:
     return where(u < 0, w, 1 - w)
 
 
+@with_slopes(x=lambda x: sigmoid_slope(x, 2, 4))
 def tanh(x: Real) -> Real:
     """m / (m + 1), with m = (e^2|x| - 1) / 2."""
     if wanted().absolute:
@@ -119,6 +163,7 @@ def tanh(x: Real) -> Real:
     return copysign(quotient(m, m + 1), x)
 
 
+@with_slopes(x=lambda x: Curve(2).system(-1).slope(lambda s, t, u: -4 * s, x))
 def tanh_squared(x: Real) -> Real:
     if wanted().absolute:  # squaring would double the rough fit's error
         return 1 - sigmoid_slope(x, 2, 4)
@@ -146,6 +191,24 @@ def mish(x: Real) -> Real:
     return _over_exp_plus(x, u, STRAIGHT, addend, _spare_bits())
 
 
+def _mish_members(x: Real) -> list[Real]:
+    """w = g', σ, g = tanh(softplus(x)), and x. With e^x = p / q and p + q = d, 1 - g is 2q² / (d² + q²)."""
+    near = clip(x, -vanishing(), vanishing() / 2)
+    e, is_left = decay(abs(near), extra_bits=0), x < 0
+    d = plus_scaled(1, e)
+    small = d - 1  # e^-|x| where it matters, and never so small that its powers are slow subnormals
+    p, q = where(is_left, small, 1), where(is_left, 1, small)
+    squares = fma(d, d, q * q)
+    r = quotient(1, d * squares)
+    over_squares = d * r
+    tail = e * (where(is_left, 2.0 ** headroom(), where(near < x, 0, e)) * 2.0 ** (2 - headroom()))
+    return [tail * d * over_squares * over_squares, p * squares * r, fma(q * q, -2 * over_squares, 1), near]
+
+
+_MISH = System(_mish_members, lambda w, s, g, x: [w * (1 - s - 2 * g * s), s - s * s, s - s * g * g, 1], has_tail=True)
+
+
+@with_slopes(x=lambda x: _MISH.value(lambda w, s, g, x: w * (2 + x * (1 - s - 2 * g * s)), x))
 def mish_slope(x: Real) -> Real:
     """(n + 4x e (1 + e) / (n + 2)) / (n + 2), with e = e^x and n = e (e + 2)."""
     near = clip(x, -vanishing(), negligible())

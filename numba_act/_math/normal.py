@@ -7,10 +7,12 @@ import math
 from fractions import Fraction
 
 from .._graph.accuracy import DOUBLE, SINGLE, wanted
+from .._graph.derivatives import with_slopes
 from .._graph.real import Number, Real, copysign, fma, minimum, operation, where
 from .arithmetic import cheapest, horner, quotient, split
 from .coefficients import ERF, ERF_FAR_TAIL, ERF_TAIL, LN2, MILLS, ROUGH_TAIL, SQRT2, SQRT_2PI
 from .exponential import Rate, decay, exp_factors, unscaled, vanishing
+from .systems import System
 
 _HALF = Fraction(1, 2)
 
@@ -54,12 +56,22 @@ def weighted_tail(x: Real) -> Real:
     return unscaled(quotient(_bell(a, _HALF, extra_bits, weighted), denominator), 1)
 
 
-def weighted_tail_slope(x: Real) -> Real:
-    """Φ(-|x|) - |x| φ(x)."""
+def _density(x: Real) -> list[Real]:
+    a = _within_reach(x, _HALF)
+    return [_bell(a, _HALF, 0), copysign(a, x)]
+
+
+_DENSITY = System(_density, lambda bell, x: [-x * bell, 1], has_tail=True)
+
+
+@with_slopes(x=lambda x: _DENSITY.value(lambda bell, x: bell * (2 - x * x) * (1 / SQRT_2PI), x))
+def times_normal_slope(x: Real) -> Real:
+    """The slope of x Φ(x). It is w below zero and 1 - w above, with w = Φ(-|x|) - |x| φ(x)."""
     a = _within_reach(x, _HALF)
     q, _, denominator = _mills(a, -2.5 if wanted().absolute else 1)
     bell = _bell(a, _HALF, -1 if wanted().absolute else 0)
-    return unscaled(bell * fma(a, -1 / SQRT_2PI, quotient(q, denominator)), -1)
+    w = unscaled(bell * fma(a, -1 / SQRT_2PI, quotient(q, denominator)), -1)
+    return where(x < 0, w, 1 - w)
 
 
 def erfc(x: Real) -> Real:

@@ -7,7 +7,8 @@ from functools import partial, reduce
 from typing import Any
 
 from .._graph.accuracy import wanted
-from .._graph.derivatives import differentiable
+from .._graph.derivatives import differentiable, sloping_like, with_slopes
+from .._graph.primitives import absorbing
 from .._graph.real import FUNCTIONS, Number, Real, constant, copysign, keep_nan, lift, where
 from . import arithmetic, exponential, logarithm, logistic, normal, rounding, trigonometry
 from .coefficients import LN2, SQRT2, SQRT_2PI
@@ -44,15 +45,17 @@ atan = _function("atan", trigonometry.atan, lambda x: 1 / (1 + x * x))
 
 
 def _hypot_slope(a: Real, b: Real) -> Real:
-    return where(a == 0, 0, where(abs(a) == math.inf, copysign(1, a), a / arithmetic.hypot(a, b)))
+    return where(hypot(a, b) == 0, 0, where(abs(a) == math.inf, copysign(1, a), a / hypot(a, b)))
 
 
-hypot = differentiable(arithmetic.hypot, _hypot_slope, lambda a, b: _hypot_slope(b, a), name="hypot")
+hypot: Callable[..., Real] = differentiable(
+    arithmetic.hypot, _hypot_slope, lambda a, b: _hypot_slope(b, a), name="hypot"
+)
 asinh = _function("asinh", logarithm.asinh, lambda x: 1 / hypot(x, 1))
 floor = differentiable(rounding.floor, lambda x: 0, name="floor")
 rint = differentiable(rounding.rint, lambda x: 0, name="rint")
-remainder = differentiable(
-    rounding.remainder, lambda a, b: 1, lambda a, b: rounding.rint((rounding.remainder(a, b) - a) / b), name="remainder"
+remainder: Callable[..., Real] = differentiable(
+    rounding.remainder, lambda a, b: 1, lambda a, b: rint((remainder(a, b) - a) / b), name="remainder"
 )
 
 
@@ -67,6 +70,16 @@ def _is_integer(x: Real) -> Real:
     return (abs(x) >= magic) | (abs(x) + magic - magic == abs(x))
 
 
+def _by_base(base: Real, exponent: Real) -> Real:
+    lowered = _any_power(base, exponent - 1)
+    return sloping_like(where(exponent == 0, 0, exponent * lowered), lambda: absorbing(lowered, exponent))
+
+
+def _by_exponent(base: Real, exponent: Real) -> Real:
+    return where(base == 0, 0, _any_power(base, exponent) * natural_log(base))
+
+
+@with_slopes(base=_by_base, exponent=_by_exponent)
 def _any_power(base: Real, exponent: Real) -> Real:
     general = logarithm.power(abs(base), logarithm.finite_exponent(exponent))
     size = where(base == 0, where(exponent < 0, math.inf, 0), general)
@@ -74,12 +87,7 @@ def _any_power(base: Real, exponent: Real) -> Real:
     return where(exponent == 0, 1, keep_nan(where(base < 0, of_negative, size), base, exponent))
 
 
-any_power: Callable[..., Real] = differentiable(
-    _any_power,
-    lambda base, exponent: where(exponent == 0, 0, exponent * _any_power(base, exponent - 1)),
-    lambda base, exponent: where(base == 0, 0, _any_power(base, exponent) * natural_log(base)),
-    name="pow",
-)
+any_power: Callable[..., Real] = differentiable(_any_power, _by_base, _by_exponent, name="pow")
 
 
 def power(base: Number, exponent: Number) -> Real:

@@ -8,6 +8,7 @@ from .._graph.accuracy import wanted
 from .._graph.real import Real, clip, copysign, fma, where
 from .arithmetic import cheapest, divide, horner, split
 from .coefficients import ATAN, COS, PI, SIN, WIDE_SIN, Fit
+from .systems import System
 
 
 def _odd_series(ladder: Sequence[Fit], x: Real, extra_bits: float = 1) -> Real:
@@ -29,20 +30,40 @@ def _reduced(x: Real, step: Fraction, parts: int) -> tuple[Real, Real]:
     return r, n
 
 
+def _within_half_turn(x: Real) -> Real:
+    reach = math.sqrt(WIDE_SIN[0].interval[1])
+    return clip(_reduced(x, PI, 2)[0], -reach, reach)
+
+
+def _after_whole_turns(x: Real) -> Real:
+    """Whether `_within_half_turn` takes away an even number of half turns."""
+    half_turns = _nearest_integer(x, 1 / PI)
+    return 2 * _nearest_integer(half_turns, 0.5) == half_turns
+
+
 def sine_up_to_sign(x: Real) -> Real:
     """±sin x, which is all that its square needs.
 
     Beyond 2²¹ it is that of an x within one rounding. It is finite even if x is not.
     """
-    reach = math.sqrt(WIDE_SIN[0].interval[1])
     extra_bits = 9 if wanted().absolute else 2  # a large factor, in a sum that cancels, would break an absolute bound
-    return _odd_series(WIDE_SIN, clip(_reduced(x, PI, 2)[0], -reach, reach), extra_bits)
+    return _odd_series(WIDE_SIN, _within_half_turn(x), extra_bits)
 
 
 def bounded_sine(x: Real) -> Real:
     """The same with its sign, and never beyond ±1."""
-    half_turns, sine = _nearest_integer(x, 1 / PI), clip(sine_up_to_sign(x), -1, 1)
-    return where(2 * _nearest_integer(half_turns, 0.5) == half_turns, sine, -sine)
+    sine = clip(sine_up_to_sign(x), -1, 1)
+    return where(_after_whole_turns(x), sine, -sine)
+
+
+def _haversine(x: Real) -> Real:
+    """sin²(x / 2), from the reduction that `bounded_sine` makes."""
+    r, series = _within_half_turn(x), (1, *cheapest(SIN, 1).p)
+    half = r * horner([c / 2 / 4**power for power, c in enumerate(series)], r * r)
+    return where(_after_whole_turns(x), half * half, fma(half, -half, 1))
+
+
+WAVE = System(lambda x: [bounded_sine(x), _haversine(x)], lambda sine, haversine: [1 - 2 * haversine, sine / 2])
 
 
 def _sine(x: Real, quarter_turns: int) -> Real:

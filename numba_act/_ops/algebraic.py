@@ -2,15 +2,17 @@
 
 from .._api.activation import builtin
 from .._graph.accuracy import Strain, strain_from
-from .._graph.real import Number, Real, clip, fma, maximum, minimum, where, worth_a_branch
+from .._graph.derivatives import special_case, with_slopes
+from .._graph.real import Number, Real, clip, fma, maximum, where, worth_a_branch
 from .._math import arithmetic, logarithm
 from .._math.affine import Affine
-from .._math.arithmetic import divide, huge, quotient, ratio, root_of_square_plus
+from .._math.arithmetic import huge, quotient, ratio, root_of_square_plus
+from .._math.powers import FADE, HYPERBOLA, half_reciprocal, root_slope
 from .._math.unbounded import bounded, is_extreme, unbounded
 
 
 def _base(x: Real, alpha: Number, beta: Number) -> Affine:
-    return Affine(alpha, beta, where(beta == 0, 0, x))
+    return Affine(alpha, beta, special_case(beta == 0, 0, x))
 
 
 def _is_simple(gamma: Number) -> Real:
@@ -22,7 +24,7 @@ def _power_slope(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -
     gain, lowered = unbounded(beta) * (gamma if is_extreme() else finite), finite - 1
     general = logarithm.power(v.scaled, lowered, gain=gain, exponent_low=finite - (lowered + 1), shift=v.shift)
     simple = where(finite == 1, bounded(gain), v.times(gain))
-    return where(v.exceeds(epsilon), where(_is_simple(finite), simple, general), 0)
+    return where(v.exceeds(epsilon), special_case(_is_simple(finite), simple, general), 0)
 
 
 def _power_strain(alpha: float, beta: float, gamma: float, epsilon: float) -> Strain:
@@ -39,7 +41,7 @@ def power(x: Real, alpha: Number = 0.0, beta: Number = 1.0, gamma: Number = 1.0,
     v, gamma = _base(x, alpha, beta), logarithm.finite_exponent(gamma)
     simple = where(gamma == 1, v.rounded, v.rounded * v.rounded)
     general = logarithm.power(v.scaled, gamma, gain=unbounded(1), shift=v.shift)
-    return where(v.exceeds(epsilon), where(_is_simple(gamma), simple, general), 0)
+    return where(v.exceeds(epsilon), special_case(_is_simple(gamma), simple, general), 0)
 
 
 @builtin(32, lambda x: 2 * x)
@@ -48,22 +50,13 @@ def square(x: Real) -> Number:
     return x * x
 
 
-def _sqrt_slope(y: Real) -> Number:
-    return divide(0.5, abs(y))
-
-
-@builtin(33, lambda x: _sqrt_slope(arithmetic.sqrt(x)), slope_from_output=_sqrt_slope)
+@builtin(33, root_slope, slope_from_output=half_reciprocal)
 def sqrt(x: Real) -> Number:
     """√x, and NaN below 0. The slope at ±0 is +inf."""
     return arithmetic.sqrt(x)
 
 
-def _softsign_slope(x: Real) -> Number:
-    reciprocal = quotient(1, 1 + minimum(abs(x), huge() ** 1.5))
-    return reciprocal * reciprocal
-
-
-@builtin(46, _softsign_slope, aliases=["soft_sign"])
+@builtin(46, lambda x: FADE.value(lambda r, rate: r * r, x), aliases=["soft_sign"])
 def softsign(x: Real) -> Number:
     """x / (1 + |x|)."""
     x = clip(x, -huge(), huge())
@@ -83,14 +76,19 @@ def _squareplus_parts(x: Real, b: Number) -> tuple[Real, Real]:
     return root, fma(root, 0.5, 0.5 * a)
 
 
-def _squareplus_slope(x: Real, b: Real) -> Number:
+@with_slopes(
+    x=lambda x, b: HYPERBOLA.value(lambda r, c, b: b * r**3 / 2, x, b),
+    b=lambda x, b: HYPERBOLA.slope(lambda r, c, b: c / 2, x, b, by=1),
+)
+def _squareplus_slope(x: Real, b: Real) -> Real:
     root, mirrored = _squareplus_parts(x, b)
     below = where(b == 0, 0.5 * (x == 0), bounded(ratio(ratio(unbounded(b) * 0.25, mirrored), root)))
-    return below if x < 0 else 1 - below
+    return where(x < 0, below, 1 - below)
 
 
 @builtin(53, _squareplus_slope)
-def squareplus(x: Real, b: Number = 4.0) -> Number:
+@with_slopes(x=_squareplus_slope, b=lambda x, b: HYPERBOLA.value(lambda r, c, b: r / 4, x, b))
+def squareplus(x: Real, b: Number = 4.0) -> Real:
     """(x + √(x² + b)) / 2, a softplus that needs no exponential."""
     _, mirrored = _squareplus_parts(x, b)
     return where(x < 0, where(b == 0, 0, bounded(ratio(unbounded(b) * 0.25, mirrored))), mirrored)

@@ -4,16 +4,23 @@ import math
 
 from .._api.activation import builtin
 from .._graph.accuracy import strain_from
+from .._graph.derivatives import sloping_like, special_case
 from .._graph.real import Number, Real, where
 from .._math import exponential, logarithm
-from .._math.arithmetic import divide, quotient, unless_underflowing
+from .._math.arithmetic import quotient, unless_underflowing
 from .._math.exponential import exp_negative, expm1, expm1_negative
-from .._math.unbounded import bounded, unbounded
+from .._math.powers import reciprocal
+from .._math.unbounded import Gain, bounded, unbounded
+
+
+def _left_slope(x: Real, gain: Gain) -> Real:
+    """gain · e^x for x ≤ 0, and finite for other x."""
+    return exp_negative(sloping_like(-abs(x), lambda: x), gain)
 
 
 @builtin(
     9,
-    lambda x, alpha: 1 if x > 0 else exp_negative(-abs(x), unbounded(alpha)),
+    lambda x, alpha: 1 if x > 0 else _left_slope(x, unbounded(alpha)),
     slope_from_output=lambda y, alpha: 1 if y > 0 else y + alpha,
     output_needs_positive_parameters=True,
     strain=lambda alpha: strain_from(gain=alpha),
@@ -25,14 +32,14 @@ def elu(x: Real, alpha: Number = 1.0) -> Number:
 
 @builtin(
     35,
-    lambda x, alpha, gamma: gamma if x > 0 else exp_negative(-abs(x), unbounded(gamma) * alpha),
+    lambda x, alpha, gamma: gamma if x > 0 else _left_slope(x, unbounded(gamma) * alpha),
     slope_from_output=lambda y, alpha, gamma: gamma if y > 0 else y + gamma * alpha,
     output_needs_positive_parameters=True,
     strain=lambda alpha, gamma: strain_from(gain=gamma * alpha),
 )
 def selu(x: Real, alpha: Number = 1.6732632423543772, gamma: Number = 1.0507009873554805) -> Number:
     """γ · elu(x, α), with the defaults that make a network self-normalising. The slope at 0 is γα."""
-    ceiling = where(gamma == 0, 1, math.inf)  # so that a γ of 0 gives 0 at infinity too
+    ceiling = special_case(gamma == 0, 1, math.inf)  # so that a γ of 0 gives 0 at infinity too
     below = bounded(unbounded(expm1_negative(x)) * (unbounded(gamma) * alpha))
     return below if x <= 0 else where(x > ceiling, ceiling, x) * gamma
 
@@ -62,7 +69,7 @@ def exp(x: Real) -> Number:
     return exponential.exp(x)
 
 
-@builtin(55, lambda x: math.nan if x < 0 else divide(1, abs(x)))
+@builtin(55, lambda x: math.nan if x < 0 else reciprocal(x))
 def log(x: Real) -> Number:
     """The natural logarithm, and NaN below 0. The slope at ±0 is +inf."""
     return logarithm.log(x)

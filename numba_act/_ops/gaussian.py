@@ -9,7 +9,7 @@ from .._api.parameters import matched
 from .._graph.real import Number, Real, where
 from .._math.coefficients import SQRT_2PI
 from .._math.logistic import Curve, times_sigmoid, times_sigmoid_slope
-from .._math.normal import weighted_tail, weighted_tail_slope
+from .._math.normal import times_normal_slope, weighted_tail
 from .._messages import shown
 
 _TANH_CURVE = Curve(4 / SQRT_2PI, Fraction("0.044715"))
@@ -31,9 +31,7 @@ class _Gelu(Activation):
         return gelu_tanh if approximate.lower() == "tanh" else self, []
 
 
-@builtin(
-    36, lambda x: weighted_tail_slope(x) if x < 0 else 1 - weighted_tail_slope(x), aliases=["gelu_python"], kind=_Gelu
-)
+@builtin(36, times_normal_slope, aliases=["gelu_python"], kind=_Gelu)
 def gelu(x: Real) -> Number:
     """x Φ(x), with Φ the normal distribution function. approximate="tanh" gives gelu_tanh."""
     return where(x < 0, 0, x) - weighted_tail(x)

@@ -1,14 +1,21 @@
 """Ops whose parameters are meant to be trained: the Snakes of audio models, and xIELU."""
 
+from collections.abc import Callable
+from functools import partial
+
 from .._api.activation import builtin
 from .._graph.accuracy import MODERATE
-from .._graph.real import Number, Real, fma, maximum, minimum, where
+from .._graph.derivatives import sloping_like
+from .._graph.real import Number, Real, fma, lift, maximum, minimum, where
 from .._math.arithmetic import quotient, times
 from .._math.exponential import exp_above_line, expm1_negative, negligible
-from .._math.trigonometry import bounded_sine, sine_up_to_sign
+from .._math.polynomial import Polynomial
+from .._math.systems import System
+from .._math.trigonometry import WAVE, sine_up_to_sign
 from .._math.unbounded import is_extreme
 
 _SMALLEST = MODERATE**-2  # a Snake has no tail to protect, so the usual kernel can take its epsilon
+_AT_NO_ALPHA = System(lambda x, alpha: [x, None], lambda x, alpha: [1, 0], lambda x, alpha: [0, 1])
 
 
 def _over(a: Real, divisor: Number) -> Real:
@@ -19,22 +26,32 @@ def _over(a: Real, divisor: Number) -> Real:
 def _wave(x: Real, alpha: Number, divisor: Number) -> Real:
     """x + sin²(αx) / divisor."""
     sine = sine_up_to_sign(alpha * x)
-    return fma(_over(sine, divisor), sine, x)
+    wave = fma(_over(sine, divisor), sine, x)
+    # A parameter's slope is computed beside x's, so it starts from the same doubled angle.
+    return sloping_like(wave, lambda: x + _over(WAVE.value(lambda _, haversine: haversine, 2 * (alpha * x)), divisor))
 
 
 def _wave_slope(x: Real, alpha: Number, divisor: Number) -> Real:
     """The doubled angle is reduced by itself, so that a large α / divisor finds digits at every zero of the sine."""
-    return fma(_over(bounded_sine(2 * (alpha * x)), divisor), alpha, 1)
+    return fma(_over(WAVE.value(lambda sine, _: sine, 2 * (alpha * x)), divisor), alpha, 1)
 
 
-def _divisor(alpha: Number, epsilon: Number) -> Real:
-    return where(alpha == 0, 1, alpha + epsilon)
+def _snake(wave: Callable[..., Real], series: Callable[..., Real], x: Real, alpha: Number, epsilon: Number) -> Real:
+    """Where α and ε are both 0, so is the divisor, and the slopes come from a series in α."""
+    return sloping_like(
+        wave(x, alpha, where(alpha == 0, 1, alpha + epsilon)),
+        lambda: where((alpha == 0) & (epsilon == 0), series(_flat_snake, x, alpha), wave(x, alpha, alpha + epsilon)),
+    )
 
 
-@builtin(56, lambda x, alpha, epsilon: _wave_slope(x, alpha, _divisor(alpha, epsilon)), smallest_parameter=_SMALLEST)
+def _flat_snake(x: Polynomial, alpha: Polynomial) -> Polynomial:
+    return x + alpha * x**2 - alpha**3 * x**4 / 3 + 2 * alpha**5 * x**6 / 45
+
+
+@builtin(56, partial(_snake, _wave_slope, _AT_NO_ALPHA.slope), smallest_parameter=_SMALLEST)
 def snake(x: Real, alpha: Number = 1.0, epsilon: Number = 1e-9) -> Number:
     """x + sin²(αx) / (α + ε), and x where α = 0. With an α for each channel: `snake(x, alpha[:, None])`."""
-    return _wave(x, alpha, _divisor(alpha, epsilon))
+    return _snake(_wave, _AT_NO_ALPHA.value, x, alpha, epsilon)
 
 
 @builtin(57, lambda x, alpha, beta, epsilon: _wave_slope(x, alpha, beta + epsilon), smallest_parameter=_SMALLEST)
@@ -56,4 +73,9 @@ def xielu(x: Real, alpha_p: Number = 0.8, alpha_n: Number = 0.8, beta: Number = 
     near = maximum(x, -negligible())  # beyond it the op is a line, whose two terms must not overflow apart
     curve = fma(alpha_n, exp_above_line(minimum(near, epsilon), near), beta * near)
     gain, run = where(x > 0, times(alpha_p, x) + beta, beta - alpha_n), where(x > 0, x, x - near)
-    return fma(gain, where(gain == 0, 0, run), where(x > 0, 0, curve))
+
+    def plainly() -> Real:  # with the slope's own expm1
+        bend = where(x < epsilon, expm1_negative(x), expm1_negative(*lift(epsilon)))
+        return beta * x + where(x > 0, alpha_p * x * x, alpha_n * (bend - x))
+
+    return sloping_like(fma(gain, where(gain == 0, 0, run), where(x > 0, 0, curve)), plainly)

@@ -2,6 +2,7 @@
 
 from .._api.activation import builtin
 from .._graph.accuracy import strain_from
+from .._graph.derivatives import special_case
 from .._graph.real import Number, Real, minimum, where, worth_a_branch
 from .._math import logistic
 from .._math.arithmetic import ratio, ratio_or_zero, unless_underflowing
@@ -25,7 +26,7 @@ def sigmoid(x: Real) -> Number:
 def tanh(x: Real, alpha: Number = 1.0, beta: Number = 1.0) -> Number:
     """β tanh(αx)."""
     u = x * alpha
-    return unless_underflowing(u, beta, logistic.tanh(u) * where(alpha == 0, 0, beta), x, alpha, beta)
+    return unless_underflowing(u, beta, logistic.tanh(u) * special_case(alpha == 0, 0, beta), x, alpha, beta)
 
 
 def _check_softplus(beta: float) -> None:
@@ -46,13 +47,13 @@ def softplus(x: Real, beta: Number = 1.0) -> Number:
 
 
 def _silu_slope(x: Real, beta: Real) -> Number:
-    return where(worth_a_branch(beta == 0), 0.5, logistic.times_sigmoid_slope(x * beta))
+    return special_case(worth_a_branch(beta == 0), 0.5, logistic.times_sigmoid_slope(x * beta))
 
 
 @builtin(39, _silu_slope, aliases=["swish"])
 def silu(x: Real, beta: Number = 1.0) -> Number:
     """x σ(βx), also called swish. See also swiglu and silu_and_mul."""
-    return where(worth_a_branch(beta == 0), x * 0.5, logistic.times_sigmoid(x, x * beta))
+    return special_case(worth_a_branch(beta == 0), x * 0.5, logistic.times_sigmoid(x, x * beta))
 
 
 @builtin(40, logistic.mish_slope)

@@ -5,6 +5,7 @@ import math
 from fractions import Fraction
 
 from .._api.activation import builtin
+from .._graph.derivatives import sloping_like, special_case
 from .._graph.real import Number, Real, clip, copysign, fma, maximum, where
 from .._math.arithmetic import times
 
@@ -17,6 +18,11 @@ def _ordered(low_name: str, high_name: str, low: float, high: float) -> None:
 def _above(x: Real, bound: Real) -> Real:
     """An infinite bound is no bound, even to an infinite x."""
     return (x > bound) | (bound == -math.inf)
+
+
+def _clamped(x: Real, low: Number, high: Number) -> Real:
+    """x keeps the slope at the high bound, so that bound gets none there."""
+    return sloping_like(clip(x, low, high), lambda: where(maximum(x, low) > high, high, maximum(x, low)))
 
 
 @builtin(0, lambda x: 1, slope_from_output=lambda y: 1, backward_reads="nothing")
@@ -40,7 +46,7 @@ def abs(x: Real) -> Number:
 @builtin(7, lambda x, ceiling: (x > 0) & (x <= ceiling))
 def clipped_relu(x: Real, ceiling: Number = 6.0) -> Number:
     """min(ceiling, max(x, 0)). The slope is 1 on (0, ceiling]; see also relu6."""
-    return clip(x, 0, ceiling)
+    return _clamped(x, 0, ceiling)
 
 
 def _leaky_slope(x: Real, negative_slope: Real) -> Number:
@@ -56,13 +62,13 @@ def leaky_relu(x: Real, negative_slope: Number = 0.01) -> Number:
 @builtin(10, lambda x, low, high: _above(x, low) & (x <= high), check=lambda *bounds: _ordered("low", "high", *bounds))
 def clamp(x: Real, low: Number = -1.0, high: Number = 1.0) -> Number:
     """max(low, min(high, x)). The bounds may be infinite. The slope is 1 on (low, high]; see also hardtanh."""
-    return clip(x, low, high)
+    return _clamped(x, low, high)
 
 
 @builtin(34, lambda x, alpha, beta: beta, slope_from_output=lambda y, alpha, beta: beta, backward_reads="nothing")
 def linear(x: Real, alpha: Number = 0.0, beta: Number = 1.0) -> Number:
     """α + βx."""
-    return fma(beta, where(beta == 0, 0, x), alpha)
+    return fma(beta, special_case(beta == 0, 0, x), alpha)
 
 
 def _hardsigmoid(x: Real) -> Real:

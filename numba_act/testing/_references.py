@@ -78,7 +78,7 @@ def relu(m: Arithmetic, x: Numbers) -> Pair:
 @reference(POSITIVE, UNIT)
 def softplus(m: Arithmetic, x: Numbers, beta: Numbers = 1) -> Pair:
     z = m.inner(beta * x)
-    return m.where(z > 0, x, 0) + m.log1p(m.exp(-abs(z))) / beta, sigmoid(m, z)[0]
+    return m.where(z < 0, 0, x) + m.log1p(m.exp(-abs(z))) / beta, sigmoid(m, z)[0]
 
 
 @reference(POSITIVE, (-1, 1))
@@ -196,7 +196,7 @@ def celu(m: Arithmetic, x: Numbers, alpha: Numbers = 1) -> Pair:
 
 @reference((-1, 1), UNIT)
 def softsign(m: Arithmetic, x: Numbers) -> Pair:
-    size, sign = abs_(m, x)
+    size, sign = m.where(x > 0, x, -x), abs_(m, x)[1]
     return m.where(m.isinf(x), sign, x / (1 + size)), 1 / ((1 + size) * (1 + size))
 
 
@@ -240,7 +240,8 @@ def relu2(m: Arithmetic, x: Numbers) -> Pair:
 def squareplus(m: Arithmetic, x: Numbers, b: Numbers = 4) -> Pair:
     root = m.sqrt(x * x + b)
     value = m.where(x < 0, m.divide(b, root - x), x + root) / 2
-    return value, m.where(x == inf, 1, m.divide(value, root))
+    below = m.divide(b, 2 * root * (root + abs(x)))
+    return value, m.where(x < 0, below, 1 - below)
 
 
 @reference(POSITIVE, POSITIVE)
