@@ -6,15 +6,19 @@ except ImportError as _error:
     raise ImportError("numba_act.torch needs PyTorch; install it with `pip install 'numba_act[torch]'`") from _error
 
 from ._dispatch.call import compilers as _compilers
+from ._hosts.torch.models.stand_ins import blank as _blank
+from ._hosts.torch.models.stand_ins import restore
+from ._hosts.torch.models.swapping import StoredPReLU as _PReLU
+from ._hosts.torch.models.swapping import Swapped as _Swapped
+from ._hosts.torch.models.swapping import swap
 from ._hosts.torch.modules import Activation
-from ._hosts.torch.modules import PReLU as _PReLU
 from ._hosts.torch.modules import WideningActivation as _WideningActivation
-from ._hosts.torch.swapping import swap
 from ._hosts.torch.tracing import TorchCompiler as _TorchCompiler
 
-__all__ = ["Activation", "swap"]
+__all__ = ["Activation", "restore", "swap"]
 
 # Pickles hold these names.
-Activation.__module__ = swap.__module__ = _PReLU.__module__ = _WideningActivation.__module__ = __name__
-_PReLU.__qualname__, _WideningActivation.__qualname__ = "_PReLU", "_WideningActivation"
+_HELD: dict = {"_blank": _blank, "_Swapped": _Swapped, "_PReLU": _PReLU, "_WideningActivation": _WideningActivation}
+for _name, _held in (_HELD | {_name: globals()[_name] for _name in __all__}).items():
+    _held.__module__, _held.__qualname__ = __name__, _name
 _compilers[:] = [_TorchCompiler()]

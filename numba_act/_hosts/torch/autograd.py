@@ -22,12 +22,14 @@ def check_no_out(call: Call) -> None:
         raise ValueError("out is given while autograd records an operand; leave it out, or use torch.no_grad()")
 
 
-def save(context: Any, call: Call, output: Any) -> None:
+def save(context: Any, call: Call, output: Any, lost_input: bool = False) -> None:
     """Keep what the backward pass will read, and no other tensor."""
     signature, op, inputs, parameters, precision, axis, _ = call
     reads = "inputs"
     if signature.gradients_from_output:
         reads = op._definition.backward_reads if signature.gradients else "output"
+    if lost_input and reads == "inputs":
+        reads = "output"
     context.call = signature, op, reads, parameters, precision, axis
     if reads == "inputs":
         context.save_for_backward(*inputs)
@@ -70,12 +72,12 @@ class NumbaAct(torch.autograd.Function):
 
 
 class NumbaActInPlace(torch.autograd.Function):
-    """A call that overwrites x. If its backward pass reads x, then its input is a copy of that."""
+    """A call that overwrites x. Its backward pass reads the output, unless its source is a copy of x."""
 
     @staticmethod
     def forward(context: Any, call: Call, x: Any, source: Any) -> Any:
         context.mark_dirty(call._replace(out=x).compute())
-        save(context, call, x)
+        save(context, call, x, lost_input=source is x)
         return x
 
     @staticmethod

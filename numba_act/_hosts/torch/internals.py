@@ -33,6 +33,9 @@ current_gpu = _quickest("_cuda_getDevice", torch.cuda.current_device)
 current_stream = _quickest("_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream)
 increment_versions = _quickest("_increment_version", torch.autograd.graph.increment_version)
 _tensor_guards = _quickest("_dynamo.guards.TensorGuards", None)
+is_autocasting = _quickest(
+    "_is_any_autocast_enabled", lambda: torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+)
 _is_tracing = _quickest("_is_tracing", torch.jit.is_tracing)
 
 

@@ -11,7 +11,6 @@ from ..._dispatch.checks import check_axis
 from ..._graph.accuracy import check_precision
 from ..._messages import shown
 from ..._ops.gates import Glu, Packed
-from ..._ops.prelu import prelu
 from ..._ops.softmax import Softmax
 from . import autograd, internals
 
@@ -39,7 +38,7 @@ class Activation(torch.nn.Module):
         if input.is_nested is True and input.layout is torch.strided:  # as nn.TransformerEncoder makes for itself
             return torch.nested.as_nested_tensor([self.forward(part[None])[0] for part in input.unbind()])
         if self.inplace:
-            return _overwrite(input, self.op, **self.params)
+            return overwrite(input, self.op, **self.params)
         return self.op(input, **self.params)
 
     def extra_repr(self) -> str:
@@ -48,27 +47,12 @@ class Activation(torch.nn.Module):
 
 
 class WideningActivation(Activation):
-    """For the modules that CUDA's autocast runs in float32, since what follows them may count on that."""
+    """What the release 0.1.0 made of the modules that CUDA's autocast runs in float32. Only stored models hold it."""
 
     def forward(self, input: Any) -> Any:
         if input.is_cuda is True and input.element_size() == 2 and torch.is_autocast_enabled("cuda"):
             input = input.float()
         return super().forward(input)
-
-
-class PReLU(Activation):
-    """What torch.nn.PReLU becomes. Its weights go along axis 1."""
-
-    op, inplace = prelu, False
-    weight: Any
-
-    def forward(self, input: Any) -> Any:
-        if self.num_parameters == 1:
-            return prelu(input, self.weight.reshape(()))
-        return prelu(input.movedim(1, -1), self.weight).movedim(-1, 1)
-
-    reset_parameters = torch.nn.PReLU.reset_parameters
-    extra_repr = torch.nn.PReLU.extra_repr
 
 
 def _check_params(op: Any, /, precision: str = "default", **params: Any) -> None:
@@ -81,7 +65,7 @@ def _check_params(op: Any, /, precision: str = "default", **params: Any) -> None
         (op._op if isinstance(op, Packed) else op)._bind((), params)
 
 
-def _overwrite(x: Any, op: Any, /, precision: str = "default", **params: Any) -> Any:
+def overwrite(x: Any, op: Any, /, precision: str = "default", **params: Any) -> Any:
     traced = compilers[0].sees(x)
     op, parameters, _ = op._bind((), params)
     if not traced and not autograd.is_recorded(x):

@@ -12,7 +12,7 @@ from torch.autograd import gradcheck
 from torch_cases import assert_same, normal, on_each_device, serf, with_gradients
 
 import numba_act as na
-from numba_act._hosts.torch.swapping import MATCHES
+from numba_act._hosts.torch.models.matches import MATCHES
 from numba_act.torch import Activation, swap
 
 
@@ -129,7 +129,8 @@ def test_the_docs_list_the_classes_that_swap_matches(pytestconfig):
 
 
 def test_classes_match_by_name_with_no_import():
-    stand_in = type("Swish", (nn.Module,), {"__module__": "timm.layers.activations", "inplace": True})()
+    stand_in = type("Swish", (nn.Module,), {"__module__": "timm.layers.activations"})()
+    stand_in.inplace = True
     namesake = type("Swish", (nn.Module,), {})()
     assert swap(nn.Sequential(stand_in, namesake)) == 1
     assert (stand_in.op, stand_in.inplace) == (na.silu, True)

@@ -1,0 +1,1 @@
+"""Changing the modules of a whole model: `swap`, `fuse` and `restore`."""
