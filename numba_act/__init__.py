@@ -7,13 +7,15 @@ from ._api.custom import _unpickle, activation
 from ._api.devices import cuda_available, to_device, to_host
 from ._api.registry import activations, get
 from ._api.several import packed
+from ._ops.anti_aliasing import anti_aliased
 from ._ops.gates import clamped_swiglu, gated, geglu, gelu_and_mul, gelu_tanh_and_mul, glu, reglu, silu_and_mul, swiglu
 from ._ops.prelu import prelu
 from ._ops.softmax import log_softmax, softmax
 
 __version__ = "0.2.0"
 
-for _function in (_unpickle, activation, activations, cuda_available, gated, get, packed, to_device, to_host):
+_FUNCTIONS = activation, activations, anti_aliased, cuda_available, gated, get, packed, to_device, to_host
+for _function in (_unpickle, *_FUNCTIONS):
     _function.__module__ = __name__  # a pickle names it, and so must not name a private module
 
 Op = _IntEnum("Op", {op.name.upper(): op.id for op in activations()}, module=__name__)
@@ -26,6 +28,7 @@ __all__ = [
     "Op",
     "activation",
     "activations",
+    "anti_aliased",
     "clamped_swiglu",
     "cuda_available",
     "gated",

@@ -222,9 +222,18 @@ def render(problem: Problem) -> str:
     return "\n".join([*lines, ")\n"])
 
 
+def low_pass_taps() -> tuple[float, ...]:
+    """The filter of BigVGAN's anti-aliased activations."""
+    beta = mpf("0.1102") * (mpf("2.285") * 6 * mp.pi - mpf("0.75"))
+    offsets = [k - mpf("5.5") for k in range(12)]
+    taps = [mp.besseli(0, beta * mp.sqrt(1 - (t / mpf("5.5")) ** 2)) * mp.sincpi(t / 2) for t in offsets]
+    return tuple(float(tap / mp.fsum(taps)) for tap in taps)
+
+
 def main() -> None:
     constants = "".join(f'{name} = Fraction("{mp.nstr(value, 55)}")\n' for name, value in CONSTANTS.items())
-    TARGET.write_text("\n".join([HEADER, constants, *map(render, PROBLEMS)]))
+    taps = f"# A sinc that cuts at half the band, under a Kaiser window; it sums to 1\nLOW_PASS = {low_pass_taps()}\n"
+    TARGET.write_text("\n".join([HEADER, constants, taps, *map(render, PROBLEMS)]))
     subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", str(TARGET)], check=True)
 
 

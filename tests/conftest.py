@@ -27,7 +27,7 @@ class Device:
 
     def call(self, function, *args, **keywords):
         result = function(*map(self.put, args), **{name: self.put(value) for name, value in keywords.items()})
-        return tuple(map(na.to_host, result)) if isinstance(result, tuple) else na.to_host(result)
+        return tuple(x if x is None else na.to_host(x) for x in result) if type(result) is tuple else na.to_host(result)
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

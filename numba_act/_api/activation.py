@@ -58,6 +58,7 @@ class Activation(Defined):
     def __init__(self, definition: Definition, defaults: Mapping[str, float], doc: str | None) -> None:
         super().__init__(definition, defaults, doc)
         self._gate: Any = None  # made by `gated`, when first asked for
+        self._anti_aliased: Any = None  # likewise
         self.backward = ActivationBackward(self)
 
     def __call__(

@@ -96,6 +96,8 @@ class Several(Operation):
     ) -> Sequence[Real]:
         if self._signature.parts > 1:
             raise TypeError(f"{self.name} splits an array, which a formula does not have; pass the parts to its op")
+        if signature.resamples:
+            raise TypeError(f"{self.name} filters an array, which a formula does not have; call it on the array")
         op, parameters = self._op._match(args, named)
         if not has_reals(*parameters):
             parameters = list(self._op._bind(args, named)[1])

@@ -57,6 +57,9 @@ def check_inputs(signature: Signature, layouts: Sequence[Layout], axis: int) -> 
             raise TypeError(f"{found}; make it {' or '.join(dtypes)}")
         if role is Role.BROADCAST and not broadcasts(layout.shape, shape):
             raise ValueError(f"{name} has shape {layout.shape}; it must broadcast to {shape}, from the last axis")
+        if signature.resamples and not operand.filter and layout.shape[-1:] not in ((), (1,)):
+            fault = f"{name} has shape {layout.shape}, which varies along the axis that is filtered"
+            raise ValueError(f"{fault}; make its last axis 1, as in {name}[:, None]")
         if role is not Role.BROADCAST and layout.shape != (needed := shape if role is Role.FULL else lead.shape):
             raise ValueError(f"{name} has shape {layout.shape}, but {lead_name} has {needed}; they must be the same")
     likes = zip(signature.results, (layouts[k] for k in signature.likes), strict=True)

@@ -5,13 +5,15 @@ A plan holds nothing that depends on an address or a parameter's value, so calls
 
 import struct
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 from .._graph.accuracy import DOUBLE
 from .._graph.formula import ITEMSIZE, WOVEN, Formula, copying
 from .._graph.real import lift
-from .._kernels.axes import Axis, Launch, ceiling, merged
+from .._kernels.axes import Axis, Launch, ceiling, merged, size_of
+from .._kernels.resampling import Filter
 from .._runtime import cuda
 from .._runtime.processor import processor
 from .arrays.layout import HOST, Layout, View, dense_strides, memory_order, stretched
@@ -47,12 +49,12 @@ def _views(operand: Operand, array: int, layout: Layout, shape: Sequence[int], a
     return [view._replace(offset=part * gap, strides=tuple(strides)) for part in operand.parts]
 
 
-def _hazards(shape: Sequence[int], reads: list[View], writes: list[View], sums: list[View]) -> Iterator[Hazard]:
-    """A result may lie exactly on an input, unless it is a sum."""
+def _hazards(shape: Sequence[int], reads: list[View], writes: list[View], mixed: list[View]) -> Iterator[Hazard]:
+    """A result may lie exactly on an input, unless its elements are `mixed` from several, by a sum or a filter."""
     for k, written in enumerate(writes):
         for other in (*reads, *writes[:k]):
             if other.array != written.array:
-                yield Hazard(shape, written, other, in_place_is_safe=other in reads and written not in sums)
+                yield Hazard(shape, written, other, in_place_is_safe=other in reads and written not in mixed)
 
 
 class Plan:
@@ -79,7 +81,8 @@ class Plan:
         formula = traced(signature, op, parameters, precision, lead.device != HOST, lead.real, dtypes)
 
         self.pack = struct.Struct("".join("d" if p.width is DOUBLE else "f4x" for p in formula.parameters)).pack
-        self.hazards = [] if 0 in shape else list(_hazards(shape, reads, writes, sums))
+        mixed = writes if signature.resamples else sums
+        self.hazards = [] if 0 in shape else list(_hazards(shape, reads, writes, mixed))
         self.scratch_bytes, self._scratch, self._backend = 0, len(layouts), backend
         self._stages: list[tuple[Launch, Sequence[View]]] = []
         guide = next((view for view in writes if view not in sums), inputs[signature.lead][0])
@@ -89,6 +92,8 @@ class Plan:
                 self._plan_zeros(view.array, layouts[view.array])
         elif signature.along_rows:
             self._plan_rows(formula, shape, reads + writes, axis)
+        elif signature.resamples:
+            self._plan_resampling(formula, shape, {view: operands[view.array].filter for view in reads + writes})
         else:
             self._plan_passes(formula, shape, reads, writes, sums)
 
@@ -103,6 +108,24 @@ class Plan:
         axes = self._axes(shape, views)
         row = axes.pop(axis % len(shape)) if shape and shape[axis] > 1 else Axis(1, formula.itemsizes)
         self._stages.append((self._backend.rows(formula, merged(axes.values(), len(views)), row), views))
+
+    def _plan_resampling(self, formula: Formula, shape: Sequence[int], filters: dict[View, Filter | None]) -> None:
+        """A result with no filter is a sum. Each tile of a row gives a share of it, and those are then added."""
+        views, reads, dtype = list(filters), formula.reads, formula.inputs[0].width.dtype
+        order = sorted(range(reads), key=lambda k: not filters[views[k]])
+        views[:reads], inputs = [views[k] for k in order], tuple(formula.inputs[k] for k in order)
+        axes, sums = self._axes(shape, views), [view for view in views[reads:] if not filters[view]]
+        row = axes.pop(len(shape) - 1, Axis(1, (0,) * len(views)))
+        loops = [*merged(axes.values(), len(views)), row.in_steps_of(self._backend.resampled_tile)]
+        dense, kept = dense_strides([a.size for a in loops], range(len(loops)), ITEMSIZE[dtype]), len(views) - len(sums)
+        shares = [self._in_scratch(dtype, size_of(loops) * ITEMSIZE[dtype]) for _ in sums]
+        into = [Axis(a.size, a.strides[:kept] + (s,) * len(sums)) for a, s in zip(loops, dense, strict=True)]
+        formula = replace(formula, inputs=inputs, dtypes=tuple(view.dtype for view in views[:kept] + shares))
+        launch = self._backend.resample(formula, tuple(map(filters.get, views)), into, row)
+        self._stages.append((launch, views[:kept] + shares))
+        for k, share in enumerate(shares, kept):
+            rest = merged([Axis(a.size, (s, a.strides[k])) for a, s in zip(loops, dense, strict=True)], 2)
+            self._plan_sums(copying(dtype, views[k].dtype), rest, [share, views[k]], 1)
 
     def _plan_passes(
         self, formula: Formula, shape: Sequence[int], reads: list[View], writes: list[View], sums: list[View]

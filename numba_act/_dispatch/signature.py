@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 from .._graph.accuracy import accuracy_for, carrier, wanting
 from .._graph.formula import Formula
 from .._graph.real import Real, argument
+from .._kernels.resampling import Filter
 
 Trace = Callable[..., Sequence[Real]]  # (op ID, parameters, *each input's parts) gives each result's parts
 
@@ -40,6 +41,7 @@ class Operand(NamedTuple):
     interleaved: bool = False  # the parts take turns, instead of lying side by side
     may_be_wider: bool = False  # float32 beside 16-bit data
     may_be_mask: bool = False
+    filter: Filter | None = None  # between it and the formula, which runs at twice its rate along the last axis
 
 
 @dataclass(eq=False)  # not frozen, which PyTorch 2.11's Dynamo would hash by its fields
@@ -60,6 +62,7 @@ class Signature:
         self.names = [operand.name for operand in self.inputs]
         self.likes = self.likes or (self.lead,) * len(self.results)
         self.parts = len(self.inputs[self.lead].parts)  # how many times longer than the loop the lead is
+        self.resamples = self.inputs[self.lead].filter is not None
 
     def label(self, op: Op) -> str:
         words = " ".join(step.split()[0] for step in self.name.split(", ")[:3])
@@ -79,7 +82,8 @@ def traced(
     if signature.along_rows and real != "float64":  # a row's bound is float32's for 16-bit data too, and never looser
         dtype, precision = "float32", "high" if (real, precision) == ("float32", "high") else "default"
     accuracy, reads = accuracy_for(dtype, precision, cuda=cuda), sum(len(x.parts) for x in signature.inputs)
-    operands = tuple(argument(f"operand {k}", carrier(real)) for k in range(reads))
+    width = accuracy.width if signature.resamples else carrier(real)  # filters work in the formula's own width
+    operands = tuple(argument(f"operand {k}", width) for k in range(reads))
     given = tuple(argument(f"parameter {k}", accuracy.width) for k in range(parameters))
     with wanting(accuracy):
         outputs = tuple(signature.trace(op.id, given, *operands))

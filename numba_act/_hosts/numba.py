@@ -130,6 +130,8 @@ def _match_several(several: Several, dy: list[Any], args: tuple[Any, ...], named
     (inputs, args), signature = several._split(args, named), several._signature
     if signature.parts > 1:
         raise TypeError("it splits an array; pass the parts, as numbers, to the op that was packed")
+    if signature.resamples:
+        raise TypeError("it filters an array; call it on the array, outside compiled code")
     if dy:
         given = given_dys(dy[0], len(signature.results))
         signature, inputs = backward_of(signature, list(given), range(len(inputs))), (*given.values(), *inputs)

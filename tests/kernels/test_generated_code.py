@@ -9,7 +9,7 @@ from fresh_process import PACKAGE
 
 import numba_act as na
 from numba_act._dispatch import signature
-from numba_act._dispatch.steps import STORED
+from numba_act._dispatch.steps import STORED, signature_named
 from numba_act._graph.accuracy import Strain, strained
 from numba_act._graph.real import walk
 from numba_act._kernels.axes import Axis
@@ -100,6 +100,28 @@ def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
         assert ".local" not in ptx
         assert (".f64" in ptx) == (dtype == "float64")
         assert ("x2.f32" in ptx) == (aligned and size == 2 and capability == HOPPER)
+
+
+@pytest.mark.parametrize(
+    ("steps", "dtype", "capability"),
+    [
+        ("", "float32", HOPPER),
+        (", arrays 0=alpha 1=beta, backward", "bfloat16", HOPPER),
+        (", arrays 1=beta, backward, only 1", "float16", TURING),
+        (", backward", "float64", TURING),
+    ],
+)
+def test_gpu_resampling_compiles_and_keeps_its_tile_in_shared_memory(ptx_of, steps, dtype, capability):
+    named = signature_named("forward, resampled" + steps)
+    filters = tuple(operand.filter for operand in (*named.inputs, *named.results))
+    dtypes = (dtype,) * len(named.inputs) + tuple(dtype if each.filter else "float32" for each in named.results)
+    formula = signature.traced(named, na.snake_beta, 3, "default", True, dtype, dtypes)
+    row = Axis(4000, formula.itemsizes)
+    ptx = ptx_of(gpu(capability).resample_kernel(formula, filters, [row.in_steps_of(500)], row), capability)
+    assert "ld.shared" in ptx
+    assert ".local" not in ptx
+    assert not re.search(r"\bcall\b", ptx)
+    assert (".f64" in ptx) == (dtype == "float64")
 
 
 @pytest.mark.parametrize("strain", [Strain.INNER, Strain.EXTREME], ids=lambda strain: strain.name)

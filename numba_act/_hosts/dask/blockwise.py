@@ -125,7 +125,9 @@ def _chunked_lead(signature: Signature, arrays: Sequence[Any], axis: int) -> da.
             for k in range(-lead.ndim, 0)
         ]
         lead = da.from_array(lead, tuple(chunks))
-    if not ((signature.parts > 1 or signature.along_rows) and lead.ndim and lead.numblocks[axis] > 1):
+    if not (
+        (signature.parts > 1 or signature.along_rows or signature.resamples) and lead.ndim and lead.numblocks[axis] > 1
+    ):
         return lead
     whole = _joined(lead, axis)
     if prod(whole.chunksize) * whole.itemsize > parse_bytes(dask.config.get("array.chunk-size")):

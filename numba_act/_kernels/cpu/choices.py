@@ -7,8 +7,9 @@ from typing import NamedTuple
 from ..._graph.formula import Formula
 from ..axes import Axis, Launch, kept_and_summed, size_of
 from ..entry import launcher
+from ..resampling import Filter
 from ..tasks import packed, task
-from . import table
+from . import resample, table
 from .map import map_task, native_lanes
 from .par_ford import spread
 from .rows import rows_kernel
@@ -54,6 +55,7 @@ def _lanes_lie_along(formula: Formula, row: Axis, between: Axis) -> bool:
 class Cpu(NamedTuple):
     openmp: bool
     partial_dtype: str = "float64"
+    resampled_tile: int = resample.TILE
 
     def _launch(
         self, inner: int, formula: Formula, count: int, grain: int, elements: int, before: bytes, after: bytes
@@ -124,3 +126,11 @@ class Cpu(NamedTuple):
             return self._launch(kernel, formula, inner.size, 1 if along else 32, elements, b"", geometry)
         words = route.words(kernel, formula, geometry, buffered=False)
         return self._launch(task("walk", lambda: walk), formula, size_of(route.loops), 1, elements, words, geometry)
+
+    def resample(self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis) -> Launch:
+        """The last of the `loops` steps along the row, a tile at a time."""
+        way = filters, _spacing(formula, row)
+        kernel = task(formula.name, partial(resample.resample_kernel, formula, *way), formula.digest, way)
+        nest = (word for axis in reversed(loops) for word in (axis.size, *axis.strides))
+        geometry, samples = packed(row.size, len(loops), *row.strides, *nest), 2 * row.size * size_of(loops[:-1])
+        return self._launch(kernel, formula, size_of(loops), 1, samples, b"", geometry)

@@ -9,6 +9,8 @@ from ..._graph.formula import ITEMSIZE, Formula, unwoven
 from ..._runtime import cuda
 from ..axes import Axis, Launch, ceiling, kept_and_summed, size_of
 from ..primitives.cuda_vectors import VECTOR_BYTES
+from ..resampling import Filter
+from . import resample
 from .launch import Kernel
 from .map import map_kernel
 from .places import THREADS, WARP, Access
@@ -45,6 +47,7 @@ class Gpu(NamedTuple):
     device: int
     capability: tuple[int, ...]
     partial_dtype: str = "float32"
+    resampled_tile: int = resample.TILE
 
     def _in_vectors(self, inner: Axis, outer: Sequence[Axis], lanes: int, *more: int) -> tuple[Axis, Access]:
         vectors = inner.in_steps_of(lanes)._replace(size=inner.size // lanes)
@@ -102,6 +105,14 @@ class Gpu(NamedTuple):
         options = lanes > 1 and needed <= team, across
         return Kernel(rows_kernel, formula, access, options, ceiling(size_of(axes), rows_in_block), block, geometry)
 
+    def resample_kernel(
+        self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis
+    ) -> Kernel:
+        """The last of the `loops` steps along the row, a tile at a time."""
+        _, access = self._in_vectors(row, loops[:-1], 1, *map(abs, loops[-1].strides))
+        geometry = size_of(loops), access.nest(loops), row.size, row.strides
+        return Kernel(resample.resample_kernel, formula, access, (filters,), size_of(loops), (THREADS, 1), geometry)
+
     def _by_alignment(self, kernel: Callable[[bool], Kernel], formula: Formula, axes: Sequence[Axis]) -> Launch:
         launcher = cache(lambda aligned: kernel(aligned).launcher(self.device, 1))
 
@@ -127,3 +138,6 @@ class Gpu(NamedTuple):
 
     def rows(self, formula: Formula, axes: Sequence[Axis], row: Axis) -> Launch:
         return self._by_alignment(partial(self.rows_kernel, formula, axes, row), formula, [*axes, row])
+
+    def resample(self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis) -> Launch:
+        return self._by_alignment(lambda _: self.resample_kernel(formula, filters, loops, row), formula, [*loops, row])

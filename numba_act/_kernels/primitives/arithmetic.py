@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from ..._graph.accuracy import DOUBLE, SINGLE, Width
-from ..._graph.formula import ITEMSIZE
+from ..._graph.formula import FLOATS, ITEMSIZE
 from ..._graph.primitives import PRIMITIVES
 from ..._graph.real import Real, walk
 from .bridge import INT16, INT32, call_named, mangled
@@ -112,6 +112,8 @@ class Emitter:
 
     def widen(self, stored: ir.Value, dtype: str, width: Width) -> ir.Value:
         builder, real = self.builder, self.real(width)
+        if width is DOUBLE and dtype in FLOATS and dtype != width.dtype:
+            return self.convert(self.widen(stored, dtype, SINGLE))
         if dtype == "bfloat16":
             return builder.bitcast(self.integer("shl", builder.zext(stored, self.many(INT32)), 16), real)
         if dtype == "float16":

@@ -1,0 +1,43 @@
+"""Anti-aliased activations: an op at twice the rate of its input, between two low-pass filters."""
+
+from dataclasses import replace
+from typing import Any
+
+from .._api.activation import FORWARD, Activation
+from .._api.registry import get
+from .._api.several import Several
+from .._dispatch.signature import Signature, X
+from .._dispatch.steps import step, then
+from .._kernels.resampling import Filter
+from .._math.coefficients import LOW_PASS
+
+
+@step
+def resampled(forward: Signature) -> Signature:
+    """x is upsampled by 2 along its last axis, and the result is decimated."""
+    up, down = Filter(tuple(2 * tap for tap in LOW_PASS), upsamples=True), Filter(LOW_PASS, upsamples=False)
+    inputs, results = (X._replace(filter=up),), (X._replace(filter=down),)
+    return replace(forward, inputs=inputs, results=results, gradients_from_output=None, derivatives=1)
+
+
+class AntiAliased(Several):
+    _signature = then(FORWARD, "resampled")
+
+    def __init__(self, op: Activation) -> None:
+        doc = f"{op.name} at twice the rate of x's last axis, filtered and decimated. The parameters are {op.name}'s."
+        super().__init__(f"anti_aliased({op.name})", doc, op, ["x"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return anti_aliased, (self._op,)
+
+
+def anti_aliased(op: int | str | Activation) -> AntiAliased:
+    """BigVGAN's form of any elementwise op: upsample x by 2 along its last axis, apply the op, filter and decimate.
+
+    It is one pass, and the doubled signal never reaches memory. An array parameter must not vary along that axis.
+    For example, `anti_aliased(snake_beta)(x, alpha[:, None], beta[:, None])`, where x is (..., channels, time).
+    """
+    found = get(op)
+    if found._anti_aliased is None:  # kept on the op, because torch.compile ignores `functools.cache`
+        found._anti_aliased = AntiAliased(found)
+    return found._anti_aliased
