@@ -6,6 +6,8 @@ except ImportError as _error:
     raise ImportError("numba_act.torch needs PyTorch; install it with `pip install 'numba_act[torch]'`") from _error
 
 from ._dispatch.call import compilers as _compilers
+from ._hosts.torch.models.fusing import Fused as _Fused
+from ._hosts.torch.models.fusing import fuse
 from ._hosts.torch.models.stand_ins import blank as _blank
 from ._hosts.torch.models.stand_ins import restore
 from ._hosts.torch.models.swapping import StoredPReLU as _PReLU
@@ -15,10 +17,16 @@ from ._hosts.torch.modules import Activation
 from ._hosts.torch.modules import WideningActivation as _WideningActivation
 from ._hosts.torch.tracing import TorchCompiler as _TorchCompiler
 
-__all__ = ["Activation", "restore", "swap"]
+__all__ = ["Activation", "fuse", "restore", "swap"]
 
 # Pickles hold these names.
-_HELD: dict = {"_blank": _blank, "_Swapped": _Swapped, "_PReLU": _PReLU, "_WideningActivation": _WideningActivation}
+_HELD: dict = {
+    "_blank": _blank,
+    "_Fused": _Fused,
+    "_Swapped": _Swapped,
+    "_PReLU": _PReLU,
+    "_WideningActivation": _WideningActivation,
+}
 for _name, _held in (_HELD | {_name: globals()[_name] for _name in __all__}).items():
     _held.__module__, _held.__qualname__ = __name__, _name
 _compilers[:] = [_TorchCompiler()]

@@ -5,5 +5,7 @@ stamp=".venv/installed-$1"
 if ! cmp -s setup.cfg "$stamp"; then
     echo "Installing numba_act[$1] into .venv ..."
     python -m pip install --quiet --editable ".[$1]"
+    # setup.cfg cannot ask for timm without torchvision, whose wheels do not load beside a CPU build of PyTorch.
+    [ "$1" != dev ] || python -m pip install --quiet --no-deps timm
     cp setup.cfg "$stamp"
 fi

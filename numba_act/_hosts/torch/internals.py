@@ -14,6 +14,10 @@ from torch.autograd import forward_ad
 
 STAND_INS = (FakeTensor, FunctionalTensor)  # tensors that a compiler passes in place of real ones
 _OLD_LEVELS = 64
+_GLOBAL_HOOKS = [
+    getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
+    for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
 
 
 def _quickest(private: str, public: Any) -> Any:
@@ -138,3 +142,41 @@ def is_view(tensor: Any) -> bool:
 def example_of(size: Any) -> int | None:
     """What a symbolic size was when traced, or None if it depends on data."""
     return size if isinstance(size, int) else size.node.hint
+
+
+def has_hooks(module: Any) -> bool:
+    """A call of this module would run more than its `forward`."""
+    own = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return bool(own) or any(_GLOBAL_HOOKS)
+
+
+def children_of(module: Any) -> dict[str, Any]:
+    """Quicker than asking for one as an attribute."""
+    return module._modules
+
+
+def can_hook_saved_tensors() -> bool:
+    """Only the innermost hooks run, so ours would put an end to those of checkpointing or offloading."""
+    hooks = torch._C._autograd
+    return hooks._saved_tensors_hooks_is_enabled() and hooks._top_saved_tensors_default_hooks(True) is None
+
+
+def base_of(tensor: Any) -> Any:
+    """The tensor that this is a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def version_of(tensor: Any) -> int:
+    """It counts the writes to a tensor, except in inference mode."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def python_of(function: Any) -> Any:
+    """What a function was before `torch.jit.script`, or None."""
+    return getattr(function, "_torchdynamo_inline", None) if isinstance(function, torch.jit.ScriptFunction) else None
+
+
+def tensor_of(module: Any, name: str) -> Any:
+    """A parameter, a buffer or a plain attribute, or None. It is quicker than `getattr`."""
+    found = module._parameters.get(name)
+    return module._buffers.get(name, module.__dict__.get(name)) if found is None else found

@@ -7,6 +7,7 @@ import re
 
 import pytest
 import torch
+from timm_alone import import_timm
 from torch import nn
 from torch.autograd import gradcheck
 from torch_cases import assert_same, normal, on_each_device, serf, with_gradients
@@ -123,7 +124,7 @@ def test_each_class_that_swap_matches_computes_what_it_did(path, name):
 
 
 def test_the_docs_list_the_classes_that_swap_matches(pytestconfig):
-    page = (pytestconfig.rootpath / "docs" / "pytorch.md").read_text(encoding="utf-8")
+    page = (pytestconfig.rootpath / "docs" / "models.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(\S+)` +\|(.*)\|$", page, re.MULTILINE)
     assert {path: re.findall(r"`(\w+)`", names) for path, names in rows} == {k: list(v) for k, v in MATCHES.items()}
 
@@ -219,7 +220,7 @@ def test_a_swapped_model_compiles():
 
 @pytest.mark.parametrize("name", ["mobilenetv3_small_050", "test_vit"])
 def test_timm_models(name):
-    original = pytest.importorskip("timm").create_model(name).double().eval()
+    original = import_timm().create_model(name).double().eval()
     model = copy.deepcopy(original)
     assert swap(model) > 0
     assert_alike(model, original, normal(1, 3, 160, 160, dtype=torch.float64, grad=True))

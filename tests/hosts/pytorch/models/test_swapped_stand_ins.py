@@ -8,6 +8,7 @@ import torch
 from changed_models import assert_near, bytes_kept, changed, outcome, saved_and_loaded, through_onnx
 from fresh_process import run
 from spies import spy_on_runners
+from timm_alone import import_timm
 from torch import nn
 from torch_cases import assert_same, normal, on_each_device
 
@@ -26,7 +27,7 @@ EVERY_CLASS = [
 @pytest.fixture(params=EVERY_CLASS)
 def stock(request):
     path, name, inplace = request.param
-    pytest.importorskip(path.partition(".")[0])
+    import_timm() if path.startswith("timm") else pytest.importorskip(path)
     module = getattr(importlib.import_module(path), name)(*ARGUMENTS.get(name, ()))
     if inplace:
         module.inplace = True

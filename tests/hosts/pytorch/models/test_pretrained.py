@@ -1,9 +1,11 @@
-"""`swap` on pretrained models, which are downloaded from Hugging Face."""
+"""`swap` and `fuse` on pretrained models, which are downloaded from Hugging Face."""
+
+import copy
 
 import pytest
 import torch
 
-from numba_act.torch import swap
+from numba_act.torch import fuse, swap
 
 pytestmark = pytest.mark.models
 transformers = pytest.importorskip("transformers")
@@ -48,3 +50,28 @@ def test_distilbert():
     assert list(model.state_dict()) == keys
     assert torch.equal(after[0].argmax(-1), before[0].argmax(-1))
     assert_equal_to_rounding(after, before)
+
+
+@pytest.mark.usefixtures("recompute_at_any_size")
+@pytest.mark.parametrize("lora", [False, True], ids=["whole", "lora"])
+def test_fine_tuning_smollm2_follows_the_stock_loss(lora):
+    stored, tokens = load(transformers.AutoModelForCausalLM, "HuggingFaceTB/SmolLM2-135M")
+
+    def losses(fused):
+        model = copy.deepcopy(stored).float().train()
+        if fused:
+            assert list(fuse(model).values()) == ["swiglu"] * 30
+        if lora:
+            peft = pytest.importorskip("peft")
+            torch.manual_seed(0)
+            model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear"))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.05 if lora else 0.002)
+        for _ in range(4):
+            optimizer.zero_grad()
+            (loss := model(tokens.input_ids, labels=tokens.input_ids).loss).backward()
+            optimizer.step()
+            yield loss.item()
+
+    ours, stock = list(losses(fused=True)), list(losses(fused=False))
+    assert stock[-1] < 0.9 * stock[0]
+    assert ours == pytest.approx(stock, rel=1e-4) and ours != stock  # equal if our kernels had not run

@@ -1,0 +1,79 @@
+"""From a module's method to a function that computes the same with our ops."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import torch
+
+from ..internals import has_hooks
+from .reading import Facts, Path, Reading
+from .sites import Site, sites_in
+from .steps import Step, is_standard
+from .terms import terms_of
+
+
+class Rewritten(NamedTuple):
+    """It is right for as long as its facts hold. Its function takes the module, a scope and the method's inputs."""
+
+    facts: Facts
+    function: Callable[..., Any] | None = None  # None if there is nothing to change
+    summary: str = ""
+    recomputes: bool = False
+    absorbed: frozenset[Path] = frozenset()  # the modules whose work it does
+
+
+def _is_transparent(path: Path, child: Any) -> bool:
+    """Calling it does nothing but run PyTorch's operators."""
+    if has_hooks(child) or "forward" in vars(child) or type(child).__call__ is not torch.nn.Module.__call__:
+        return False
+    graph = Reading(_is_transparent).read(child, "forward")
+    return graph is not None and all(node.op != "call_module" for node in graph.nodes)
+
+
+def _has_standard_filters(module: Any, site: Site) -> bool:
+    """Each call checks again, so filters that have no values yet may pass."""
+    if any(node.op != "get_attr" for node in site.filters):
+        return False
+    return all(taps.is_meta or is_standard(taps) for taps in (attrgetter(n.target)(module) for n in site.filters))
+
+
+def _read(module: Any, method: str, opens: Callable[[Path, Any], bool]) -> tuple[Reading, list[Site]]:
+    graph = (reading := Reading(opens)).read(module, method)
+    return reading, [] if graph is None else sites_in(terms_of(graph), partial(_has_standard_filters, module))
+
+
+def _function(graph: Any) -> Callable[..., Any]:
+    code = graph.python_code("self")
+    exec(compile(code.src, "<numba_act fused module>", "exec"), scope := dict(code.globals))
+    return scope["forward"]
+
+
+def _stock_operators(site: Site) -> Callable[..., Any]:
+    graph = torch.fx.Graph()
+    copies = {node: graph.placeholder(f"input_{k}") for k, node in enumerate(site.inputs)}
+    for node in sorted(site.inner):
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output(copies[site.root])
+    return partial(_function(graph), None)
+
+
+def rewritten(module: Any, method: str) -> Rewritten:
+    """The first reading looks into every child that it can, and the second only into those with a part in a site."""
+    reading, sites = _read(module, method, _is_transparent)
+    absorbed = frozenset(path for site in sites for path in site.owners)
+    if sites:
+        reading, sites = _read(module, method, lambda path, _: path in absorbed)
+    if not sites:
+        return Rewritten(reading.facts)
+    graph, steps = reading.graph, [Step(site, _stock_operators(site)) for site in sites]
+    with graph.inserting_before():
+        scope = graph.placeholder("scope")
+    for site, step, inner in reversed([(site, step, site.inner) for site, step in zip(sites, steps, strict=True)]):
+        root = site.root  # it changes in place, because it may be another site's input
+        root.op, root.target, root.args, root.kwargs = "call_function", step.run, (scope, *site.inputs), {}
+        for node in sorted(inner - {root}, reverse=True):
+            graph.erase_node(node)
+    summary = ", ".join(dict.fromkeys(site.op.name for site in reversed(sites)))
+    return Rewritten(reading.facts, _function(graph), summary, any(step.recomputes for step in steps), absorbed)

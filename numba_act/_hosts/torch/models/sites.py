@@ -1,0 +1,118 @@
+"""Finding the parts of a graph that one of our ops computes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from torch.fx import Node
+
+from ...._api.several import packed
+from ...._ops.anti_aliasing import anti_aliased
+from ...._ops.gates import gated
+from . import formulas
+from .formulas import Keeps
+from .reading import Path, name_of
+from .terms import SPELLINGS, Term, matches
+
+
+class Site(NamedTuple):
+    """`op` gives the value of `root`, so the nodes between its arguments and that need not run."""
+
+    root: Node
+    op: Any
+    data: list[Node]
+    parameters: dict[str, Any]  # numbers and nodes
+    keeps: Keeps = Keeps.ALWAYS
+    is_gate: bool = False
+    filters: tuple[Node, ...] = ()  # the op is right only while these hold the standard taps
+
+    @property
+    def arrays(self) -> dict[str, Node]:
+        return {name: value for name, value in self.parameters.items() if isinstance(value, Node)}
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [*self.data, *self.arrays.values(), *self.filters]
+
+    @property
+    def inner(self) -> set[Node]:
+        return _ancestors(self.root, stops=set(self.inputs))
+
+    @property
+    def owners(self) -> set[Path]:
+        """The modules whose `forward` has a part in it, with those that call them."""
+        return {node.meta["owner"][:k] for node in self.inner for k in range(len(node.meta["owner"]) + 1)}
+
+
+def _ancestors(node: Node, stops: Any = ()) -> set[Node]:
+    """With the node itself."""
+    found, waiting = set(), [node]
+    while waiting:
+        if (node := waiting.pop()) not in found and node not in stops:
+            found.add(node)
+            waiting += node.all_input_nodes
+    return found
+
+
+def _fits(table: list[formulas.Formula], term: Term) -> Iterator[tuple[formulas.Formula, list[Term], dict[str, Any]]]:
+    """Each formula that the term is, with its data and its parameters."""
+    for formula in table:
+        for found in matches(formula.pattern, term, {}):
+            data = [found[name] for name in formulas.DATA if name in found]
+            names = [name for name in formula.op._defaults if name in found]  # in the order of the op's arrays
+            yield formula, data, {name: getattr(found[name], "node", found[name]) for name in names}
+
+
+def _anti_aliased(root: Node, terms: Mapping[Node, Term]) -> Iterator[Site]:
+    for upsampling, downsampling in formulas.resamplings():
+        for after in matches(downsampling, terms[root], {}):
+            for formula, (doubled,), parameters in _fits(formulas.activations(), after["x"]):
+                for before in matches(upsampling, doubled, {}):
+                    filters = before["up_taps"].node, after["down_taps"].node
+                    yield Site(root, anti_aliased(formula.op), [before["x"].node], parameters, filters=filters)
+
+
+def _gates(root: Node, terms: Mapping[Node, Term]) -> Iterator[Site]:
+    found: list[Any] = [
+        (formula.op, *data, parameters) for formula, data, parameters in _fits(formulas.whole_gates(), terms[root])
+    ]
+    if name_of(root) == "mul" and len(root.args) == len(root.all_input_nodes) == 2:
+        factors = [terms[factor] for factor in root.args]
+        for activated, up in (factors, factors[::-1]):
+            fits = _fits(formulas.activations(), activated)
+            found += [(gated(formula.op), *data, up, parameters) for formula, data, parameters in fits if up.is_data]
+    for op, gate, up, parameters in found:
+        if gate.node in _ancestors(up.node) or up.node in _ancestors(gate.node):
+            continue  # such as squeeze and excitation, whose factors differ in shape
+        for packing, interleaved in formulas.packings():
+            for whole in matches(packing, (gate, up), {}):
+                yield Site(root, packed(op, interleaved=interleaved), [whole["x"].node], parameters, is_gate=True)
+        if all(user.op != "output" and name_of(user) != "add" for user in root.users):  # nor a weighted residual
+            yield Site(root, op, [gate.node, up.node], parameters, is_gate=True)
+
+
+def _activations(root: Node, terms: Mapping[Node, Term]) -> Iterator[Site]:
+    for formula, (x,), parameters in _fits(formulas.activations(), terms[root]):
+        yield Site(root, formula.op, [x.node], parameters, formula.keeps)
+
+
+def _can_replace(site: Site) -> bool:
+    """It is several known operators, nothing else reads their results, and nothing may write its data meanwhile."""
+    inner = site.inner
+    if len(inner) < 2 or any(name_of(node) not in SPELLINGS for node in inner):
+        return False
+    if any(user not in inner for node in inner - {site.root} for user in node.users):
+        return False
+    return not any(user not in inner and min(inner) < user < site.root for x in site.data for user in x.users)
+
+
+def sites_in(terms: Mapping[Node, Term], suits: Callable[[Site], bool]) -> list[Site]:
+    """The largest that do not overlap, but for those that lie within one child, which can be changed by itself."""
+    sites, taken = [], set()
+    for root in reversed(list(terms)):
+        found = (site for find in (_anti_aliased, _gates, _activations) for site in find(root, terms))
+        if root not in taken and (site := next((s for s in found if _can_replace(s) and suits(s)), None)):
+            taken |= site.inner
+            holders = {node.meta["owner"][:1] for node in site.inner}
+            if () in holders or len(holders) > 1:
+                sites.append(site)
+    return sites

@@ -1,0 +1,16 @@
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Beside other workers, PyTorch's threads would spend their time waiting for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def recompute_at_any_size(monkeypatch):
+    monkeypatch.setattr("numba_act._hosts.torch.models.steps.LEAST_RECOMPUTED", {"cpu": 0, "cuda": 0})
