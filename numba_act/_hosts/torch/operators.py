@@ -21,20 +21,20 @@ from .transforms import batched
 _SETTINGS = "str op, float[] parameters, str precision, int axis"
 
 
-def _refuse_transforms() -> None:
+def refuse_tangents() -> None:
     """An operator would drop a tangent without a word."""
     if internals.has_tangents():
         raise RuntimeError("forward-mode AD does not work on numba_act's ops in a compiled or exported program")
 
 
 def _computed(call: Call) -> Any:
-    _refuse_transforms()
+    refuse_tangents()
     return call.compute()
 
 
 def _empty_results(call: Call) -> Any:
     """Results with no data, in the shapes, dtypes and memory orders that the kernels would give."""
-    _refuse_transforms()
+    refuse_tangents()
     signature, tensors = call.signature, call.inputs
     if len({tensor.device for tensor in tensors}) > 1:  # a layout has no name for the meta device
         places = ", ".join(f"{name} is on {x.device}" for name, x in zip(signature.names, tensors, strict=True))

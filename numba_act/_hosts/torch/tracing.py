@@ -11,15 +11,15 @@ from ..._dispatch.steps import signature_named
 from ..._graph.accuracy import check_precision
 from . import internals
 from .names import name_of
-from .operators import ANY_OTHER, OPERATORS, call_named
+from .operators import ANY_OTHER, OPERATORS, call_named, refuse_tangents
 from .tensors import written
 from .transforms import transform
 
 _TENSORS = (torch.Tensor, torch.fx.Proxy)
 _STAND_INS = (*internals.STAND_INS, torch.fx.Proxy)
 
-torch.compiler.assume_constant_result(signature_named)
-torch.compiler.assume_constant_result(internals.is_transformed)
+for _function in (signature_named, internals.has_tangents, internals.is_transformed):
+    torch.compiler.assume_constant_result(_function)
 
 
 class TorchCompiler:
@@ -33,6 +33,8 @@ class TorchCompiler:
     def capture(self, call: Call) -> Any:
         if not any(isinstance(value, _TENSORS) for value in call.inputs):
             return _outside_the_graph(call)
+        if internals.has_tangents() and is_dynamo_compiling():
+            internals.break_graph("forward-mode AD works on numba_act's ops only outside a compiled graph")
         lead = _as_tensor(call.inputs[call.signature.lead], None)
         inputs = [_as_tensor(value, lead) for value in call.inputs]
         op = name_of(operator.index(call.op.id))  # `index` pins a number that Dynamo would leave symbolic
@@ -51,6 +53,8 @@ class TorchCompiler:
 @torch.compiler.allow_in_graph
 def _transformed(*arguments: Any) -> Any:
     """An operator's derivatives are hidden from torch.func, so the call is transformed before it becomes one."""
+    if internals.is_making_a_program():
+        refuse_tangents()
     return transform(call_named(*arguments))
 
 

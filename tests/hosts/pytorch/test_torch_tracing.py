@@ -158,17 +158,21 @@ def test_a_compiled_backward_call_is_differentiable():
     assert_same(with_gradients(compiled(penalty), *inputs), with_gradients(penalty, *inputs))
 
 
-@pytest.mark.parametrize(
-    "transformed",
-    [
-        lambda x: torch.func.jvp(lambda x: na.gelu(x), (x,), (x,))[1],
-        lambda x: torch.func.vmap(torch.func.grad(lambda x: na.gelu(x).sum()))(x),
-    ],
-    ids=["jvp", "grad"],
-)
-def test_derivatives_by_torch_func_stay_right_when_compiled(transformed):
+def test_compile_per_sample_gradients():
+    function, x = torch.func.vmap(torch.func.grad(lambda x: na.gelu(x).sum())), normal(*X)
+    assert_same(compiled(function)(x), function(x))
+
+
+def test_forward_mode_runs_outside_a_compiled_graph():
+    def tangent(x):
+        return torch.func.jvp(lambda x: na.gelu(x), (x,), (x,))[1]
+
     x = normal(*X)
-    assert_same(compiled(transformed)(x), transformed(x))
+    assert_same(torch.compile(tangent, backend="aot_eager")(x), tangent(x))
+    with pytest.raises(RuntimeError, match="forward-mode AD"):
+        compiled(lambda x: tangent(x))(x)
+    with pytest.raises(RuntimeError, match="forward-mode AD"):
+        make_fx(tangent)(x)
 
 
 def test_compile_vmap():
