@@ -1,10 +1,41 @@
-"""Neural-network activation kernels, forward and backward, for the CPU and CUDA, with proven error bounds."""
+"""Neural-network activation kernels, forward and backward, for the CPU and CUDA, with proven error bounds.
+
+An op takes a NumPy, PyTorch, CuPy, Numba or Dask array, runs where that array lives, and returns the same kind:
+
+>>> import numpy as np, numba_act as na
+>>> x = np.linspace(-3, 3, 12, dtype=np.float32).reshape(3, 4)
+>>> y = na.gelu(x)
+>>> dx = na.gelu.backward(np.ones_like(y), x)  # dy times the slope at x
+>>> curvature = na.gelu.derivative(x, order=2)
+
+`na.activations()` lists the elementwise ops, and `na.get("gelu_new")` finds one by name. Each takes `out=`, and
+`precision="high"` or `"fast"`. A bias or a gate joins the same pass over the data:
+
+>>> y = na.gelu(x, bias=np.ones(4, np.float32))
+>>> y = na.swiglu(x, 2 * x)  # silu(gate) * up
+
+A formula of your own becomes an op too. Any parameter may be an array, and then it gets a gradient:
+
+>>> @na.activation
+... def soft_gate(x, beta=1.0):
+...     return x * na.tanh(na.softplus(beta * x))
+>>> dx, dbeta = soft_gate.backward(np.ones_like(x), x, beta=np.ones(4, np.float32))
+
+Ops work under PyTorch's autograd, and on scalars inside `@njit` and `@cuda.jit`. Other modules, imported on request:
+
+    numba_act.torch      fuse(model), which speeds up a whole model; modules; torch.compile
+    numba_act.compat     the calling conventions of ONNX, MIOpen and CANN
+    numba_act.testing    grade(), which measures the error of any kernel
+
+`python -m numba_act` shows the devices that were found, and each op's speed on them.
+"""
 
 from enum import IntEnum as _IntEnum
 
 from . import _hosts  # noqa: F401
 from ._api.custom import _unpickle, activation
 from ._api.devices import cuda_available, to_device, to_host
+from ._api.operation import Operation as _Operation
 from ._api.registry import activations, get
 from ._api.several import packed
 from ._ops.anti_aliasing import anti_aliased
@@ -48,3 +79,7 @@ __all__ = [
     "to_host",
 ]
 __all__ += list(_OPS)
+
+for _op in {globals()[_name] for _name in __all__}:
+    if isinstance(_op, _Operation):
+        _op._add_example()

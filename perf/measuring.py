@@ -2,12 +2,12 @@
 
     @cases(op=["gelu", "silu"], who=["ours", "torch"])
     def test_cpu_example(measure, normal, op, who):
-        """The title of this group's table on the performance page."""
+        """The title of this group's table on the machine's page."""
         measure(forward(who, op, normal(2**20)))
 
 The function names a group, `cpu_example`. Each `who` is a contender, and the other parameters, one word each, name the
 case in which the contenders are compared. The group gets its table unasked; a line in `scripts/pages/perf_targets.py`
-gives it a target:
+gives it a row in the summary, and a goal that `scripts/performance_page.py --targets` prints:
 
     Target("Example against PyTorch eager", "cpu_example", goal=2)
 '''

@@ -36,13 +36,18 @@ __version__: str
 '''
 
 
+def described(op: Operation) -> str:
+    """Its docstring, without the example."""
+    return str(op.__doc__).partition(">>>")[0].strip()
+
+
 def method(name: str, op: Operation) -> str:
     typed = [  # a parameter with a float for its default may be an array too
         parameter.replace(annotation=type(parameter.default) if isinstance(parameter.default, int | str) else Any)
         for parameter in inspect.signature(op).parameters.values()
     ]
     arguments = str(inspect.Signature(typed))[1:-1]
-    return f'    def {name}(self, {arguments}) -> Any:\n        """{op.__doc__}"""\n'
+    return f'    def {name}(self, {arguments}) -> Any:\n        """{described(op)}"""\n'
 
 
 def stub() -> str:
@@ -70,7 +75,7 @@ def table() -> str:
         call = f"{op.name}({parameters})" if parameters else op.name
         definition = op._definition
         from_y = "if positive" if definition.output_needs_positive_parameters else "yes"
-        text = " ".join(str(op.__doc__).split()).replace("|", "\\|")
+        text = " ".join(described(op).split()).replace("|", "\\|")
         rows.append(f"| {op.id} | `{call}` | {text} | {from_y if definition.slope_from_output else ''} |")
     return "\n".join(rows)
 

@@ -1,7 +1,7 @@
-"""Train a small NumPy network on scikit-learn's digits, with numba_act's forward and backward passes."""
+"""Train a small NumPy network on scikit-learn's digits, with an activation that learns its own shape."""
 
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -14,6 +14,12 @@ EPOCHS, BATCH, LEARNING_RATE = 30, 32, 0.2
 REQUIRED_ACCURACY = 0.95
 
 
+@na.activation
+def leaky_swish(x: Any, sharpness: Any = 1.0, leak: Any = 0.0) -> Any:
+    """This formula is all there is: its kernels, and its gradients by x and by both parameters, are derived."""
+    return x * (leak + (1 - leak) * na.sigmoid(sharpness * x))
+
+
 class Network(NamedTuple):
     """The weights of one hidden layer and the output layer, or their gradients."""
 
@@ -21,18 +27,20 @@ class Network(NamedTuple):
     b1: np.ndarray
     w2: np.ndarray
     b2: np.ndarray
+    sharpness: np.ndarray  # one for each hidden unit
+    leak: np.ndarray
 
 
 def random_network(pixels: int, rng: np.random.Generator) -> Network:
     def layer(inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
         return rng.standard_normal((inputs, outputs), np.float32) / inputs**0.5, np.zeros(outputs, np.float32)
 
-    return Network(*layer(pixels, HIDDEN), *layer(HIDDEN, CLASSES))
+    return Network(*layer(pixels, HIDDEN), *layer(HIDDEN, CLASSES), np.ones(HIDDEN, "f4"), np.zeros(HIDDEN, "f4"))
 
 
 def forward(net: Network, images: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     z = images @ net.w1
-    hidden = na.gelu(z, bias=net.b1)  # gelu(z + b1) in one pass
+    hidden = leaky_swish(z, net.sharpness, net.leak, bias=net.b1)  # with the bias, in one pass
     return z, hidden, na.log_softmax(hidden @ net.w2 + net.b2)
 
 
@@ -40,8 +48,9 @@ def loss_and_gradients(net: Network, images: np.ndarray, labels: np.ndarray) -> 
     z, hidden, log_p = forward(net, images)
     d_log_p = -np.eye(CLASSES, dtype=np.float32)[labels] / len(labels)  # the loss is the mean of -log p(label)
     d_logits = na.log_softmax.backward(d_log_p, y=log_p)
-    dz, db1 = na.gelu.backward(d_logits @ net.w2.T, z, bias=net.b1)
-    return float(np.vdot(d_log_p, log_p)), Network(images.T @ dz, db1, hidden.T @ d_logits, d_logits.sum(axis=0))
+    dz, db1, *d_shape = leaky_swish.backward(d_logits @ net.w2.T, z, net.sharpness, net.leak, bias=net.b1)
+    gradients = Network(images.T @ dz, db1, hidden.T @ d_logits, d_logits.sum(axis=0), *d_shape)
+    return float(np.vdot(d_log_p, log_p)), gradients
 
 
 def train_epoch(net: Network, images: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> float:
@@ -76,6 +85,8 @@ def main() -> None:
                 f"epoch {epoch:2}  loss {loss:.4f}  training accuracy {accuracy(net, images, labels):.1%}", flush=True
             )
 
+    for name, start, learned in (("sharpness", 1, net.sharpness), ("leak", 0, net.leak)):
+        print(f"Each unit's {name} began at {start}, and now lies between {learned.min():.2f} and {learned.max():.2f}")
     score = accuracy(net, held_out_images, held_out_labels)
     print(f"Held-out accuracy: {score:.1%}")
     if score < REQUIRED_ACCURACY:

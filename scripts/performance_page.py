@@ -4,23 +4,24 @@ import argparse
 from pathlib import Path
 
 from pages.markdown import rewrite
-from pages.perf_charts import draw_charts
+from pages.perf_charts import draw_chart
 from pages.perf_results import Results
-from pages.perf_tables import group_table, headline_table, targets_table
+from pages.perf_summaries import SUMMARIES, summary_table
+from pages.perf_tables import group_table, ratios_table
 
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def print_ratios(results: Results) -> None:
+def print_ratios(results: Results, goals: bool) -> None:
     for group, cases in results.groups.items():
         print(f"\n{results.titles[group]}\n\n{group_table(cases)}")
     print("\nAbove, a ratio is that contender's time over ours.")
-    print(f"\n{results.hardware}\n\n{targets_table(results)}")
+    print(f"\n{results.hardware}\n\n{ratios_table(results, goals)}")
 
 
 def keep(run: Results, root: Path) -> None:
     """Merge a run into its machine's file."""
-    path = root / "docs" / "data" / run.file_name
+    path = root / "docs" / "data" / f"perf-{run.stem}.json"
     results = Results.load(path) if path.exists() else Results(run.machine)
     results.update(run)
     path.parent.mkdir(exist_ok=True)
@@ -29,29 +30,42 @@ def keep(run: Results, root: Path) -> None:
 
 def publish(root: Path) -> None:
     machines = [Results.load(path) for path in sorted(root.glob("docs/data/perf-*.json"))]
-    page, images = root / "docs" / "performance.md", root / "docs" / "images"
-    images.mkdir(exist_ok=True)
+    page, folder = root / "docs" / "performance.md", root / "docs" / "machines"
+    folder.mkdir(exist_ok=True)
+    for results in machines:
+        write_machine_page(results, folder)
+    rewrite(page, "machines", "\n".join(f"- [{results.hardware}](machines/{results.stem}.md)" for results in machines))
+
     at_full_speed = [results for results in machines if "held back" not in results.cpu]
-    charts = draw_charts(at_full_speed, images)
-    rewrite(page, "charts", "\n\n".join(f"![{description}](images/{name})" for name, description in charts.items()))
-    rewrite(page, "results", "\n\n".join(map(machine_section, machines)))
-    rewrite(root / "README.md", "headline", headline_table(at_full_speed))
+    tables = {name: summary_table(rows, at_full_speed) for name, rows in SUMMARIES.items()}
+    for name, text in tables.items():
+        rewrite(page, name, text)
+    rewrite(root / "README.md", "forward", tables["forward"])
 
 
-def machine_section(results: Results) -> str:
+def write_machine_page(results: Results, folder: Path) -> None:
     versions = ", ".join(f"{package} {version}" for package, version in results.machine["versions"].items())
-    details = [
-        f"<details><summary><code>{group}</code></summary>\n\n{results.titles[group]}\n\n{group_table(cases)}\n\n</details>"
-        for group, cases in results.groups.items()
+    has_chart = draw_chart(results, folder / f"{results.stem}.png")
+    paragraphs = [
+        f"# {results.hardware}",
+        "Every figure measured on this machine. `scripts/performance_page.py` writes this page, and "
+        "[Performance](../performance.md) gives the method.",
+        f"Software: {versions}; Numba's `{results.machine['threading']}` threading layer.",
+        *[f"![Speed beside the peers, op by op]({results.stem}.png)"] * has_chart,
+        "## Summary",
+        ratios_table(results),
+        "## Every figure",
+        "`ours` is a time. A ratio is that contender's time over ours, so above 1 is a win for numba_act.",
+        *(f"### `{name}`\n\n{results.titles[name]}\n\n{group_table(cases)}" for name, cases in results.groups.items()),
     ]
-    software = f"{versions}; Numba's `{results.machine['threading']}` threading layer."
-    return "\n\n".join([f"### {results.hardware}", software, targets_table(results), *details])
+    (folder / f"{results.stem}.md").write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", type=Path, help="files written by --benchmark-json; repeats give medians")
     parser.add_argument("--print-only", action="store_true", help="change no file")
+    parser.add_argument("--targets", action="store_true", help="print the project's own target beside each ratio")
     arguments = parser.parse_args()
     for path in arguments.runs:
         if not path.is_file() or not path.stat().st_size:
@@ -62,7 +76,7 @@ def main() -> None:
         by_machine.setdefault(run.hardware, []).append(run)
     runs = [Results.middle_of(repeats) for repeats in by_machine.values()]
     for run in runs:
-        print_ratios(run)
+        print_ratios(run, arguments.targets)
     if not arguments.print_only:
         for run in runs:
             keep(run, ROOT)

@@ -201,9 +201,11 @@ def activation(function: Callable[..., Any] | None = None, /, *, slope: Scalar |
 
     Arguments with no default are its inputs, the others are its parameters, and a tuple is several results:
 
-        @activation
-        def blend(a, b, sharpness=1.0):
-            return a + sigmoid(sharpness * (b - a)) * (b - a)
+    >>> @na.activation
+    ... def blend(a, b, sharpness=1.0):
+    ...     return a + na.sigmoid(sharpness * (b - a)) * (b - a)
+    >>> a, b = np.random.rand(2, 3, 8)
+    >>> da, db = blend.backward(np.ones_like(a), a, b, sharpness=2)
 
     Every gradient is derived. With one input, `slope`, a function of the same arguments, may supply the slope instead.
     """

@@ -1,7 +1,7 @@
 """What every public callable shares."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ class Operation(metaclass=_ShownAsFunction):
     """It has a name that it pickles by, and a signature of its own."""
 
     __name__: str
+    _inputs: Sequence[str] = ("x",)
 
     def __init__(self, name: str, doc: str | None, parameters: Mapping[str, Any]) -> None:
         self.name = self.__name__ = self.__qualname__ = name
@@ -31,6 +32,15 @@ class Operation(metaclass=_ShownAsFunction):
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         raise NotImplementedError
+
+    def _add_example(self, backward_takes: str = "") -> None:
+        """For an op that the package has under its name."""
+        inputs, count = ", ".join(self._inputs), len(self._inputs)
+        self.__doc__ = (
+            f"{self.__doc__}\n\n>>> {inputs} = np.random.rand({f'{count}, ' * (count > 1)}3, 8)\n"
+            f">>> y = na.{self.name}({inputs})\n"
+            f">>> d{', d'.join(self._inputs)} = na.{self.name}.backward(np.ones_like(y), {backward_takes or inputs})"
+        )
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         return self.name

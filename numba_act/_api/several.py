@@ -160,7 +160,10 @@ def packed(op: Several, parts: int | None = None, interleaved: bool = False) -> 
     """`op`, with its first `parts` inputs, or all of them, as equal parts of one array's last axis.
 
     They lie side by side, or with `interleaved`, part k is `x[..., k::parts]`. The gradient comes back packed too.
-    For example, `packed(swiglu)(x)` is `swiglu(*np.split(x, 2, axis=-1))`.
+
+    >>> x = np.random.rand(3, 8)
+    >>> np.array_equal(na.packed(na.swiglu)(x), na.swiglu(x[:, :4], x[:, 4:]))
+    True
     """
     if not isinstance(op, Several) or isinstance(op, Packed) or len(op._inputs) < 2:
         raise TypeError(f"op is {shown(op)}; it must be an op of several inputs, such as swiglu, and not yet packed")

@@ -68,7 +68,12 @@ _NAMED_GATES = {silu.id: "swiglu", gelu.id: "geglu", relu.id: "reglu"}
 
 
 def gated(op: int | str | Activation) -> Gate:
-    """The gate of any elementwise op: `gated(op)(gate, up)` is op(gate) * up, in one pass."""
+    """The gate of any elementwise op: `gated(op)(gate, up)` is op(gate) * up, in one pass.
+
+    >>> gate, up = np.random.rand(2, 3, 8)
+    >>> y = na.gated(na.mish)(gate, up)
+    >>> dgate, dup = na.gated("mish").backward(np.ones_like(y), gate, up)
+    """
     found = get(op)
     if found._gate is None:  # kept on the op, because torch.compile ignores `functools.cache`
         found._gate = Gate(found, _NAMED_GATES.get(found.id))

@@ -68,6 +68,9 @@ class Softmax(Operation):
     def __call__(self, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:
         return run(self._signature, identity, (x,), (), precision, check_axis(axis), out)
 
+    def _add_example(self, backward_takes: str = "y=y") -> None:
+        super()._add_example(backward_takes)
+
 
 class SoftmaxBackward(Backward):
     def __call__(

@@ -11,3 +11,10 @@ def rewrite(path: Path, marker: str, text: str) -> None:
     if not found:
         raise ValueError(f"{path} has no place for generated text: add {opening} and then {closing} to it")
     path.write_text(f"{before}{opening}\n{text.strip()}\n{closing}{after}", encoding="utf-8")
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    """Padded, so that it reads well in a terminal too."""
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -24,32 +24,26 @@ class Panel(NamedTuple):
     baseline: str  # the contender whose speed counts as 1
 
 
-def draw_charts(machines: list[Results], folder: Path) -> dict[str, str]:
-    """Draw the charts that there are results for, and return each one's file name and description."""
-    charts = {
-        ("speed.png", "Forward speed against the peers"): [_cpu(m, "cpu_peers", "float32 forward") for m in machines]
-        + [_gpu(m, "gpu_forward", "bfloat16", "forward") for m in machines],
-        ("speed-more.png", "Backward and 16-bit speed against PyTorch"): [
-            *(_cpu(m, "cpu_backward", "float32 backward") for m in machines),
-            *(_cpu(m, "cpu_dtypes", "bfloat16 forward", variant="bfloat16") for m in machines),
-            *(_gpu(m, "gpu_backward", "bfloat16", "backward") for m in machines),
-        ],
-    }
-    drawn = {}
-    for (file_name, description), panels in charts.items():
-        if measured := [panel for panel in panels if panel.cases]:
-            _draw(measured, folder / file_name)
-            drawn[file_name] = description
-    return drawn
+def draw_chart(results: Results, path: Path) -> bool:
+    """Draw the panels that there are results for, and say whether there were any."""
+    panels = [
+        _cpu(results, "cpu_peers", "float32 forward"),
+        _cpu(results, "cpu_backward", "float32 backward"),
+        _cpu(results, "cpu_dtypes", "bfloat16 forward", variant="bfloat16"),
+        _gpu(results, "gpu_forward", "bfloat16", "forward"),
+        _gpu(results, "gpu_backward", "bfloat16", "backward"),
+    ]
+    if measured := [panel for panel in panels if panel.cases]:
+        _draw(measured, path)
+    return bool(measured)
 
 
 def _cpu(results: Results, group: str, work: str, variant: str = "") -> Panel:
-    return Panel(f"{results.cpu}: {work}", _cases(results, group, variant, {"ours", "torch"}), "torch")
+    return Panel(f"CPU: {work}", _cases(results, group, variant, {"ours", "torch"}), "torch")
 
 
 def _gpu(results: Results, group: str, dtype: str, direction: str) -> Panel:
-    cases = _cases(results, group, dtype, {"ours", "torch", "copy"})
-    return Panel(f"{results.machine['gpu']}: {dtype} {direction}", cases, "copy")
+    return Panel(f"GPU: {dtype} {direction}", _cases(results, group, dtype, {"ours", "torch", "copy"}), "copy")
 
 
 def _cases(results: Results, group: str, variant: str, needed: set[str]) -> dict[str, Case]:

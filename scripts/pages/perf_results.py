@@ -56,6 +56,11 @@ class Results:
         for group, cases in later.groups.items():
             self.groups.setdefault(group, {}).update(cases)
 
+    def case(self, name: str) -> Case:
+        """The figures of "group: case", if it was measured."""
+        group, _, case = name.partition(": ")
+        return self.groups.get(group, {}).get(case, {})
+
     @property
     def cpu(self) -> str:
         model = " ".join(re.sub(r"\((R|TM)\)|CPU|Processor", "", self.machine["cpu"]).split())
@@ -66,5 +71,6 @@ class Results:
         return f"{self.cpu}, with {self.machine['gpu']}" if self.machine["gpu"] else self.cpu
 
     @property
-    def file_name(self) -> str:
-        return f"perf-{'-'.join(re.findall('[a-z0-9]+', self.hardware.lower()))}.json"
+    def stem(self) -> str:
+        """The hardware, as the name of a file."""
+        return "-".join(re.findall("[a-z0-9]+", self.hardware.lower()))

@@ -20,7 +20,6 @@ class Target:
     summary: Literal["mean", "worst", "spread"] = "mean"
     at_most: bool = False
     unit: str = "x"  # a ratio in "%" is shown times 100, and its goal given so
-    headline: bool = False  # also shown in the README
 
     def figures(self, results: Results) -> dict[str, float]:
         """The figure of each case that was measured."""
@@ -63,9 +62,9 @@ def slowdown(title: str, group: str, goal: float, of: str, over: str = "ours") -
     return Target(title, group, goal, of=(of,), over=over, summary="worst", at_most=True)
 
 
-def of_limit(title: str, group: str, goal: float, where: str = "", headline: bool = False) -> Target:
+def of_limit(title: str, group: str, goal: float, where: str = "") -> Target:
     """The worst case's speed, as a share of a copy's."""
-    return Target(title, group, goal, where, of=("copy",), summary="worst", unit="%", headline=headline)
+    return Target(title, group, goal, where, of=("copy",), summary="worst", unit="%")
 
 
 def ceiling(title: str, group: str, goal: float, where: str, of: str, unit: str) -> Target:
@@ -85,13 +84,13 @@ PHYSICS_SPEED = {"Tanh": 1, "GELU": 1.4, "SiLU": 1.6, "Mish": 2.2}
 
 # fmt: off
 TARGETS = [
-    Target("float32 forward against PyTorch eager", "cpu_peers", by_isa(3, 1.7), headline=True),
-    Target("float32 backward against PyTorch eager", "cpu_backward", by_isa(2, 1.4), headline=True),
-    Target("bfloat16 forward against PyTorch eager", "cpu_dtypes", by_isa(4, 2), "bfloat16", headline=True),
+    Target("float32 forward against PyTorch eager", "cpu_peers", by_isa(3, 1.7)),
+    Target("float32 backward against PyTorch eager", "cpu_backward", by_isa(2, 1.4)),
+    Target("bfloat16 forward against PyTorch eager", "cpu_dtypes", by_isa(4, 2), "bfloat16"),
     Target("float16 forward against PyTorch eager", "cpu_dtypes", by_isa(4, 2), "float16"),
     Target("float64 forward against PyTorch eager", "cpu_dtypes", by_isa(2, 1.3), "float64"),
     Target("float32 forward against the fastest of PyTorch, JAX and ONNX Runtime", "cpu_peers", by_isa(1.3, 1.1),
-           of=PEERS, headline=True),
+           of=PEERS),
     Target('`"fast"` against that fastest peer', "cpu_peers", by_isa(2, 1.5), of=PEERS, over="ours fast"),
     Target('`"fast"` against that fastest peer, worst op', "cpu_peers", 1, of=PEERS, over="ours fast", summary="worst"),
     Target("float32 forward against `torch.compile`", "cpu_peers", of=("torch.compile",)),
@@ -128,7 +127,7 @@ TARGETS = [
     Target("A loop of PyTorch's product and an op against PyTorch eager", "cpu_between_torch_products"),
     ceiling("CPU time used while idle", "cpu_idle", 0.1, "", "CPU time (%)", "%"),  # measuring it uses a little
 
-    Target("A user's `@njit` loop against the same loop over `math`", "cpu_own_loop", 4, of=("math",), headline=True),
+    Target("A user's `@njit` loop against the same loop over `math`", "cpu_own_loop", 4, of=("math",)),
     Target("Users' activations against their PyTorch expressions", "cpu_own_activation", 3),
 
     Target("A user's nested loop with slices against one with offsets", "cpu_own_nested_loop",
@@ -155,14 +154,14 @@ TARGETS = [
     ceiling("First call, warm cache", "startup_first_call", 0.7, "gelu warm", "ours", " s"),
     ceiling("First call of a user's activation, cold cache", "startup_first_call", 2, "serf cold", "ours", " s"),
 
-    of_limit("GPU float32 forward against the memory limit, worst op", "gpu_forward", 95, "float32", headline=True),
+    of_limit("GPU float32 forward against the memory limit, worst op", "gpu_forward", 95, "float32"),
     of_limit("GPU float32 backward against the memory limit, worst op", "gpu_backward", 95, "float32"),
     of_limit("GPU float32 backward from y against the memory limit, worst op", "gpu_backward_from_y", 95, "float32"),
-    of_limit("GPU 16-bit forward against the memory limit, worst op", "gpu_forward", 92, SHORT, headline=True),
+    of_limit("GPU 16-bit forward against the memory limit, worst op", "gpu_forward", 92, SHORT),
     of_limit("GPU 16-bit backward against the memory limit, worst op", "gpu_backward", 92, SHORT),
     of_limit("GPU 16-bit backward from y against the memory limit, worst op", "gpu_backward_from_y", 92, SHORT),
-    Target("GPU float32 forward against PyTorch eager", "gpu_forward", None, "float32", headline=True),
-    Target("GPU bfloat16 forward against PyTorch eager", "gpu_forward", None, "bfloat16", headline=True),
+    Target("GPU float32 forward against PyTorch eager", "gpu_forward", None, "float32"),
+    Target("GPU bfloat16 forward against PyTorch eager", "gpu_forward", None, "bfloat16"),
     Target("GPU channels-last and sliced rows against contiguous data, worst case", "gpu_layouts", 90,
            of=("ours contiguous",), summary="worst", unit="%"),
     Target("GPU host time of a call over PyTorch's", "gpu_host_time", 1.3, of=("ours",), over="torch", at_most=True),
@@ -172,7 +171,7 @@ TARGETS = [
     linear_growth("GPU time per element from 2^24 to 2^28 elements, most over least", "gpu_scaling"),
     ceiling("GPU memory beyond the result", "gpu_scaling", 0, "", MEMORY, "%"),
 
-    Target("GPU `silu_and_mul` against PyTorch eager", "gpu_fused", 3, "silu_and_mul forward", headline=True),
+    Target("GPU `silu_and_mul` against PyTorch eager", "gpu_fused", 3, "silu_and_mul forward"),
     Target("GPU `silu_and_mul` against `torch.compile`", "gpu_fused", 0.98, "silu_and_mul forward",
            of=("torch.compile",)),
     of_limit("GPU `silu_and_mul` backward against the memory limit", "gpu_fused", 80, "silu_and_mul backward"),

@@ -1,13 +1,17 @@
 """The manual's examples run, its links lead somewhere, and what is generated is up to date."""
 
+import doctest
 import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import numba_act as na
+
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {
     page: re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE) for page in PAGES
 }
@@ -23,6 +27,17 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     script = tmp_path / "example.py"
     script.write_text("\n".join(examples), "utf-8")
     runpy.run_path(str(script), run_name="__main__")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["", *"relu prelu reglu silu_and_mul clamped_swiglu glu softmax gated packed activation anti_aliased".split()],
+)
+def test_each_kind_of_op_has_an_example_in_its_help(name):
+    text = (getattr(na, name) if name else na).__doc__
+    example = doctest.DocTestParser().get_doctest(text, {"np": np, "na": na, "__name__": "example"}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,7 +11,8 @@ ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "scripts"))
 
 from pages.perf_results import Results  # noqa: E402
-from pages.perf_tables import group_table, targets_table  # noqa: E402
+from pages.perf_summaries import SUMMARIES, Row, summary_table  # noqa: E402
+from pages.perf_tables import group_table, ratios_table  # noqa: E402
 from pages.perf_targets import TARGETS, Target, by_isa, ceiling, linear_growth, of_limit, slowdown  # noqa: E402
 from performance_page import keep, publish  # noqa: E402
 
@@ -77,17 +78,24 @@ def test_the_goal_follows_the_vector_isa(run, isa, met):
 
 def test_tables_show_losses_and_leave_out_what_was_not_measured(run):
     results = run("cpu_peers", PEERS)
-    eager, fastest = (line.replace(" ", "") for line in targets_table(results).splitlines()[2:])
-    assert eager.endswith("|2.00x|≥3x|**missed**|gelu_tanh:0.50x(of2)|")
-    assert "|1.00x|≥1.3x|**missed**|" in fastest
+    eager, fastest = (line.replace(" ", "") for line in ratios_table(results, goals=True).splitlines()[2:])
+    assert eager.endswith("|2.00x|gelu_tanh:0.50x(of2)|≥3x|**missed**|")
+    assert "|1.00x|gelu_tanh:0.50x(of2)|≥1.3x|**missed**|" in fastest
     assert "|gelu_tanh|2.00s|0.50x|1.50x|" in group_table(results.groups["cpu_peers"]).replace(" ", "")
+
+
+def test_a_summary_names_each_ops_fastest_peer(run):
+    rows = [Row(op, f"cpu_peers: {op}", f"gpu_forward: {op}", ("torch", "jax")) for op in [*PEERS, "silu"]]
+    header, _, *lines = summary_table(rows, [run("cpu_peers", PEERS), run("other", PEERS)]).replace(" ", "").split()
+    assert header == "||Abacus9,AVX2,2threads|"
+    assert lines == ["|gelu|2.00xJAX|", "|gelu_tanh|0.50xPyTorch|", "|silu|notmeasured|"]
 
 
 @pytest.fixture
 def pages(tmp_path):
     (tmp_path / "docs").mkdir()
     shutil.copy(ROOT / "docs" / "performance.md", tmp_path / "docs")
-    (tmp_path / "README.md").write_text("before <!-- headline --> stale <!-- /headline --> after")
+    shutil.copy(ROOT / "README.md", tmp_path)
 
 
 def test_a_held_back_processor_is_in_the_results_but_not_the_headline(run, pages, tmp_path):
@@ -95,7 +103,7 @@ def test_a_held_back_processor_is_in_the_results_but_not_the_headline(run, pages
     keep(run("cpu_peers", PEERS, cpu="Slide rule (held back)"), tmp_path)
     publish(tmp_path)
 
-    assert "Slide rule" in (tmp_path / "docs" / "performance.md").read_text(encoding="utf-8")
+    assert "[Slide rule" in (tmp_path / "docs" / "performance.md").read_text(encoding="utf-8")
     readme = (tmp_path / "README.md").read_text(encoding="utf-8")
     assert "Abacus" in readme and "Slide rule" not in readme
 
@@ -108,15 +116,18 @@ def test_a_partial_run_replaces_whole_cases_and_reaches_the_pages(run, pages, tm
     [saved] = tmp_path.glob("docs/data/*")
     assert Results.load(saved).groups["cpu_peers"] == PEERS | {"gelu": {"ours": 1, "torch": 18}}
     readme = (tmp_path / "README.md").read_text(encoding="utf-8")
-    assert readme.startswith("before") and readme.endswith("after") and "stale" not in readme
-    assert "3.00x" in readme and "Abacus 9, AVX2, 2 threads" in readme
-    assert "18.0x" in (tmp_path / "docs" / "performance.md").read_text(encoding="utf-8")
-    assert (tmp_path / "docs" / "images" / "speed.png").exists()
+    assert readme.startswith("# numba_act") and "EPYC" not in readme.split("<!-- forward -->")[1].split("<!--")[0]
+    assert "18.0x PyTorch" in readme and "Abacus 9, AVX2, 2 threads" in readme
+    page = (tmp_path / "docs" / "machines" / "abacus-9-avx2-2-threads.md").read_text(encoding="utf-8")
+    assert "3.00x" in page and "18.0x" in page and "missed" not in page and "Target" not in page
+    assert (tmp_path / "docs" / "machines" / "abacus-9-avx2-2-threads.png").exists()
 
 
-def test_every_target_has_a_benchmark():
+def test_every_target_and_summary_has_a_benchmark():
     suite = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("perf/test_*.py"))
-    assert [target.group for target in TARGETS if f"def test_{target.group}(" not in suite] == []
+    groups = {case.split(":")[0] for rows in SUMMARIES.values() for row in rows for case in (row.cpu, row.gpu)}
+    groups |= {target.group for target in TARGETS}
+    assert [group for group in groups if f"def test_{group}(" not in suite] == []
 
 
 def test_repeated_runs_give_each_figure_its_median():
