@@ -202,8 +202,7 @@ class _Identity(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 identity: _Identity
 
@@ -216,8 +215,7 @@ class _Sigmoid(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 sigmoid: _Sigmoid
 
@@ -248,8 +246,7 @@ class _Tanh(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 tanh: _Tanh
 
@@ -262,8 +259,7 @@ class _Relu(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 relu: _Relu
 
@@ -286,8 +282,7 @@ class _Softplus(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 softplus: _Softplus
 
@@ -300,8 +295,7 @@ class _Abs(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 abs: _Abs
 
@@ -338,8 +332,7 @@ class _Power(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 power: _Power
 
@@ -362,8 +355,7 @@ class _ClippedRelu(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 clipped_relu: _ClippedRelu
 
@@ -386,8 +378,7 @@ class _LeakyRelu(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 leaky_relu: _LeakyRelu
 
@@ -410,8 +401,7 @@ class _Elu(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 elu: _Elu
 
@@ -435,8 +425,7 @@ class _Clamp(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 clamp: _Clamp
 
@@ -449,8 +438,7 @@ class _Square(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 square: _Square
 
@@ -463,8 +451,7 @@ class _Sqrt(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 sqrt: _Sqrt
 
@@ -495,8 +482,7 @@ class _Linear(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 linear: _Linear
 
@@ -527,8 +513,7 @@ class _Selu(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 selu: _Selu
 
@@ -551,8 +536,7 @@ class _Gelu(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 gelu: _Gelu
 
@@ -565,8 +549,7 @@ class _GeluTanh(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 gelu_tanh: _GeluTanh
 
@@ -579,8 +562,7 @@ class _FasterGelu(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 faster_gelu: _FasterGelu
 
@@ -603,8 +585,7 @@ class _Silu(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 silu: _Silu
 
@@ -617,8 +598,7 @@ class _Mish(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 mish: _Mish
 
@@ -631,8 +611,7 @@ class _Hardsigmoid(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 hardsigmoid: _Hardsigmoid
 
@@ -645,8 +624,7 @@ class _Hardswish(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 hardswish: _Hardswish
 
@@ -677,8 +655,7 @@ class _Hardtanh(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 hardtanh: _Hardtanh
 
@@ -691,8 +668,7 @@ class _Relu6(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 relu6: _Relu6
 
@@ -715,8 +691,7 @@ class _Celu(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 celu: _Celu
 
@@ -729,8 +704,7 @@ class _Softsign(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 softsign: _Softsign
 
@@ -743,8 +717,7 @@ class _Logsigmoid(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 logsigmoid: _Logsigmoid
 
@@ -757,8 +730,7 @@ class _Tanhshrink(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 tanhshrink: _Tanhshrink
 
@@ -781,8 +753,7 @@ class _Softshrink(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 softshrink: _Softshrink
 
@@ -805,8 +776,7 @@ class _Hardshrink(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 hardshrink: _Hardshrink
 
@@ -837,8 +807,7 @@ class _Threshold(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 threshold: _Threshold
 
@@ -851,8 +820,7 @@ class _Relu2(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 relu2: _Relu2
 
@@ -873,8 +841,7 @@ class _Squareplus(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 squareplus: _Squareplus
 
@@ -887,8 +854,7 @@ class _Exp(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 exp: _Exp
 
@@ -901,8 +867,7 @@ class _Log(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 log: _Log
 
@@ -933,8 +898,7 @@ class _Snake(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 snake: _Snake
 
@@ -967,8 +931,7 @@ class _SnakeBeta(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 snake_beta: _SnakeBeta
 
@@ -1005,8 +968,7 @@ class _Xielu(_Activation):
     ) -> Any:
         """dy times the op's slope at x, or at the x that gave y where that can be told.
 
-        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those.
-        """
+        With a bias, or parameters that are arrays, it is a tuple: dx, and then the gradient of each of those."""
 
 xielu: _Xielu
 quick_gelu: _FasterGelu

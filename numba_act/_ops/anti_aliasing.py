@@ -35,7 +35,10 @@ def anti_aliased(op: int | str | Activation) -> AntiAliased:
     """BigVGAN's form of any elementwise op: upsample x by 2 along its last axis, apply the op, filter and decimate.
 
     It is one pass, and the doubled signal never reaches memory. An array parameter must not vary along that axis.
-    For example, `anti_aliased(snake_beta)(x, alpha[:, None], beta[:, None])`, where x is (..., channels, time).
+
+    >>> x, alpha = np.random.rand(3, 100), np.ones((3, 1))  # channels and time, and an alpha for each channel
+    >>> y = na.anti_aliased(na.snake)(x, alpha)
+    >>> dx, dalpha = na.anti_aliased(na.snake).backward(np.ones_like(y), x, alpha)
     """
     found = get(op)
     if found._anti_aliased is None:  # kept on the op, because torch.compile ignores `functools.cache`
