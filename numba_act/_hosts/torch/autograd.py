@@ -1,6 +1,7 @@
 """PyTorch's autograd. It is handed calls, and derives the signatures of their backward passes."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ import torch
 from ..._dispatch.arrays.adapter import adapter_of, check_dtype
 from ..._dispatch.arrays.numpy import NUMBERS
 from ..._dispatch.call import Call, run
-from ..._dispatch.signature import COPY
+from ..._dispatch.signature import COPY, Signature
 from ..._dispatch.steps import backward_of
 from . import internals, rows
 
@@ -38,20 +39,32 @@ def save(context: Any, call: Call, output: Any, lost_input: bool = False) -> Non
         context.save_for_backward(*([output] if reads == "output" else []))
 
 
+@cache
+def _backward(signature: Signature, reads: str, given: tuple[int, ...], needed: tuple[bool, ...]) -> Signature:
+    wanted = [k for k, is_needed in enumerate(needed) if is_needed]
+    return backward_of(signature, given, wanted, "backward" if reads == "inputs" else "from_output")
+
+
 def gradients(context: Any, dys: Sequence[Any], needed: Sequence[bool]) -> Sequence[Any]:
     """For each input of the call that was saved, its gradient if that is needed, and else None."""
     signature, op, reads, parameters, precision, axis = context.call
-    operands, given = context.saved_tensors, [k for k, dy in enumerate(dys) if dy is not None]
-    if not given:
-        return [None] * len(needed)
-    if reads != "inputs":  # what is not read only lends its shape
-        operands = *(operands or dys), *[dys[0].new_empty(shape, dtype=dtype) for shape, dtype in context.biases]
+    operands = context.saved_tensors
+    given: tuple[int, ...] = (0,)
+    if len(dys) > 1 or dys[0] is None:
+        if not (given := tuple(k for k, dy in enumerate(dys) if dy is not None)):
+            return [None] * len(needed)
+        dys = [dys[k] for k in given]
+    if reads != "inputs":
+        operands = operands or dys
+        for shape, dtype in context.biases:  # what is not read only lends its shape
+            operands = *operands, dys[0].new_empty(shape, dtype=dtype)
     elif signature.along_rows:
         return rows.gradients(Call(signature, op, operands, axis=axis), *dys)
-    wanted = [k for k, is_needed in enumerate(needed) if is_needed]
-    backward = backward_of(signature, given, wanted, "backward" if reads == "inputs" else "from_output")
-    results = run(backward, op, (*[dys[k] for k in given], *operands), parameters, precision, axis)
-    found = iter(results if len(wanted) > 1 else [results])
+    results = run(_backward(signature, reads, given, tuple(needed)), op, (*dys, *operands), parameters, precision, axis)
+    results = results if type(results) is tuple else (results,)
+    if len(results) == len(needed):
+        return results
+    found = iter(results)
     return [next(found) if is_needed else None for is_needed in needed]
 
 
@@ -76,7 +89,7 @@ class NumbaActInPlace(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, call: Call, x: Any, source: Any) -> Any:
-        context.mark_dirty(call._replace(out=x).compute())
+        context.mark_dirty(run(*call[:-1], x, False))
         save(context, call, x, lost_input=source is x)
         return x
 

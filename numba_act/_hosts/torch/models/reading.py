@@ -8,10 +8,9 @@ import builtins
 import dis
 import enum
 import inspect
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
@@ -57,10 +56,16 @@ class Facts:
         for look_up, value in self.elsewhere:
             if look_up() is not value:
                 return False
+        children = children_of(module)
         for name, facts in self.children.items():
-            if (child := children_of(module).get(name)) is None or not facts.hold(child):
+            if (child := children.get(name)) is None or not (facts.are_none or facts.hold(child)):
                 return False
         return True
+
+    @cached_property
+    def are_none(self) -> bool:
+        """As for a child that is only called. Ask when the reading has ended."""
+        return self == Facts()
 
 
 class _Seen:
@@ -168,10 +173,14 @@ class Reading(GraphAppendingTracer):
         return partial(self._inlined(look_up()), self._module(module, path, facts))
 
     def _member(self, module: Any, path: Path, facts: Facts, name: str) -> Any:
+        if hasattr(inspect.getattr_static(type(module), name, None), "__set__"):
+            raise Unreadable(f"{name} is computed, and that may change the module, as a spectral norm does")
         value = getattr(module, name)
         if value is not None and children_of(module).get(name) is value:
             return self._module(value, (*path, name), facts.children.setdefault(name, Facts()))
         if isinstance(value, torch.Tensor):
+            if internals.tensor_of(module, name) is not value:
+                raise Unreadable(f"{name} is not the module's own")
             facts.tensors.add(name)
             if (*path, name) not in self._attributes:
                 self._attributes[*path, name] = self.create_proxy("get_attr", ".".join((*path, name)), (), {})

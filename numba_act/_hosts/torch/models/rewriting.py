@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, getitem
 from typing import Any, NamedTuple
 
 import torch
 
-from ..internals import has_hooks
+from ..internals import children_of, has_hooks, tensor_of
 from .reading import Facts, Path, Reading
 from .sites import Site, sites_in
 from .steps import Step, is_standard
@@ -47,7 +47,20 @@ def _read(module: Any, method: str, opens: Callable[[Path, Any], bool]) -> tuple
 def _function(graph: Any) -> Callable[..., Any]:
     code = graph.python_code("self")
     exec(compile(code.src, "<numba_act fused module>", "exec"), scope := dict(code.globals))
-    return scope["forward"]
+    return partial(scope["forward"], None)  # it reads nothing from a `self`
+
+
+def _find_members_directly(graph: Any, module: Any) -> None:
+    """Asking a module for a child or a parameter as an attribute takes longer than a small kernel."""
+    for node in [node for node in graph.nodes if node.op in ("call_module", "get_attr")]:
+        owner, path = module, node.target.split(".")
+        with graph.inserting_before(node):
+            for name in path if node.op == "call_module" else path[:-1]:
+                owner = graph.call_function(getitem, (graph.call_function(children_of, (owner,)), name))
+        if node.op == "call_module":
+            node.op, node.target, node.args = "call_method", "__call__", (owner, *node.args)
+        else:
+            node.op, node.target, node.args = "call_function", tensor_of, (owner, path[-1])
 
 
 def _stock_operators(site: Site) -> Callable[..., Any]:
@@ -56,7 +69,7 @@ def _stock_operators(site: Site) -> Callable[..., Any]:
     for node in sorted(site.inner):
         copies[node] = graph.node_copy(node, copies.__getitem__)
     graph.output(copies[site.root])
-    return partial(_function(graph), None)
+    return _function(graph)
 
 
 def rewritten(module: Any, method: str) -> Rewritten:
@@ -70,10 +83,13 @@ def rewritten(module: Any, method: str) -> Rewritten:
     graph, steps = reading.graph, [Step(site, _stock_operators(site)) for site in sites]
     with graph.inserting_before():
         scope = graph.placeholder("scope")
+    with graph.inserting_before(scope):
+        owner = graph.placeholder("module")
     for site, step, inner in reversed([(site, step, site.inner) for site, step in zip(sites, steps, strict=True)]):
         root = site.root  # it changes in place, because it may be another site's input
         root.op, root.target, root.args, root.kwargs = "call_function", step.run, (scope, *site.inputs), {}
         for node in sorted(inner - {root}, reverse=True):
             graph.erase_node(node)
+    _find_members_directly(graph, owner)
     summary = ", ".join(dict.fromkeys(site.op.name for site in reversed(sites)))
     return Rewritten(reading.facts, _function(graph), summary, any(step.recomputes for step in steps), absorbed)

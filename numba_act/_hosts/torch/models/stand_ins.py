@@ -92,16 +92,16 @@ def suits_kernels(x: Any, classes: tuple[type, ...] = PLAIN) -> bool:
 
 
 class StockDtypes:
-    """The dtype that stock code returns. Autocast's rules differ by device and by release, so it is tried out."""
+    """What stock code does with dtypes. Autocast's rules differ by device and by release, so it is tried out."""
 
     def __init__(self) -> None:
         self._known: dict[Any, Any] = {}
 
-    def of(self, arguments: tuple[Any, ...], try_out: Callable[[], Any]) -> Any:
+    def of(self, arguments: tuple[Any, ...], try_out: Callable[..., Any]) -> Any:
         device = "cpu" if arguments[0].is_cpu else "cuda"
         kinds = [(x.dtype, not x.ndim) for x in arguments if isinstance(x, torch.Tensor)]
         key = device, torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device), *kinds
-        if key not in self._known:
+        if (found := self._known.get(key)) is None:
             with torch.no_grad():
-                self._known[key] = try_out().dtype
-        return self._known[key]
+                found = self._known[key] = try_out(*arguments)
+        return found

@@ -16,8 +16,10 @@ from .recomputing import recomputing
 from .sites import Site
 from .stand_ins import StockDtypes, suits_kernels
 
-# Below these many elements, the hooks cost more of the host's time than the memory is worth.
-LEAST_RECOMPUTED = {"cpu": 2**16, "cuda": 2**22}
+# Below these many elements, a training step's time is the host's. Hooks then cost more than the memory is worth, and
+# autograd records a few of PyTorch's own operators more quickly than one of ours.
+LEAST_LARGE = {"cpu": 2**16, "cuda": 2**22}
+_FEW_OPERATORS = 5
 
 _verdicts = WeakIdKeyDictionary()  # on each filter, since reading its values would wait for the GPU
 
@@ -40,6 +42,7 @@ class Step:
         self._data, self._operands = len(site.data), len(site.data) + len(site.arrays)
         is_private = site.data[0].op == "call_module" and set(site.data[0].users) <= site.inner
         self._keeps = Keeps.ALWAYS if is_private else site.keeps
+        self._is_short = len(site.inner) <= _FEW_OPERATORS
         self.recomputes = site.is_gate and any(user.op == "call_module" for user in site.root.users)
         op, signature = (site.op, FORWARD) if isinstance(site.op, Activation) else (site.op._op, site.op._signature)
         named = site.parameters | dict.fromkeys(site.arrays, torch.empty(0))  # any array will choose the signature
@@ -47,51 +50,58 @@ class Step:
         self._signature, self._op, self._numbers = call.signature, call.op, call.parameters
 
     def run(self, scope: Any, *inputs: Any) -> Any:
-        x, is_mixed = inputs[0], internals.is_autocasting()
+        try:
+            y = self._with_our_op(scope, inputs)
+        except (TypeError, ValueError):  # such as shapes that PyTorch broadcasts and we do not
+            y = None
+        return self._stock(*inputs) if y is None else y
+
+    def _with_our_op(self, scope: Any, inputs: tuple[Any, ...]) -> Any:
+        """The result, or None if the stock operators are to give it."""
+        x, is_mixed, learns = inputs[0], internals.is_autocasting(), False
         for tensor in inputs:
             if not suits_kernels(tensor):
-                return self._stock(*inputs)
-            is_mixed = is_mixed or tensor.dtype is not x.dtype
-        operands = inputs[: self._operands]
-        if self._data > 1 and inputs[1].shape != x.shape:
-            return self._stock(*inputs)
-        if len(inputs) > self._operands and not (x.ndim == 3 and all(map(is_standard, inputs[self._operands :]))):
-            return self._stock(*inputs)
-        try:
-            if is_mixed:
-                dtype = self._dtypes.of(inputs, lambda: self._try_out(inputs))
-                operands = self._cast(operands, dtype)
-            if self._keeps is not Keeps.ALWAYS and operands[0] is x and self._needs_a_copy(operands):
-                operands = x.clone(), *operands[1:]
-            y = run(self._signature, self._op, operands, self._numbers)
-        except (TypeError, ValueError):  # such as shapes that PyTorch broadcasts and we do not
-            return self._stock(*inputs)
-        if scope is not None and self.recomputes and _is_worth_recomputing(y):
+                return None
+            is_mixed, learns = is_mixed or tensor.dtype is not x.dtype, learns or tensor.requires_grad
+        is_recorded = learns and torch.is_grad_enabled()
+        if (is_recorded and self._is_short and not _is_large(x)) or (self._data > 1 and inputs[1].shape != x.shape):
+            return None
+        operands, filters = inputs[: self._operands], inputs[self._operands :]
+        if filters and not (x.ndim == 3 and all(map(is_standard, filters))):
+            return None
+        if is_mixed:
+            dtype, casts = self._dtypes.of(inputs, self._dtypes_for)
+            operands = tuple(map(torch.Tensor.to, operands, casts)) if casts else operands
+        if is_recorded and operands[0] is x and self._needs_a_copy(operands):
+            operands = x.clone(), *operands[1:]
+        y = run(self._signature, self._op, operands, self._numbers)
+        if is_recorded and self.recomputes and _is_large(x) and internals.can_hook_saved_tensors():
             scope.enter_context(recomputing(y, self._compute, operands))
-        return y.to(dtype) if is_mixed else y
+        y = y.contiguous() if filters else y  # as a convolution's result is
+        return y.to(dtype) if is_mixed and y.dtype is not dtype else y
 
     def _compute(self, *operands: Any) -> Any:
         return run(self._signature, self._op, operands, self._numbers)
 
-    def _try_out(self, inputs: tuple[Any, ...]) -> Any:
-        """The stock operators, on a few elements."""
+    def _dtypes_for(self, *inputs: Any) -> tuple[Any, list[Any] | None]:
+        """The dtype that the stock operators give on a few elements, and those that the operands need, if others.
+
+        That is one which holds the data and the result. A float32 parameter may stay beside 16-bit data.
+        """
         data = [x.new_ones((*[1] * (x.ndim - 1), 2)[: x.ndim]) for x in inputs[: self._data]]
         arrays = [x.new_ones([1] * x.ndim) for x in inputs[self._data : self._operands]]
-        return self._stock(*data, *arrays, *inputs[self._operands :])
-
-    def _cast(self, operands: tuple[Any, ...], result: Any) -> tuple[Any, ...]:
-        """To one dtype that holds the data and the result. A float32 parameter may stay beside 16-bit data."""
-        dtype = reduce(torch.promote_types, [x.dtype for x in operands[: self._data]], result)
-        stays = torch.promote_types(dtype, torch.float32)
-        return tuple([x if k >= self._data and x.dtype is stays else x.to(dtype) for k, x in enumerate(operands)])
+        result = self._stock(*data, *arrays, *inputs[self._operands :]).dtype
+        common = reduce(torch.promote_types, [x.dtype for x in data], result)
+        stays = torch.promote_types(common, torch.float32)
+        needed = [common] * len(data) + [stays if x.dtype is stays else common for x in arrays]
+        return result, None if needed == [x.dtype for x in data + arrays] else needed
 
     def _needs_a_copy(self, operands: tuple[Any, ...]) -> bool:
         """Our backward pass will read x, where the stock one would not."""
-        if not (torch.is_grad_enabled() and any(x.requires_grad for x in operands)):
-            return False
-        return self._keeps is Keeps.NEVER or len(operands) < 2 or not operands[1].requires_grad
+        if self._keeps is Keeps.IF_ALPHA_LEARNS:
+            return len(operands) < 2 or not operands[1].requires_grad
+        return self._keeps is Keeps.NEVER
 
 
-def _is_worth_recomputing(y: Any) -> bool:
-    least = LEAST_RECOMPUTED["cpu" if y.is_cpu else "cuda"]
-    return y.requires_grad and y.numel() >= least and internals.can_hook_saved_tensors()
+def _is_large(x: Any) -> bool:
+    return x.numel() >= LEAST_LARGE["cpu" if x.is_cpu else "cuda"]

@@ -45,18 +45,16 @@ class Swapped(StandIn, Activation):
             y = None
         return self._stock.forward(self, x) if y is None else y
 
-    def _settings(self) -> list[Any]:
-        return [getattr(self, name, None) for name in self._match.settings]
-
     def _at_once(self, x: Any) -> Any:
         """The result, or None if the stock `forward` is to give it."""
-        op, params, parameters, inplace = settled = self._remembered(*self._settings())
+        op, params, parameters, inplace = settled = self._remembered(*map(self.__dict__.get, self._match.settings))
         is_recorded = x.requires_grad and torch.is_grad_enabled()
         if inplace and (is_recorded or internals.is_transformed()):
             return self._recorded_in_place(x, settled)
         given = x
         if internals.is_autocasting() and not inplace:
-            x = x.to(self._autocast_dtype(x))
+            dtype = self._dtypes.of((x, *self._parameters.values()), self._stock_dtype)
+            x = x if x.dtype is dtype else x.to(dtype)
         if is_recorded and self._match.frees_input and x is given:
             x = x.clone()
         if parameters is not None:
@@ -68,17 +66,14 @@ class Swapped(StandIn, Activation):
             return None
         op, _, parameters, _ = settled
         source = x
-        if self._match.in_place_keeps_output:
-            op._check_from_output(parameters)
-        else:
+        if not self._match.in_place_keeps_output:
             source = x.clone()
+        elif parameters:
+            op._check_from_output(parameters)
         return autograd.apply_in_place(Call(activation.FORWARD, op, (source,), parameters), x, source)
 
-    def _autocast_dtype(self, x: Any) -> Any:
-        def try_out() -> Any:
-            return self._stock.forward(self, x.new_zeros((0, *x.shape[1:]) if x.ndim else ()))
-
-        return self._dtypes.of((x, *self._parameters.values()), try_out)
+    def _stock_dtype(self, x: Any, *_: Any) -> Any:
+        return self._stock.forward(self, x.new_zeros((0, *x.shape[1:]) if x.ndim else ())).dtype
 
     def _prelu(self, x: Any) -> Any:
         weight = self.weight
@@ -106,7 +101,7 @@ class Swapped(StandIn, Activation):
     def _settled(self) -> Settled | None:
         """None for settings that the op refuses, such as a softmax with no `dim`."""
         try:
-            return self._match.settled(*self._settings())
+            return self._match.settled(*[getattr(self, name, None) for name in self._match.settings])
         except (TypeError, ValueError):
             return None
 

@@ -12,5 +12,6 @@ def one_thread():
 
 
 @pytest.fixture
-def recompute_at_any_size(monkeypatch):
-    monkeypatch.setattr("numba_act._hosts.torch.models.steps.LEAST_RECOMPUTED", {"cpu": 0, "cuda": 0})
+def any_size_is_large(monkeypatch):
+    """On small tensors, a fused module leaves some of a training step to the stock operators."""
+    monkeypatch.setattr("numba_act._hosts.torch.models.steps.LEAST_LARGE", {"cpu": 0, "cuda": 0})

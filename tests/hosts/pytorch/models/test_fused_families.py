@@ -17,7 +17,7 @@ TOLERANCE = 1e-4
 
 
 @pytest.fixture(autouse=True)
-def convolve_in_full_precision(monkeypatch, recompute_at_any_size):
+def convolve_in_full_precision(monkeypatch, any_size_is_large):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 

@@ -7,14 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from changed_models import assert_near, outcome
+from changed_models import assert_near, changed, outcome
 from timm_alone import import_timm
 from torch import nn
 from torch.nn import functional
-from torch_cases import normal
+from torch_cases import assert_same, normal
 
 from numba_act.torch import fuse
 
+pytestmark = pytest.mark.usefixtures("any_size_is_large")
 LOG = []
 
 
@@ -225,6 +226,14 @@ def resampled_silu(self, x):
 def test_filters_that_mix_channels_are_left_alone(mixes_channels, report):
     taps = pytest.importorskip("bigvgan").TorchActivation1d(None).upsample.filter
     assert fuse(module_of(resampled_silu, taps=taps, mixes_channels=mixes_channels)) == report
+
+
+def test_reading_does_not_advance_a_spectral_norm():
+    stock = module_of(gated_mlp, up_proj=nn.utils.parametrizations.spectral_norm(nn.Linear(6, 6)))
+    nn.init.normal_(stock.up_proj.parametrizations.weight.original)
+    model = changed(fuse, stock)
+    assert_same(model.state_dict(), stock.state_dict())
+    assert_near(*(outcome(m, normal(2, 6)) for m in (model, stock)))
 
 
 def test_a_failure_part_way_leaves_the_model_whole():

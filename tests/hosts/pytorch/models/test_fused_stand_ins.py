@@ -11,7 +11,7 @@ from torch_cases import assert_same, normal, on_each_device
 
 from numba_act.torch import fuse
 
-pytestmark = pytest.mark.usefixtures("recompute_at_any_size")
+pytestmark = pytest.mark.usefixtures("any_size_is_large")
 
 
 class Mlp(nn.Module):
@@ -125,6 +125,20 @@ def test_the_input_may_be_overwritten_as_the_stock_module_allows(kind):
 def test_an_mlp_keeps_two_wide_tensors_where_the_stock_one_keeps_four():
     x, wide = normal(2, 8, 4), 2 * 8 * 1024 * 4
     assert [bytes_kept(lambda m=m: m(x)) // wide for m in pair(lambda: Mlp(1024))] == [2, 4]
+
+
+def test_a_small_gate_is_recorded_as_the_stock_operators(monkeypatch):
+    monkeypatch.undo()
+    (model, stock), runs = pair(lambda: Mlp(1024)), spy_on_runners(monkeypatch)
+    assert_same(*(outcome(module, normal(63, 4)) for module in (model, stock)))
+    assert not runs
+    outcome(model, normal(64, 4))
+    assert len(runs) == 3
+
+
+def test_an_anti_aliased_result_is_contiguous_as_the_stock_one_is():
+    x = normal(2, 9, 3).mT
+    assert [module(x).stride() for module in pair(anti_aliased_snake)] == [(27, 9, 1)] * 2
 
 
 def test_the_backward_pass_can_run_twice_and_refuses_a_changed_weight():
