@@ -114,18 +114,30 @@ class Plan:
         views, reads, dtype = list(filters), formula.reads, formula.inputs[0].width.dtype
         order = sorted(range(reads), key=lambda k: not filters[views[k]])
         views[:reads], inputs = [views[k] for k in order], tuple(formula.inputs[k] for k in order)
-        axes, sums = self._axes(shape, views), [view for view in views[reads:] if not filters[view]]
-        row = axes.pop(len(shape) - 1, Axis(1, (0,) * len(views)))
-        loops = [*merged(axes.values(), len(views)), row.in_steps_of(self._backend.resampled_tile)]
-        dense, kept = dense_strides([a.size for a in loops], range(len(loops)), ITEMSIZE[dtype]), len(views) - len(sums)
-        shares = [self._in_scratch(dtype, size_of(loops) * ITEMSIZE[dtype]) for _ in sums]
-        into = [Axis(a.size, a.strides[:kept] + (s,) * len(sums)) for a, s in zip(loops, dense, strict=True)]
+        kept = reads + bool(filters[views[reads]])
+        loops, row = self._tiles(shape, views)
+
+        dense = dense_strides([a.size for a in loops], range(len(loops)), ITEMSIZE[dtype])
+        shares = [self._in_scratch(dtype, size_of(loops) * ITEMSIZE[dtype]) for _ in views[kept:]]
+        pairs = list(zip(loops, dense, strict=True))
+        into = [Axis(a.size, (*a.strides[:kept], *[s] * len(shares), a.strides[-1])) for a, s in pairs]
         formula = replace(formula, inputs=inputs, dtypes=tuple(view.dtype for view in views[:kept] + shares))
         launch = self._backend.resample(formula, tuple(map(filters.get, views)), into, row)
         self._stages.append((launch, views[:kept] + shares))
         for k, share in enumerate(shares, kept):
-            rest = merged([Axis(a.size, (s, a.strides[k])) for a, s in zip(loops, dense, strict=True)], 2)
+            rest = merged([Axis(a.size, (s, a.strides[k])) for a, s in pairs], 2)
             self._plan_sums(copying(dtype, views[k].dtype), rest, [share, views[k]], 1)
+
+    def _tiles(self, shape: Sequence[int], views: Sequence[View]) -> tuple[list[Axis], Axis]:
+        """The loops over the tiles of all rows, in the order of memory, and the last axis.
+
+        A loop's strides lead to the start of a row. One more, after them, counts the samples before the tile.
+        """
+        axes, last, tile = self._axes(shape, views), len(shape) - 1, self._backend.resampled_tile
+        row = axes.get(last) or Axis(1, tuple(ITEMSIZE[view.dtype] for view in views))
+        along = Axis(row.size, (0,) * len(views) + (1,)).in_steps_of(tile)
+        loops = [along if k == last else Axis(size, (*strides, 0)) for k, (size, strides) in axes.items()]
+        return merged(loops, len(views) + 1), row
 
     def _plan_passes(
         self, formula: Formula, shape: Sequence[int], reads: list[View], writes: list[View], sums: list[View]

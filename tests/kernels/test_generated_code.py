@@ -14,6 +14,8 @@ from numba_act._graph.accuracy import Strain, strained
 from numba_act._graph.real import walk
 from numba_act._kernels.axes import Axis
 from numba_act._kernels.cpu.map import map_kernel
+from numba_act._kernels.cpu.resample import resample_kernel
+from numba_act._kernels.resampling import Resampling
 from numba_act._kernels.tasks import compiled
 from numba_act._runtime import cuda
 from numba_act._runtime.numba_internals import assembly
@@ -26,6 +28,13 @@ each_op = pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name
 def traced(form, op, dtype, precision="default", on_gpu=True):
     dtypes = (dtype,) * (len(STORED[form].inputs) + len(STORED[form].results))
     return signature.traced(STORED[form], op, len(op._defaults), precision, on_gpu, dtype, dtypes)
+
+
+def resampled(steps, dtype, on_gpu):
+    named = signature_named("forward, resampled" + steps)
+    dtypes = (dtype,) * len(named.inputs) + tuple(dtype if each.filter else "float32" for each in named.results)
+    filters = tuple(operand.filter for operand in (*named.inputs, *named.results))
+    return Resampling(signature.traced(named, na.snake_beta, 3, "default", on_gpu, dtype, dtypes), filters)
 
 
 def gpu(capability=HOPPER):
@@ -112,13 +121,10 @@ def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
     ],
 )
 def test_gpu_resampling_compiles_and_keeps_its_tile_in_shared_memory(ptx_of, steps, dtype, capability):
-    named = signature_named("forward, resampled" + steps)
-    filters = tuple(operand.filter for operand in (*named.inputs, *named.results))
-    dtypes = (dtype,) * len(named.inputs) + tuple(dtype if each.filter else "float32" for each in named.results)
-    formula = signature.traced(named, na.snake_beta, 3, "default", True, dtype, dtypes)
-    row = Axis(4000, formula.itemsizes)
-    ptx = ptx_of(gpu(capability).resample_kernel(formula, filters, [row.in_steps_of(500)], row), capability)
-    assert "ld.shared" in ptx
+    formula, filters = resampled(steps, dtype, on_gpu=True)
+    tiles, row = Axis(5, (0,) * len(filters) + (gpu().resampled_tile,)), Axis(4000, formula.itemsizes)
+    ptx = ptx_of(gpu(capability).resample_kernel(formula, filters, [tiles], row), capability)
+    assert 0 < ptx.count("ld.shared") < 7 * 12  # what decimating a run would take alone, if no window were shared
     assert ".local" not in ptx
     assert not re.search(r"\bcall\b", ptx)
     assert (".f64" in ptx) == (dtype == "float64")
@@ -157,6 +163,14 @@ def test_cpu_loops_are_vectors_with_no_library_call(op):
     assert not re.search(r"\bcallq?\b|\bv(fn?madd\d+|div|sqrt)ss\b|\bv(mulsd|(add|div)[sp]d)\b", loops)
     has_a_tail = any(node.kind == "unscale" for node in walk(gate_backward.outputs))
     assert ("vmulpd" in loops) == has_a_tail  # float64 serves only for the products with tiny tails
+
+
+@pytest.mark.skipif(processor().vector_bytes < 32, reason="without AVX there may be no fused multiply-add")
+def test_cpu_resampling_is_in_vectors():
+    kernel = resample_kernel(resampled(", arrays 0=alpha 1=beta, backward", "float32", on_gpu=False))
+    code = assembly(compiled(kernel, "probe_resampling"))
+    assert re.search(r"vfmadd\d+ps.*%[yz]mm", code)
+    assert not re.search(r"\bvfn?madd\d+s[sd]\b", code)
 
 
 def test_only_the_primitives_build_ir():

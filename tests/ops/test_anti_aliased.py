@@ -96,6 +96,11 @@ def test_dtypes(device, dtype, of_parameters):
     assert_near(results, exact(exact_snake, *given), 2200)
 
 
+def test_fast_precision(device):
+    given = operands((3, 300))
+    assert_near(both_passes(device, snake, *given, precision="fast"), exact(exact_snake, *given), 300, noise=5e-4)
+
+
 def test_high_precision_filters_in_float64_too(device):
     given = operands((3, 300))
     assert_near(both_passes(device, snake, *given, precision="high")[:2], exact(exact_snake, *given)[:2], noise=5e-9)
@@ -131,6 +136,12 @@ def test_a_users_op_with_a_mask(device):
     assert_near((y, dx, dgain), exact(formula, dy, x, gain), 70)
 
 
+def test_a_users_op_with_a_slope_of_its_own_survives_a_pickle(device):
+    straight_through = na.activation(slope=lambda x: 1.0)(lambda x: 3 * x)
+    (dy, x, *_), op = operands((3, 70)), pickle.loads(pickle.dumps(na.anti_aliased(straight_through)))
+    assert_near(both_passes(device, op, dy, x), exact(lambda u: (3 * u, 1), dy, x))
+
+
 @pytest.mark.parametrize("layout", [{"padding": 3, "shift": 4}, {"order": (0, 2, 1), "steps": (2, -1, -1)}], ids=str)
 def test_any_layout_gives_the_same_bits_and_touches_nothing_else(device, layout):
     dy, x, alpha, beta = operands((2, 3, 1030))
@@ -153,10 +164,15 @@ def test_dy_broadcasts(device):
     assert_near(both_passes(device, snake, dy, *given), exact(exact_snake, dy, *given), 40)
 
 
-def test_out_may_be_the_input(device):
-    _, x, *parameters = map(device.put, operands((3, 2100)))
-    expected = na.to_host(snake(x, *parameters))
-    np.testing.assert_array_equal(na.to_host(snake(x, *parameters, out=x)), expected)
+@pytest.mark.parametrize("shift", [0, 1, -4])
+def test_out_may_overlap_an_input(device, shift):
+    dy, x, *parameters = operands((2100,), per=(1,))
+    expected = both_passes(device, snake, dy, x, *parameters)
+    memories, parameters = [device.put(np.pad(each, 4)) for each in (x, dy)], list(map(device.put, parameters))
+    (y, dx), (old_x, old_dy) = ([memory[4 + at :][:2100] for memory in memories] for at in (shift, 0))
+    snake.backward(old_dy, old_x, *parameters, out=(dx, None, None))
+    snake(old_x, *parameters, out=y)
+    np.testing.assert_array_equal([na.to_host(y), na.to_host(dx)], expected[:2])
 
 
 @pytest.mark.parametrize("shape", [(3, 0), (0, 3, 5)])
@@ -177,6 +193,13 @@ def test_nan_reaches_only_as_far_as_the_filters(device, place):
     x[0, place] = np.nan
     for result in both_passes(device, snake, dy, x, *parameters)[:2]:
         np.testing.assert_array_equal(np.isnan(result[0]), abs(np.arange(40) - place) <= 5)
+
+
+def test_a_samples_bits_do_not_depend_on_its_place_in_a_tile(device):
+    dy, x, *parameters = operands((1, 2100))
+    whole = both_passes(device, snake, dy, x, *parameters)
+    later = both_passes(device, snake, dy[:, 333:].copy(), x[:, 333:].copy(), *parameters)
+    np.testing.assert_array_equal(np.array(later[:2])[..., 6:], np.array(whole[:2])[..., 339:])
 
 
 def test_bits_do_not_depend_on_the_number_of_threads():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..._graph.formula import Formula
 from ..axes import Axis, Launch, kept_and_summed, size_of
 from ..entry import launcher
-from ..resampling import Filter
+from ..resampling import Filter, Resampling
 from ..tasks import packed, task
 from . import resample, table
 from .map import map_task, native_lanes
@@ -128,9 +128,7 @@ class Cpu(NamedTuple):
         return self._launch(task("walk", lambda: walk), formula, size_of(route.loops), 1, elements, words, geometry)
 
     def resample(self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis) -> Launch:
-        """The last of the `loops` steps along the row, a tile at a time."""
-        way = filters, _spacing(formula, row)
-        kernel = task(formula.name, partial(resample.resample_kernel, formula, *way), formula.digest, way)
-        nest = (word for axis in reversed(loops) for word in (axis.size, *axis.strides))
-        geometry, samples = packed(row.size, len(loops), *row.strides, *nest), 2 * row.size * size_of(loops[:-1])
-        return self._launch(kernel, formula, size_of(loops), 1, samples, b"", geometry)
+        resampling, tiles = Resampling(formula, filters), size_of(loops)
+        kernel = task(formula.name, partial(resample.resample_kernel, resampling), formula.digest, filters)
+        words = resample.resample_words(resampling, loops, row, _spacing(formula, row))
+        return self._launch(kernel, formula, tiles, 1, 3 * tiles * min(row.size, resample.TILE), b"", words)

@@ -1,7 +1,6 @@
 """The CPU's resampling kernel. A tile's buffers lie on the stack, and so in the nearest cache.
 
-Its job ends with the row's length, the number of loops around a tile, and each operand's stride within a row. Then come
-the loops, from the one along the row out: each its size, and each operand's stride.
+The kernel calls the first and the last stage by address. So those serve every op, and the kernel serves every layout.
 """
 
 from collections.abc import Sequence
@@ -9,120 +8,135 @@ from typing import Any
 
 from numba import njit
 
-from ..._graph.accuracy import SINGLE
-from ..._graph.formula import Formula
+from ..._graph.accuracy import SINGLE, Width
 from ..._graph.real import Real
 from ..._runtime.numba_internals import BARE
-from ..primitives.cpu_vectors import Vectors, advanced, constants, exchanged, only_first
+from ..axes import Axis
+from ..primitives.cpu_vectors import Vectors, advanced, constants, exchanged, only_first, prefetcher
 from ..primitives.functions import on_cpu_vectors, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
 from ..primitives.memory import call, doubles, floats, read, stack
-from ..resampling import REACH, WINDOW, Filter, Stages
+from ..resampling import MARGIN, REACH, WINDOW, Filter, Resampling, halving, moving, result_padder, signal_padder
+from ..tasks import packed, task
 from .map import native_lanes
 
 TILE = 1024
 _PITCH = TILE + 80  # room for the margins, and for a vector that runs past them
+_REGISTERS_IN_FLIGHT = 2  # for the even samples, and as many for the odd ones
 
 
-def _places(size: int, buffers: range, window: int = 1) -> Any:
-    """`places(base, index)`: the addresses of a window of samples in each of these buffers."""
-    offsets = tuple(size * (buffer * _PITCH + k) for buffer in buffers for k in range(window))
-    ones = (1,) * len(offsets)
-    return njit(inline="always", **BARE)(lambda base, index: advanced(offsets, base + size * index, ones))
+def _offsets(width: Width, buffers: range, window: int = 1) -> tuple[int, ...]:
+    """Those of a window of samples in each of these buffers."""
+    return tuple(width.size // 8 * (buffer * _PITCH + k) for buffer in buffers for k in range(window))
 
 
-def _totaller(stages: Stages, lanes: int) -> Any:
-    """Adds up the terms in the last buffers, but for those of the margins, which are other tiles'."""
-    dtypes, size, levels = (stages.width.dtype,) * stages.sums, stages.width.size // 8, lanes.bit_length() - 1
-    first, copying = stages.signals + 2 * stages.has_result, stages.copying(dtypes, dtypes)
-    load, store, zeros = (
-        Vectors(copying, lanes).load,
-        Vectors(copying, lanes).store,
-        constants([0] * stages.sums, stages.width, lanes),
-    )
-    terms, add = _places(size, range(first, first + stages.sums)), on_values(lambda a, b: list(map(Real.__add__, a, b)))
+def _reader(low_pass: Filter, width: Width, dtype: str, spacing: int | None) -> Any:
+    move, numbers = moving(width, [dtype], [width.dtype]), floats if width is SINGLE else doubles
+    lanes, size = native_lanes(move), width.size // 8
+    vectors = Vectors(move, lanes, (spacing, size))
+    load, store, pad = vectors.load, vectors.store, njit(**BARE)(signal_padder(low_pass, width))
 
-    @njit(inline="always", **BARE)
-    def total(base: int, count: int, places: Any) -> None:
-        totals = zeros()
-        for index in range(0, count, lanes):
-            totals = add(totals, only_first(count - index, load(terms(base, REACH + index)), zeros()))
+    @njit(**BARE)
+    def read_tile(buffer: int, row: int, stride: int, first: int, count: int, length: int) -> int:
+        stop = min(first + count + MARGIN, length)
+        for t in range(max(first - MARGIN, 0), stop, lanes):
+            places = row + t * stride, buffer + (t - first + MARGIN) * size
+            store(places, load(places, stop - t, (stride, size)))
         keep_loops_rolled()
-        for level in range(levels):
-            totals = add(totals, exchanged(totals, 1 << level))
-        unroll_loops()
-        store(places + places, totals, 1)
+        pad(numbers(buffer), first, count, length)
+        return 0
 
-    return total
+    return read_tile
 
 
-@njit(inline="always", **BARE)
-def _no_totals(base: int, count: int, places: Any) -> None:
-    pass
+def _writer(low_pass: Filter, width: Width, dtype: str, spacing: int | None) -> Any:
+    halve, numbers = halving(low_pass, width, dtype), floats if width is SINGLE else doubles
+    lanes, windows, sizes = native_lanes(halve), _offsets(width, range(2), WINDOW), halve.itemsizes[:-1]
+    vectors, decimate, ones = Vectors(halve, lanes, (*sizes, spacing)), on_cpu_vectors(halve), (1,) * len(windows)
+    load, store, pad = vectors.load, vectors.store, njit(**BARE)(result_padder(low_pass, width, _PITCH))
+
+    @njit(**BARE)
+    def write_tile(buffers: int, row: int, stride: int, first: int, count: int, length: int) -> int:
+        pad(numbers(buffers), first, count, length)
+        starts, strides = (*advanced(windows, buffers, ones), row + first * stride), (*sizes, stride)
+        for t in range(0, count, lanes):
+            places = advanced(starts, t, strides)
+            store(places, decimate(load(places), ()), count - t, strides)
+        keep_loops_rolled()
+        return 0
+
+    return write_tile
 
 
-def resample_kernel(op: Formula, filters: Sequence[Filter | None], spacing: tuple[int | None, ...]) -> Any:
-    """`spacing` is each operand's stride along a row, or None if it has gaps."""
-    stages, lanes = Stages(op, filters), 2 * native_lanes(op)
-    signals, has_result, size = stages.signals, stages.has_result, stages.width.size // 8
-    operands, parameter_count, reads = len(op.dtypes), len(op.parameters), op.reads
-    doubling, halving, first_sum = stages.doubling(), stages.halving(), reads + has_result
-    reading = stages.copying(op.dtypes[:signals], (stages.width.dtype,) * signals)
+def resample_words(resampling: Resampling, loops: Sequence[Axis], row: Axis, spacing: Sequence[int | None]) -> bytes:
+    """The end of the kernel's job: two sizes, each operand's stride within a row, and each one's reader or writer.
 
+    Then come the loops, from the innermost out: each its size and its strides.
+    """
+
+    def stage(k: int) -> int:
+        define, width = _reader if k < resampling.op.reads else _writer, resampling.width
+        if not (low_pass := resampling.filters[k]):
+            return 0
+        way = resampling.op.dtypes[k], spacing[k]
+        return task("resample" + define.__name__, lambda: define(low_pass, width, *way), low_pass, width.dtype, way)
+
+    nest = (word for axis in reversed(loops) for word in (axis.size, *axis.strides))
+    return packed(row.size, len(loops), *row.strides, *map(stage, range(len(spacing))), *nest)
+
+
+def resample_kernel(resampling: Resampling) -> Any:
+    op, width, doubling, sums = resampling.op, resampling.width, resampling.doubling(), resampling.sums
+    operands, parameter_count, reads, signals = len(op.dtypes), len(op.parameters), op.reads, len(resampling.signals)
+    has_result, has_sums, lanes = bool(resampling.result), sums > 0, _REGISTERS_IN_FLIGHT * native_lanes(op)
+    first_sum, first_term, levels = reads + has_result, 2 * has_result, lanes.bit_length() - 1
+    size, buffer_bytes = width.size // 8, _PITCH * width.size // 8
+    offsets = _offsets(width, range(signals), WINDOW) + _offsets(width, range(signals, signals + 2))
+    ones, sizes = (1,) * len(offsets), (size,) * len(offsets)
+
+    buffered = Vectors(moving(width, doubling.dtypes[: doubling.reads], [width.dtype] * first_term), lanes)
+    load, store, activation = buffered.load, buffered.store, on_cpu_vectors(doubling)
     load_constants = Vectors(op, lanes, (0,) * operands).load
-    readers = Vectors(reading, lanes, spacing[:signals] + (size,) * signals)
-    doublers, halvers = Vectors(doubling, lanes), Vectors(halving, lanes, (size,) * 2 * WINDOW + spacing[reads:][:1])
-    load_signals, store_signals, load_windows, store_doubled = (
-        readers.load,
-        readers.store,
-        doublers.load,
-        doublers.store,
-    )
-    load_doubled, store_result, unused = halvers.load, halvers.store, (0,) * 2 * WINDOW
-    activation, decimate = on_cpu_vectors(doubling), on_cpu_vectors(halving)
-    total = _totaller(stages, lanes) if stages.sums else _no_totals
-    pad_signals, pad_doubled = stages.padders(njit(**BARE), _PITCH)
-
-    buffers = signals + len(doubling.outputs)
-    staged, windows = _places(size, range(signals)), _places(size, range(signals), WINDOW)
-    doubled, phases = _places(size, range(signals, buffers)), _places(size, range(signals, signals + 2), WINDOW)
-    numbers = floats if stages.width is SINGLE else doubles
+    store_totals = Vectors(moving(width, [], op.dtypes[first_sum:]), lanes).store
+    zeros, add = constants([0] * sums, width, lanes), on_values(lambda a, b: list(map(Real.__add__, a, b)))
+    prefetch = prefetcher([lanes * item * bool(f) for item, f in zip(op.itemsizes, resampling.filters, strict=True)])
 
     @njit(**BARE)
     def kernel(job: int, start: int, stop: int) -> int:
-        addresses, parameters, (length, rank), within = read(job, operands, parameter_count, 2, operands)
-        loops, base = job + 8 * (2 * operands + parameter_count + 2), stack(buffers * _PITCH * size)
-        call("memset", base, 0, signals * _PITCH * size)  # so that spare lanes meet no slow subnormals
+        addresses, parameters, (length, rank), within, stages = read(
+            job, operands, parameter_count, 2, operands, operands
+        )
+        loops, buffers = job + 8 * (3 * operands + parameter_count + 2), stack((signals + 2) * buffer_bytes)
+        call("memset", buffers, 0, signals * buffer_bytes)  # so that spare lanes meet no slow subnormals
         for tile in range(start, stop):
-            starts, rest, first = addresses, tile, 0
+            rows, first, rest = addresses, 0, tile
             for depth in range(rank):
-                (extent,), strides = read(loops + 8 * depth * (operands + 1), 1, operands)
+                (extent,), strides, (samples,) = read(loops + 8 * depth * (operands + 2), 1, operands, 1)
                 rest, step = rest // extent, rest % extent
-                starts, first = advanced(starts, step, strides), first if depth else step * TILE
+                rows, first = advanced(rows, step, strides), first + step * samples
             count = min(TILE, length - first)
-            low, high = max(-2 * REACH, -first), min(count + 2 * REACH, length - first)
-            is_at_an_end = high - low < count + 4 * REACH
+            for k in range(signals):
+                call(stages[k], buffers + k * buffer_bytes, rows[k], within[k], first, count, length)
 
-            for index in range(low, high, lanes):
-                places = advanced(starts, index, within)[:signals] + staged(base, 2 * REACH + index)
-                store_signals(places, load_signals(places, high - index, within))
-            if is_at_an_end:
-                pad_signals(numbers(base), first, count, length)
-
-            known = parameters + load_constants(starts)[signals:]
-            for index in range(0, count + 2 * REACH, lanes):
-                places_between = windows(base, index) + doubled(base, index)
-                store_doubled(places_between, activation(load_windows(places_between), known))
+            known, totals = parameters + load_constants(rows)[signals:], zeros()
+            for t in range(0, count + 2 * REACH, lanes):
+                prefetch(advanced(rows, first + count + t, within))
+                places = advanced(advanced(offsets, buffers, ones), t, sizes)
+                outputs = activation(load(places), known)
+                if has_result:
+                    store(places, outputs)
+                if has_sums:  # the terms in the margins are other tiles'
+                    terms = only_first(REACH - t, zeros(), outputs[first_term:])
+                    totals = only_first(REACH + count - t, add(totals, terms), totals)
+            keep_loops_rolled()
 
             if has_result:
-                if is_at_an_end:
-                    pad_doubled(numbers(base + signals * _PITCH * size), first, count, length)
-                for index in range(0, count, lanes):
-                    places_out = phases(base, index) + advanced(starts, index, within)[reads:]
-                    result = decimate(load_doubled(places_out), ())
-                    store_result(places_out, result, count - index, unused + within[reads:])
-            keep_loops_rolled()
-            total(base, count, starts[first_sum:])
+                call(stages[reads], buffers + signals * buffer_bytes, rows[reads], within[reads], first, count, length)
+            if has_sums:
+                for level in range(levels):
+                    totals = add(totals, exchanged(totals, 1 << level))
+                unroll_loops()
+                store_totals(rows[first_sum:], totals, 1)
         return 0
 
     return kernel

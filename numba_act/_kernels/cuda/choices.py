@@ -108,8 +108,7 @@ class Gpu(NamedTuple):
     def resample_kernel(
         self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis
     ) -> Kernel:
-        """The last of the `loops` steps along the row, a tile at a time."""
-        _, access = self._in_vectors(row, loops[:-1], 1, *map(abs, loops[-1].strides))
+        _, access = self._in_vectors(row, [], 1, size_of(loops), *(abs(s) for axis in loops for s in axis.strides))
         geometry = size_of(loops), access.nest(loops), row.size, row.strides
         return Kernel(resample.resample_kernel, formula, access, (filters,), size_of(loops), (THREADS, 1), geometry)
 
@@ -140,4 +139,5 @@ class Gpu(NamedTuple):
         return self._by_alignment(partial(self.rows_kernel, formula, axes, row), formula, [*axes, row])
 
     def resample(self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis) -> Launch:
-        return self._by_alignment(lambda _: self.resample_kernel(formula, filters, loops, row), formula, [*loops, row])
+        axes = [*(axis._replace(strides=axis.strides[:-1]) for axis in loops), row]
+        return self._by_alignment(lambda _: self.resample_kernel(formula, filters, loops, row), formula, axes)

@@ -1,25 +1,27 @@
 """The GPU's resampling kernel. A block takes one tile, whose buffers lie in shared memory.
 
-In every stage, neighbouring threads take neighbouring samples.
+Neighbouring threads load and store neighbouring samples. In between, each thread filters a run of samples, whose
+windows overlap, so that it reads most of them from its registers.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba import from_dtype, int32
+from numba import from_dtype, int32, int64
 
+from ..._graph.accuracy import carrier
 from ..._graph.formula import Formula
 from ..._graph.real import Real
-from ..primitives.cuda_vectors import advanced, copies, exchanged, quotient, replaced
+from ..primitives.cuda_vectors import advanced, copies, exchanged, replaced
 from ..primitives.functions import on_cuda_vectors, on_values
 from ..primitives.loops import unroll_loops
-from ..resampling import REACH, WINDOW, Filter, Stages
+from ..resampling import MARGIN, REACH, WINDOW, Filter, Resampling, halving, result_padder, signal_padder
 from .places import THREADS, WARP, Access, cuda, locator
 
-_ROUNDS = 4  # samples for each thread
-_PITCH = _ROUNDS * THREADS
-TILE = _PITCH - 4 * REACH
+_RUN = 7  # an odd length puts the threads of a warp in different banks
+_PITCH = _RUN * THREADS
+TILE = (_PITCH - 2 * _RUN) // 16 * 16  # leaves two runs for the margins, and keeps stores on whole sectors
 
 
 def _windows_of(count: int, zero: Any) -> Any:
@@ -42,62 +44,66 @@ def _add(totals: list[list[Real]], terms: list[list[Real]]) -> list[list[Real]]:
 
 
 def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None]) -> Any:
-    stages, index, as_indices = Stages(op, filters), access.index, access.as_indices
-    signals, sums, has_result, has_sums = stages.signals, stages.sums, stages.has_result, stages.sums > 0
-    vectors, first_sum, first_term = access.vectors(op), op.reads + has_result, 2 * has_result
+    resampling, index, as_indices = Resampling(op, filters), access.index, access.as_indices
+    width, signals, sums, leading = resampling.width, len(resampling.signals), resampling.sums, resampling.signals[0]
+    has_result, has_sums = bool(resampling.result), sums > 0
+    has_dy = not leading.upsamples  # the loads themselves pad any other signal
+    first_sum, first_term = op.reads + has_result, 2 * has_result
+    number, carried = (from_dtype(np.dtype(each.dtype)) for each in (width, carrier(op.dtypes[op.reads])))
+    zero, staged_size, doubled_size = np.dtype(width.dtype).type(0), signals * _PITCH, 2 * _PITCH
+    shares_size = max(sums, 1) * THREADS // WARP
+
+    vectors, locate, low_pass = access.vectors(op), locator(index, 1), resampling.result or leading
     load, store = vectors.load, vectors.storing(range(op.reads, first_sum))
-    store_totals, locate = vectors.storing(range(first_sum, len(op.dtypes))), locator(index, 1)
-    activation, decimate = on_cuda_vectors(stages.doubling()), on_cuda_vectors(stages.halving())
+    store_totals = vectors.storing(range(first_sum, len(op.dtypes)))
+    activation, decimate = map(on_cuda_vectors, (resampling.doubling(), halving(low_pass, width, op.dtypes[op.reads])))
     add, as_numbers = on_values(_add), on_values(lambda vectors: [number for (number,) in vectors])
-    pad_signals, pad_doubled = stages.padders(cuda.jit(device=True), _PITCH)
-    number, zero = from_dtype(np.dtype(stages.width.dtype)), np.dtype(stages.width.dtype).type(0)
+    pad_dy, pad_doubled = map(
+        cuda.jit(device=True), (signal_padder(leading, width), result_padder(low_pass, width, _PITCH))
+    )
     windows, phases = _windows_of(signals, zero), _windows_of(2, zero)
-    staged_size, doubled_size, shares_size = signals * _PITCH, 2 * _PITCH, max(sums, 1) * THREADS // WARP
 
     @cuda.jit(launch_bounds=THREADS, lto=False)
     def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
         staged, doubled = cuda.shared.array(staged_size, number), cuda.shared.array(doubled_size, number)
         shares = cuda.shared.array(shares_size, number)
         tiles, nest, length, within = as_indices(geometry)
-        tile, thread = index(cuda.blockIdx.x), int32(cuda.threadIdx.x)
-        (starts,) = locate(tile, 0, tiles, addresses, nest)
-        in_a_row, reciprocal, shift = nest[0][0]
-        first = index((tile - quotient(tile, reciprocal, shift) * in_a_row) * TILE)
+        (place,) = locate(index(cuda.blockIdx.x), 0, tiles, addresses + (int64(0),), nest)  # noqa: RUF005
+        thread = cuda.threadIdx.x & (THREADS - 1)  # or each index into a buffer would be tested for a minus sign
+        rows, first, run = place[:-1], index(place[-1]), thread * _RUN
         count = int32(min(TILE, length - first))
-        pads = thread == 0 and (first == 0 or first + count + 2 * REACH > length)
+        is_at_an_end = first == 0 or first + count + MARGIN > length
 
-        places = copies(starts, _ROUNDS)
-        for k in range(_ROUNDS):  # a thread that is past an end loads that end
-            step = min(max(thread + k * THREADS - 2 * REACH, -first), length - 1 - first)
-            places = replaced(places, k, advanced(starts, index(step), within))
+        places = copies(rows, _RUN)
+        for k in range(_RUN):  # a thread that is past an end loads that end
+            t = min(max(index(first + thread + k * THREADS - MARGIN), index(0)), index(length - 1))
+            places = replaced(places, k, advanced(rows, t, within))
         loaded = load(places)
-        for k in range(_ROUNDS):
+        for k in range(_RUN):
             for signal in range(signals):
                 staged[signal * _PITCH + thread + k * THREADS] = loaded[k][signal][0]
         unroll_loops()
         cuda.syncthreads()
-        if pads:
-            pad_signals(staged, first, count, length)
-        cuda.syncthreads()
+        if has_dy and is_at_an_end:
+            if thread == 0:
+                pad_dy(staged, first, count, length)
+            cuda.syncthreads()
 
-        known = parameters + as_numbers(loaded[0])[signals:]
-        totals = copies((zero,), sums)
-        for k in range(_ROUNDS):
-            sample = thread + k * THREADS
-            if sample < count + 2 * REACH:
-                outputs = activation(windows(staged, sample), known)
+        known, totals = parameters + as_numbers(loaded[0])[signals:], copies((zero,), sums)
+        if run < count + _RUN:
+            for k in range(_RUN):
+                outputs = activation(windows(staged, run + k), known)
                 if has_result:
-                    doubled[sample], doubled[_PITCH + sample] = outputs[0][0], outputs[1][0]
-                if has_sums and REACH <= sample < count + REACH:  # the margins are other tiles'
+                    doubled[run + k], doubled[_PITCH + run + k] = outputs[0][0], outputs[1][0]
+                if has_sums and REACH <= run + k < count + REACH:  # the terms in the margins are other tiles'
                     totals = add(totals, outputs[first_term:])
-        unroll_loops()
         if has_sums:
             for level in range(5):
                 totals = add(totals, exchanged(totals, 16 >> level))
             for k in range(sums):
                 if thread % WARP == 0:
                     shares[thread // WARP * sums + k] = totals[k][0]
-            unroll_loops()
+        unroll_loops()
         cuda.syncthreads()
 
         if has_sums and thread == 0:
@@ -106,16 +112,20 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
                 for k in range(sums):
                     share = replaced(share, k, (shares[warp * sums + k],))
                 totals = add(totals, share)
-            unroll_loops()
-            store_totals(starts, totals)
+            store_totals(rows, totals)
         if has_result:
-            if pads:
-                pad_doubled(doubled, first, count, length)
+            if is_at_an_end:
+                if thread == 0:
+                    pad_doubled(doubled, first, count, length)
+                cuda.syncthreads()
+            if run < count:
+                for k in range(_RUN):
+                    staged[run + k] = decimate(phases(doubled, run + k), ())[0][0]
             cuda.syncthreads()
-            for k in range(_ROUNDS):
+            for k in range(_RUN):
                 sample = thread + k * THREADS
                 if sample < count:
-                    store(advanced(starts, index(sample), within), decimate(phases(doubled, sample), ()))
-            unroll_loops()
+                    store(advanced(rows, index(first + sample), within), ((carried(staged[sample]),),))
+        unroll_loops()
 
     return kernel

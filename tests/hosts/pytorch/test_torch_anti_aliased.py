@@ -63,6 +63,17 @@ def test_an_exported_program_has_first_derivatives_and_refuses_a_second():
             dx.sum().backward()
 
 
+def test_forward_mode_refuses_a_second_derivative_too():
+    x, alpha, beta = operands(SHAPES)
+    with pytest.raises(RuntimeError, match="first derivatives only"):
+        torch.func.hessian(lambda x: snake(x, alpha, beta).sum())(x)
+
+
+def test_vmap_never_filters_along_the_batch():
+    x, smooth = normal(9), na.anti_aliased(na.square)
+    torch.testing.assert_close(torch.vmap(smooth)(x), x * x)
+
+
 def test_meta_tensors_and_vmap():
     x, alpha, beta = operands(SHAPES)
     assert snake(*(each.to("meta") for each in (x, alpha, beta))).shape == x.shape
