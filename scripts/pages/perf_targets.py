@@ -137,6 +137,10 @@ TARGETS = [
       for work, goal in {"snake": 4, "xielu": 6, "gpt-oss": 4, "lstm_cell": 2.5}.items()),
     Target("The same four against `torch.compile`, worst", "cpu_learnable", of=("torch.compile",), summary="worst"),
     ceiling("Memory beyond the gradients of learnable parameters", "cpu_partial_sums", 5, "", MEMORY, "%"),
+    Target("`anti_aliased` forward against PyTorch eager", "cpu_anti_aliased", None, "forward"),
+    Target("`anti_aliased`, both passes, against PyTorch eager", "cpu_anti_aliased", None, "both"),
+    Target("The same two against `torch.compile`, worst", "cpu_anti_aliased", of=("torch.compile",), summary="worst"),
+    ceiling("Memory beyond the gradients of `anti_aliased`", "cpu_anti_aliased_memory", 5, "", MEMORY, "%"),
     *(Target(f"A physics-informed step with {name}, after `swap`", "cpu_physics_informed", {"AVX-512": goal}, name)
       for name, goal in PHYSICS_SPEED.items()),
 
@@ -188,6 +192,10 @@ TARGETS = [
       for work, goal in {"snake": 4, "xielu": 4, "gpt-oss": 4, "lstm_cell": 2}.items()),
     of_limit("GPU `snake`, both passes, against the memory limit", "gpu_learnable", 80, "snake"),
     of_limit("GPU `gpt-oss`, both passes, against the memory limit", "gpu_learnable", 85, "gpt-oss"),
+    Target("GPU `anti_aliased` forward against PyTorch eager", "gpu_anti_aliased", None, "forward"),
+    Target("GPU `anti_aliased`, both passes, against PyTorch eager", "gpu_anti_aliased", None, "both"),
+    Target("GPU `anti_aliased` against the memory limit, worst case", "gpu_anti_aliased",
+           of=("copy",), summary="worst", unit="%"),
     *(Target(f"GPU physics-informed step with {name}, after `swap`", "gpu_physics_informed", goal, name)
       for name, goal in PHYSICS_SPEED.items()),
     *(ceiling(f"Its peak memory with {name}", "gpu_physics_informed", goal, name, "peak memory of stock's (%)", "%")
