@@ -9,6 +9,7 @@ from .._graph.branches import every_path
 from .._graph.derivatives import (
     derive,
     differentiable,
+    guarded,
     is_differentiating,
     partial_derivatives,
     sloping_like,
@@ -108,24 +109,19 @@ def scalar(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
 def value(op_id: int, x: Real, parameters: Sequence[Real]) -> Real:
     result = scalar(op_id, "value", x, parameters)
     # Only an operand's own NaN may pass: a computed one, such as x + bias, has bits that are up to the compiler.
-    guarded = result if x.kind == "argument" and hands_on_nan(result, x) else keep_nan(result, x)
-    return sloping_like(guarded, lambda: result) if OPS[op_id]._definition.backward_reads == "nothing" else guarded
+    kept = result if x.kind == "argument" and hands_on_nan(result, x) else keep_nan(result, x)
+    return sloping_like(kept, lambda: result) if OPS[op_id]._definition.backward_reads == "nothing" else kept
 
 
 def derivative(op_id: int, order: int, x: Real, parameters: Sequence[Real]) -> Real:
     if order == 0:
         return value(op_id, x, parameters)
     result = slope_by(op_id, "value", (0,) * order, x, parameters)
-    return keep_nan(lift(0, x)[0], x) if result is None else _guarded(result, x)
-
-
-def _guarded(result: Real, x: Real) -> Real:
-    """With the one NaN that every dtype keeps. Its slopes need not compute `result` only to look for that."""
-    return sloping_like(keep_nan(result, x, result), lambda: keep_nan(result, x))
+    return keep_nan(lift(0, x)[0], x) if result is None else guarded(result, x)
 
 
 def product(factor: Real, op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
     """An ordinary IEEE product with a value or a slope."""
     result = factor * scalar(op_id, part, x, parameters)
     ignores_x = part != "value" and OPS[op_id]._definition.backward_reads == "nothing"
-    return sloping_like(keep_nan(result, result), lambda: result) if ignores_x else _guarded(result, x)
+    return guarded(result) if ignores_x else guarded(result, x)

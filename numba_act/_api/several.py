@@ -12,7 +12,8 @@ from .._dispatch.signature import Operand, Role, Signature
 from .._dispatch.steps import backward_of, step, then
 from .._graph.accuracy import wanted
 from .._graph.branches import every_path
-from .._graph.real import Real, as_usual, convert, has_reals, keep_nan, lift, walk, where
+from .._graph.derivatives import guarded
+from .._graph.real import Real, as_usual, convert, has_reals, lift, walk, where
 from .._messages import shown
 from .activation import check_inside_formula
 from .defined import Defined, given_dys, run_backward
@@ -39,10 +40,7 @@ def results_of(function: Scalar, *numbers: Real) -> list[Real]:
 def _keeping_nan(result: Real, inputs: Sequence[Real]) -> Real:
     """NaN if any input that the result is made from is."""
     used = {node.key for node in walk([result])}
-    probe, *others = [result, *(x for x in inputs if x.key in used and x.kind != "constant")]
-    while len(others) > 1:
-        probe = keep_nan(probe, others.pop(), others.pop())
-    return keep_nan(result, probe, *others)
+    return guarded(result, *(x for x in inputs if x.key in used and x.kind != "constant"))
 
 
 def values(op_id: int, parameters: Sequence[Real], *inputs: Real) -> list[Real]:

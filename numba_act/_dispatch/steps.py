@@ -11,8 +11,8 @@ from itertools import accumulate
 from typing import Any
 
 from .._graph.accuracy import Strain, wanted, wanting
-from .._graph.derivatives import jacobian
-from .._graph.real import Real, convert, keep_nan, lift
+from .._graph.derivatives import guarded, jacobian
+from .._graph.real import Real, convert, lift
 from .signature import Operand, Role, Signature, Trace
 
 Step = Callable[..., Signature]  # of a signature, and then of the step's own words
@@ -76,7 +76,7 @@ def arrays(signature: Signature, *parameters: str, may_be_mask: bool = False) ->
         numbers = [convert(given.get(k, number), number.width) for k, number in enumerate(numbers)]
         with wanting(wanted().under(Strain.INNER if op_id >= 0 else Strain.NONE)):  # their values are not known
             results = signature.trace(op_id, numbers, *operands[: -len(names)])
-        return [keep_nan(result, result) for result in results]
+        return [guarded(result, *(given.values() if op_id >= 0 else ())) for result in results]
 
     more = [Operand(name, Role.BROADCAST, may_be_wider=True, may_be_mask=may_be_mask) for name in names]
     return _changed(signature, trace, inputs=(*signature.inputs, *more))
@@ -116,7 +116,7 @@ def only(signature: Signature, *words: str) -> Signature:
 def _dot(factors: Sequence[Real], slopes: Iterable[Real | None]) -> Real:
     """Ordinary IEEE products, added up."""
     terms = [factor * slope for factor, slope in zip(factors, slopes, strict=True) if slope is not None]
-    return keep_nan(total := reduce(Real.__add__, terms), total) if terms else lift(0, factors[0])[0]
+    return guarded(reduce(Real.__add__, terms)) if terms else lift(0, factors[0])[0]
 
 
 def _derivative(signature: Signature, trace: Trace, seeds: Sequence[Operand], **changes: Any) -> Signature:

@@ -11,7 +11,7 @@ from inspect import signature
 from typing import ParamSpec
 
 from .primitives import PRIMITIVES, Partial, Rule
-from .real import Number, Real, convert, lift, walk, where
+from .real import Number, Real, convert, keep_nan, lift, walk, where
 
 Arguments = ParamSpec("Arguments")
 
@@ -91,6 +91,19 @@ def with_slopes(**partials: Partial) -> Callable[[Callable[Arguments, Real]], Ca
         return apply
 
     return decorate
+
+
+def guarded(result: Real, *sources: Real) -> Real:
+    """`result` with the one NaN that every dtype keeps, and NaN if any source is.
+
+    Its slopes look at the sources alone, or a backward pass would compute `result` only to look for NaN in it.
+    """
+    if not sources:
+        return sloping_like(keep_nan(result, result), lambda: result)
+    probe = sources[0]
+    for k in range(1, len(sources), 2):
+        probe = keep_nan(probe, *sources[k : k + 2])
+    return sloping_like(keep_nan(result, probe, result), lambda: keep_nan(result, probe))
 
 
 def special_case(condition: Number, special: Number, general: Number) -> Real:

@@ -160,7 +160,7 @@ FUNCTIONS.update(
     arctan=atan,
     asinh=asinh,
     arcsinh=asinh,
-    hypot=lambda *numbers: reduce(hypot, numbers[1:], abs(lift(*numbers)[0])),
+    hypot=lambda first, *others: reduce(hypot, others, first) if others else abs(first),
     floor=floor,
     ceil=lambda x: -floor(-x),
     rint=rint,

@@ -15,7 +15,7 @@ from .._math.trigonometry import WAVE, sine_up_to_sign
 from .._math.unbounded import is_extreme
 
 _SMALLEST = MODERATE**-2  # a Snake has no tail to protect, so the usual kernel can take its epsilon
-_AT_NO_ALPHA = System(lambda x, alpha: [x, None], lambda x, alpha: [1, 0], lambda x, alpha: [0, 1])
+_AT_NO_ALPHA = System(lambda x, alpha: [None, x], lambda alpha, x: [0, 1], lambda alpha, x: [1, 0])
 
 
 def _over(a: Real, divisor: Number) -> Real:
@@ -38,13 +38,12 @@ def _wave_slope(x: Real, alpha: Number, divisor: Number) -> Real:
 
 def _snake(wave: Callable[..., Real], series: Callable[..., Real], x: Real, alpha: Number, epsilon: Number) -> Real:
     """Where α and ε are both 0, so is the divisor, and the slopes come from a series in α."""
-    return sloping_like(
-        wave(x, alpha, where(alpha == 0, 1, alpha + epsilon)),
-        lambda: where((alpha == 0) & (epsilon == 0), series(_flat_snake, x, alpha), wave(x, alpha, alpha + epsilon)),
-    )
+    is_flat = (alpha == 0) & (epsilon == 0)
+    result = wave(x, alpha, sloping_like(where(is_flat, 1, alpha + epsilon), lambda: alpha + epsilon))
+    return sloping_like(result, lambda: where(is_flat, series(_flat_snake, x, alpha), result))
 
 
-def _flat_snake(x: Polynomial, alpha: Polynomial) -> Polynomial:
+def _flat_snake(alpha: Polynomial, x: Polynomial) -> Polynomial:
     return x + alpha * x**2 - alpha**3 * x**4 / 3 + 2 * alpha**5 * x**6 / 45
 
 

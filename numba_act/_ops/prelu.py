@@ -6,18 +6,20 @@ from typing import Any
 from .._api.several import Several
 from .._dispatch.signature import Operand, Role, Signature, X
 from .._dispatch.steps import stored, then
-from .._graph.real import Real, keep_nan, minimum, where
+from .._graph.derivatives import guarded, sloping_like
+from .._graph.real import Real, minimum, where
 from .._math.arithmetic import times
 from .piecewise import identity, leaky_relu
 
 
 def _value(_: int, __: Sequence[Real], x: Real, weight: Real) -> list[Real]:
     y = where(x > 0, x, times(weight, x))
-    return [keep_nan(y, x, y)]
+    return [guarded(y, x)]
 
 
 def _gradients(_: int, __: Sequence[Real], dy: Real, x: Real, weight: Real) -> list[Real]:
-    return [keep_nan(term, x, term) for term in (dy * where(x > 0, 1, weight), dy * minimum(x, 0))]
+    left = sloping_like(minimum(x, 0), lambda: where(x > 0, 0, x))  # which 0 belongs to
+    return [guarded(dy * slope, x) for slope in (where(x > 0, 1, weight), left)]
 
 
 _WEIGHT = Operand("weight", Role.BROADCAST, may_be_wider=True)

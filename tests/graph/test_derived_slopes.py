@@ -94,3 +94,38 @@ def test_ops_that_differ_in_their_slope_alone_stay_apart(device):
     a, b, c, d = with_slope(1), with_slope(10), around(with_slope(100)), around(with_slope(1000))
     total = na.activation(lambda x: a(x) + b(x) + c(x) + d(x))
     assert device.call(total.backward, 1.0, np.float32([2]))[0] == 1111
+
+
+@pytest.mark.parametrize("seed", range(8, 12))
+def test_higher_orders_of_random_formulas(device, seed):
+    rng = random.Random(seed)
+    text = " + ".join(f"({random_formula(rng, 2)})" for _ in range(4))
+    op = na.activation(eval(f"lambda x: {text}", {"m": math, "ops": na}))
+    exact = eval(f"lambda x: {text}", {"m": mpmath, "ops": EXACT_OPS})
+    x = np.array([rng.uniform(-3, 3) for _ in range(10)])
+    with mpmath.workdps(30):
+        expected = np.array([float(mpmath.diff(exact, v, 3)) for v in x])
+    np.testing.assert_allclose(device.call(op.derivative, x, order=3), expected, rtol=1e-10, atol=1e-10, err_msg=text)
+
+
+def test_every_function_has_a_fourth_derivative(device):
+    steps = (
+        [step.format("x") for step in UNARY] + [step.format("x", "(2 + x * x)") for step in BINARY] + ["7 % (x + 4)"]
+    )
+    text = " + ".join(f"({step})" for step in steps)
+    op = na.activation(eval(f"lambda x: {text}", {"m": math, "ops": na}))
+    x = np.array([-2.2, -0.4, 0.6, 1.7])
+    with mpmath.workdps(30):
+        expected = [float(mpmath.diff(eval(f"lambda x: {text}", {"m": mpmath, "ops": EXACT_OPS}), v, 4)) for v in x]
+    np.testing.assert_allclose(device.call(op.derivative, x, order=4), expected, rtol=1e-11)
+
+
+def test_higher_orders_where_a_formula_singles_out_zero(device):
+    op = na.activation(lambda x, power=3.0: math.hypot(x, 2) + x**power + 2**x)
+    assert device.call(op.derivative, np.zeros(1), order=2)[0] == pytest.approx(0.5 + math.log(2) ** 2)
+    assert device.call(op.derivative, np.zeros(1), 1, order=2)[0] == pytest.approx(0.5 + math.log(2) ** 2)
+
+
+def test_higher_orders_come_from_a_supplied_slope(device):
+    op = na.activation(lambda x, k=2.0: round(x), slope=lambda x, k: math.sin(k * x))
+    assert device.call(op.derivative, np.array([0.3]), order=4)[0] == pytest.approx(-8 * math.cos(0.6))

@@ -104,3 +104,16 @@ def test_at_a_bound_either_x_or_the_bound_has_the_slope(device, name):
 def test_limits(device, name, by, limits):
     x, values = np.array([-inf, inf]), na.get(name)._default_values
     assert device.call(derivatives(name), x, routes(name).index(by), *values).tolist() == limits
+
+
+@each_name
+def test_backward_gives_the_gradients_of_arrays_and_keeps_their_nan(device, name):
+    """In float32, with each element at parameters of its own. The tolerance allows for the rounding of αx."""
+    op, cases = na.get(name), [values for values in CASES[name] + SPECIAL.get(name, []) if is_smooth(name, [2], values)]
+    rows = np.float32([(x, *values) for values in cases for x in POINTS if not mp.im(exact(name, (0,), x, values))])
+    rows = np.vstack([rows, np.where(np.eye(rows.shape[1]), np.nan, rows[-1])]).astype(np.float32)
+    gradients = device.call(op.backward, 1.0, *np.ascontiguousarray(rows.T))
+    for k, gradient in enumerate(gradients):
+        expected = [exact(name, (k,), x, values).real for x, *values in rows[: -len(gradients)].tolist()]
+        np.testing.assert_allclose(gradient[: len(expected)], expected, rtol=1e-4, atol=2e-5, err_msg=f"by {k}")
+    assert np.isnan(gradients[0][-len(gradients) :]).sum() == len(gradients) - (name == "linear")

@@ -62,6 +62,11 @@ def test_each_derivative_is_one_call():
     assert_close(curvature, na.mish.derivative(x, order=2))
 
 
+def test_prelus_mixed_derivative_takes_the_left_side_of_the_kink():
+    x, weight = torch.zeros(()), torch.tensor(0.25)
+    assert func.grad(func.grad(na.prelu, 0), 1)(x, weight) == func.grad(func.grad(na.prelu, 1), 0)(x, weight) == 1
+
+
 def test_backward_calls_and_derivatives_are_differentiable():
     assert gradcheck(na.swiglu.backward, doubles([(3,), (2, 3), (2, 3)], grad=True), **EVERY_WAY)
     assert gradcheck(lambda dy, y: na.tanh.backward(dy, y=y), doubles([(3,), (3,)], grad=True), **EVERY_WAY)
