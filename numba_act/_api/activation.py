@@ -81,7 +81,7 @@ class Activation(Defined):
         """
         if order is None and args:  # which may have been meant as the order
             raise TypeError(f"{self.name}.derivative got a parameter by position, and no order; pass order= by name")
-        signature = then(FORWARD, "order", [_checked_order(1 if order is None else order)])
+        signature = then(FORWARD, "order", [checked_order(1 if order is None else order)])
         if has_reals(x, *args, *named.values()):
             check_inside_formula(precision, out=out)
             op, parameters = self._match(args, named)
@@ -155,7 +155,7 @@ class ActivationBackward(Backward):
         return run(signature, op, (dy, x) if bias is None else (dy, x, bias), parameters, precision, -1, out)
 
 
-def _checked_order(order: Any) -> int:
+def checked_order(order: Any) -> int:
     if isinstance(order, bool | np.bool_) or not isinstance(order, int | np.integer):
         raise TypeError(f"order is {shown(order)}; it must be an integer from 0 to {_HIGHEST_ORDER}")
     if not 0 <= order <= _HIGHEST_ORDER:

@@ -10,8 +10,10 @@ from numpy.typing import DTypeLike
 
 import numba_act as na
 
+from .._api.activation import checked_order
 from .._messages import shown
-from ._contract import DTYPES, Contract
+from ._contract import DTYPES
+from ._higher_orders import contract_for
 from ._inputs import sample
 from ._oracle import Oracle
 
@@ -34,8 +36,10 @@ class Report:
     wrong_specials: int
 
 
-def grade(function: Callable[..., Any], op: Any, dtype: DTypeLike, backward: bool = False) -> Report:
-    """Measure a NumPy-in, NumPy-out kernel against the exact value or slope of `op` at its default parameters.
+def grade(
+    function: Callable[..., Any], op: Any, dtype: DTypeLike, backward: bool = False, *, order: int | None = None
+) -> Report:
+    """Measure a NumPy-in, NumPy-out kernel against `op`'s exact value or derivative, at its default parameters.
 
     The kernel gets every value of a 16-bit type, about a million float32 values or about 8,000 float64 values. The
     samples are seeded, and cover the special values, the kinks, the subnormals and the tails.
@@ -46,13 +50,18 @@ def grade(function: Callable[..., Any], op: Any, dtype: DTypeLike, backward: boo
         dtype: float16, bfloat16, float32 or float64.
         backward: Grade the slope. The call is then `function(dy, x)` with dy = 1, like `op.backward`, or
             `function(x)` if it has just one required positional parameter, which is not called `dy`.
+        order: Grade the derivative of this order, from 0 to 6. The call is `function(x)`, unless `backward` is set
+            too. From order 2 up, a ULP is taken at max(1, |exact|), or at |exact| in the tails, where |x| ≥ 8.
 
     Returns:
         A report with `worst_ulp`, `worst_input` and `wrong_specials`.
     """
     if not callable(function):
         raise TypeError(f"function must be a callable that takes NumPy arrays, got {type(function).__name__}")
-    contract = Contract(_name_of(op), bool(backward), _float_type(dtype))
+    order = int(bool(backward)) if order is None else checked_order(order)
+    if backward and not order:
+        raise ValueError("order is 0, which is the value, but backward asks for a slope; leave one of them out")
+    contract = contract_for(_name_of(op), order, _float_type(dtype))
     x = sample(contract.dtype, FLOAT64_SAMPLES if contract.dtype == np.float64 else FLOAT32_SAMPLES)
     dy = [np.ones_like(x)] if backward and _takes_dy(function) else []
     with np.errstate(all="ignore"):  # overflow is expected on these inputs, and the report says what came of it

@@ -11,7 +11,7 @@ from ._contract import Contract
 from ._references import ANY, REFERENCES, Reference
 from ._series import Series, series_arithmetic
 
-ORDERS = range(7)
+BOUNDED_ORDERS = (2, 3, 4)
 TOLERANCES = {"float32": 1e-5, "float64": 1e-13}  # of max(1, |exact|); 16-bit results get a ULP of that
 TAIL = 8  # from here on the tolerance is of |exact|, where that is a normal number
 _FAR = 1e60  # where a limit is read off: every derivative there is constant, or beyond 1e±50

@@ -138,6 +138,17 @@ def test_gpu_maps_for_straining_parameters_compile(ptx_of, op, strain):
     assert (".f64" in ptx) == (strain is Strain.EXTREME)
 
 
+@each_op
+def test_higher_derivatives_by_x_and_a_parameter_compile_for_the_gpu(ptx_of, op):
+    """The ops take turns with two dtypes, since 16-bit results use other primitives."""
+    arrays = [f"arrays 0={name}" for name in op._defaults][:1]
+    form = signature_named(", ".join(["forward", "order 3", *arrays, "tangent " + " ".join("01"[: 1 + len(arrays)])]))
+    dtype = ("float32", "bfloat16")[op.id % 2]
+    kernel = signature.traced(form, op, len(op._defaults), "default", True, dtype, (dtype,) * (len(form.inputs) + 1))
+    assert kernel.cost < 250
+    assert_lean(ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True)))
+
+
 def test_an_op_in_a_users_kernel_stays_in_float32(compile_ptx):
     numba_cuda = cuda.compiler()
     own = na.activation(

@@ -10,6 +10,7 @@ from textbook import TEXTBOOK, mp
 
 from numba_act.testing._arithmetic import FLOAT64, MPMATH
 from numba_act.testing._contract import Contract
+from numba_act.testing._higher_orders import contract_for
 from numba_act.testing._inputs import sample
 from numba_act.testing._references import REFERENCES
 
@@ -115,3 +116,49 @@ def test_slopes_at_kinks(name, m):
 def test_nan_gives_nan_where_x_is_read(name, m):
     assert m.isnan(exact(m, name, False, [nan])).all()
     assert m.isnan(exact(m, name, True, [nan])).all() == (name not in ("identity", "linear"))
+
+
+def exact_of_order(m, name, order, x):
+    with np.errstate(all="ignore"):
+        return contract_for(name, order, np.dtype(np.float64)).exact(m, m.number(x))
+
+
+@each_name
+def test_higher_orders_are_the_textbook_formulas_derivatives(name):
+    values = list(map(mp.mpf, REFERENCES[name].defaults.values()))
+    x = [size * sign for size in (3e-5, 0.77, 3.3, 9.3) for sign in ([1] if name in ("sqrt", "log") else [-1, 1])]
+    ours = [exact_of_order(MPMATH, name, order, x) for order in range(2, 7)]
+    for point, *found in zip(x, *ours, strict=True):
+        with mp.workprec(150):
+            _, _, *expected = mp.diffs(lambda v: mp.mpmathify(TEXTBOOK[name](v, *values)), point, 6)
+        assert all(abs(mp.mpf(a) - b) <= 1e-28 * abs(b) + 1e-80 for a, b in zip(found, expected, strict=True)), point
+
+
+@each_name
+def test_float64_is_enough_to_judge_the_fourth_order_in_float32(name):
+    contract = contract_for(name, 4, np.dtype(np.float32))
+    with np.errstate(all="ignore"):
+        x = sample(contract.dtype, 2**6).astype(np.float64)
+        quick, slow = exact_of_order(FLOAT64, name, 4, x), exact_of_order(MPMATH, name, 4, x)
+        error = contract.judge(MPMATH, MPMATH.number(x), slow, quick, "default").error
+    assert error[~(abs(slow) > 2.0**129)].max() < 1e-4
+    np.testing.assert_array_equal(np.isnan(quick), MPMATH.isnan(slow))
+
+
+@each_arithmetic
+@pytest.mark.parametrize(
+    ("name", "x", "second"),
+    [
+        ("gelu_tanh", [-inf, inf, nan], [0, 0, nan]),
+        ("exp", [-inf, inf], [0, inf]),
+        ("relu2", [-inf, 0, inf], [0, 0, 2]),
+        ("elu", [0], [1]),
+        ("softsign", [-0.0, 0], [2, 2]),
+        ("hardswish", [-3, 0, 3], [0, 1 / 3, 0]),
+        ("xielu", [-1e-6, 0, inf], [0, 0, 1.6]),
+        ("log", [-1, -0.0, 0, inf], [nan, -inf, -inf, 0]),
+        ("sqrt", [-1, -0.0, 0, inf], [nan, -inf, -inf, 0]),
+    ],
+)
+def test_second_derivatives_at_kinks_poles_and_infinities(m, name, x, second):
+    np.testing.assert_array_equal(exact_of_order(m, name, 2, np.array(x, float)).astype(np.float64), second)

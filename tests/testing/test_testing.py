@@ -105,6 +105,31 @@ def test_slopes_may_take_dy_or_not(slope):
     assert grade(slope, "exp", np.float16, backward=True).worst_ulp < 1
 
 
+def test_a_higher_order_is_graded_by_its_digits_in_the_tails_alone():
+    def textbook(x):
+        return -2 * np.tanh(x) * (1 - np.tanh(x) ** 2)
+
+    def with_tails(x):
+        return -2 * np.tanh(x) / np.cosh(x) ** 2
+
+    report = grade(textbook, "tanh", np.float32, order=2)
+    assert report.worst_ulp > 1e6 and abs(report.worst_input) >= 8
+    report = grade(rounded_once(lambda x: with_tails(x) + 2**-20 * (abs(x) < 8)), "tanh", np.float32, order=2)
+    assert 8 <= report.worst_ulp <= 8.5 and report.wrong_specials == 0
+
+
+def test_the_first_orders_are_the_value_and_the_slope():
+    assert grade(np.square, "square", np.float16, order=0) == grade(np.square, "square", np.float16)
+    assert grade(np.exp, "relu", np.float16, order=1) == grade(np.exp, "relu", np.float16, backward=True)
+    assert grade(lambda dy, x: 2 * dy + 0 * np.sign(x), "square", np.float16, backward=True, order=2).worst_ulp == 0
+
+
+@pytest.mark.parametrize(("order", "error"), [(7, ValueError), (-1, ValueError), (0, ValueError), (2.0, TypeError)])
+def test_a_bad_order_is_refused(order, error):
+    with pytest.raises(error, match=f"order is {order}"):
+        grade(np.exp, "exp", np.float16, backward=True, order=order)
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
