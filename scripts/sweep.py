@@ -1,9 +1,9 @@
 """Try all 2**32 float32 inputs on every op, value and slope, against the accuracy contract.
 
 With a GPU (and CuPy), the float64 reference and the comparison run there, for the CPU's results too. Without one they
-run in NumPy, which takes hours unless --stride thins the inputs out. Results are saved after every block of 2**24 bit
-patterns, each with the digest of the graph that was swept. The exit status is 1 if any selected result breaks the
-contract.
+take minutes for each op if Numba compiles them, and several times longer in NumPy, which suits a large --stride.
+Results are saved after every block of 2**24 bit patterns, each with the digest of the graph that was swept. The exit
+status is 1 if any selected result breaks the contract.
 """
 
 import argparse
@@ -18,8 +18,9 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+from sweeping.compiled_oracle import CompiledOracle
 from sweeping.digests import graph_digest
-from sweeping.judges import CupyJudge, NumpyJudge
+from sweeping.judges import CupyJudge, HostJudge
 from sweeping.records import PATTERNS, RESULTS, Column, Key, Record, load, multiples, save
 from tqdm import tqdm
 
@@ -28,6 +29,7 @@ from numba_act.testing._contract import PRECISIONS, Contract
 
 BLOCK = 2**24
 BLOCKS = PATTERNS // BLOCK
+JUDGES = ["cupy", "numba", "numpy"]
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -37,7 +39,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--ops", nargs="+", choices=names, default=names, metavar="OP", help="default: all")
     add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="default: all")
     add("--devices", nargs="+", choices=["cpu", "cuda"], default=["cpu", "cuda"][: 1 + gpu], help="default: all found")
-    add("--judge", choices=["cupy", "numpy"], default="cupy" if gpu else "numpy", help="what computes the reference")
+    add("--judge", choices=JUDGES, default="cupy" if gpu else "numpy", help="what computes the reference")
     add("--stride", type=int, default=1, metavar="N", help="only sample every Nth bit pattern; choose an odd N")
     add("--part", type=int, nargs=2, default=[1, 1], metavar=("K", "N"), help="sweep only the Kth of N equal ranges")
     add("--resume", action="store_true", help="continue the selected results instead of starting them again")
@@ -71,8 +73,10 @@ def hardware(device: str) -> str:
     return f"{model[1] if model else platform.machine()} ({get_host_cpu_name()})"
 
 
-def make_judge(kind: str, columns: list[Column], capacity: int) -> CupyJudge | NumpyJudge:
-    return CupyJudge(columns, capacity) if kind == "cupy" else NumpyJudge(columns)
+def make_judge(kind: str, columns: list[Column], capacity: int) -> CupyJudge | HostJudge:
+    if kind == "cupy":
+        return CupyJudge(columns, capacity)
+    return HostJudge(columns, CompiledOracle) if kind == "numba" else HostJudge(columns)
 
 
 def compile_kernels(kind: str, columns: list[Column], contract: Contract) -> None:

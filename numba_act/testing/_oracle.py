@@ -46,8 +46,8 @@ class Oracle:
 
     def tally(self, result: np.ndarray, precision: str = "default") -> Tally:
         error, wrong_special, out_of_range = self.judge(result, precision)
-        worst = error.argmax()
-        return Tally(float(error[worst]), float(self.inputs[worst]), int(wrong_special.sum()), int(out_of_range.sum()))
+        worst, faults = error.argmax(), (np.count_nonzero(wrong_special), np.count_nonzero(out_of_range))
+        return Tally(float(error[worst]), float(self.inputs[worst]), *map(int, faults))
 
     def _nearest_allowed(self, result: np.ndarray) -> Numbers:
         m, got = self.m, self.m.number(result)

@@ -1,13 +1,10 @@
 """Turns an op's reference and the contract into one CUDA kernel, by running them on numbers that write C++."""
 
-import math
-from collections.abc import Callable
-from functools import partial
 from string import Template
-from typing import Any
 
-from numba_act.testing._arithmetic import Arithmetic
 from numba_act.testing._contract import Contract
+
+from .listing import Listing
 
 KERNEL = Template(r"""
 typedef unsigned long long u64;
@@ -56,66 +53,23 @@ judge(const unsigned* inputs, const unsigned* results, long long pitch, long lon
 THREADS = 256
 
 
-def _operator(pattern: str) -> Callable[..., "Term"]:
-    return lambda self, *others: self.listing.assign(pattern, self, *others)
+class CudaListing(Listing):
+    """C++."""
 
-
-class Term:
-    """A C++ variable. Arithmetic on it adds a line to its listing."""
-
-    def __init__(self, listing: "Listing", name: str) -> None:
-        self.listing, self.name = listing, name
-
-    def __bool__(self) -> bool:
-        raise TypeError("a reference cannot branch on a number; use `where`")
-
-    __add__, __radd__ = _operator("{0} + {1}"), _operator("{1} + {0}")
-    __sub__, __rsub__ = _operator("{0} - {1}"), _operator("{1} - {0}")
-    __mul__, __rmul__ = _operator("{0} * {1}"), _operator("{1} * {0}")
-    __truediv__, __rtruediv__ = _operator("{0} / {1}"), _operator("{1} / {0}")
-    __lt__, __le__ = _operator("{0} < {1}"), _operator("{0} <= {1}")
-    __gt__, __ge__ = _operator("{0} > {1}"), _operator("{0} >= {1}")
-    __eq__, __ne__ = _operator("{0} == {1}"), _operator("{0} != {1}")  # type: ignore[assignment]
-    __and__, __or__, __invert__ = _operator("{0} && {1}"), _operator("{0} || {1}"), _operator("!{0}")
-    __neg__, __abs__ = _operator("-{0}"), _operator("fabs({0})")
-
-
-class Listing:
-    """Straight-line C++. The compiler folds its constants and drops what is repeated or unused."""
-
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-
-    def assign(self, pattern: str, *operands: Any) -> Term:
-        term = Term(self, f"t{len(self.lines)}")
-        self.lines.append(f"const auto {term.name} = {pattern.format(*map(_spell, operands))};")
-        return term
-
-    def arithmetic(self) -> Arithmetic:
-        patterns = {name: name + "({0})" for name in "sqrt exp expm1 log log1p tanh sin cos erfc floor".split()}
-        patterns |= {"number": "{0}", "where": "{0} ? {1} : {2}", "divide": "{0} / {1}", "pow": "pow({0}, {1})"}
-        patterns |= {"binade": "binade({0})", "signbit": "has_sign({0})"}
-        return Arithmetic(**{name: partial(self.assign, pattern) for name, pattern in patterns.items()})
-
-
-def _spell(operand: Any) -> str:
-    if isinstance(operand, Term):
-        return operand.name
-    value = float(operand)
-    if math.isfinite(value):
-        return f"({value!r})"
-    bits = "0x7ff8000000000000LL" if math.isnan(value) else "0x7ff0000000000000LL"  # NVRTC has no NAN or INFINITY
-    return f"({'-' if value < 0 else ''}__longlong_as_double({bits}))"
+    LINE = "const auto {} = {};"
+    PATTERNS = Listing.PATTERNS | {"and": "{0} && {1}", "or": "{0} || {1}", "not": "!{0}", "where": "{0} ? {1} : {2}"}
+    # NVRTC has no NAN or INFINITY.
+    NAN, INFINITY = (f"__longlong_as_double({bits})" for bits in ("0x7ff8000000000000LL", "0x7ff0000000000000LL"))
 
 
 def kernel_source(contract: Contract, precisions: list[str]) -> str:
     """A kernel that computes the reference once, and judges a row of results for each entry of `precisions`."""
-    listing = Listing()
+    listing = CudaListing()
     m = listing.arithmetic()
     x = listing.assign("widen(inputs[i])")
     exact = contract.exact(m, x)
     for column, precision in enumerate(precisions):
         result = listing.assign(f"widen(results[{column} * pitch + i])")
         verdict = contract.judge(m, x, exact, result, precision)
-        listing.lines.append(f"tallies[{column}].add(inputs[i], {', '.join(map(_spell, verdict))});")
+        listing.lines.append(f"tallies[{column}].add(inputs[i], {', '.join(map(listing.spell, verdict))});")
     return KERNEL.substitute(threads=THREADS, columns=len(precisions), body="\n        ".join(listing.lines))

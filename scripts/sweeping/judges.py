@@ -1,4 +1,4 @@
-"""Two ways to run the ops on a block of float32 inputs and judge their results: NumPy's and the GPU's."""
+"""Two ways to run the ops on a block of float32 inputs and judge their results: the host's and the GPU's."""
 
 from functools import cache
 from typing import Any
@@ -20,13 +20,13 @@ def run(contract: Contract, precision: str, dy: Any, x: Any, out: Any = None) ->
     return op(x, out=out, precision=precision)
 
 
-class NumpyJudge:
+class HostJudge:
     """Needs no GPU, and takes minutes for each function."""
 
     PIECE = 2**16  # keeps the float64 temporaries in the cache
 
-    def __init__(self, columns: list[Column]) -> None:
-        self.columns = columns
+    def __init__(self, columns: list[Column], oracle: type[Oracle] = Oracle) -> None:
+        self.columns, self.oracle = columns, oracle
 
     def __call__(self, contracts: list[Contract], x: np.ndarray) -> list[list[Tally]]:
         """A tally for each contract and column."""
@@ -38,7 +38,7 @@ class NumpyJudge:
         return tallies
 
     def _judge(self, contract: Contract, x: np.ndarray) -> list[Tally]:
-        oracle, tallies = Oracle(contract, x), []
+        oracle, tallies = self.oracle(contract, x), []
         for device, precision in self.columns:
             operands = [
                 na.to_device(each, device="cuda") if device == "cuda" else each for each in (np.ones_like(x), x)

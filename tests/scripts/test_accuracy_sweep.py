@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from fresh_process import run as run_in_fresh_process
 import numba_act as na
 from numba_act.testing._contract import PRECISIONS, Contract
 from numba_act.testing._inputs import sample
+from numba_act.testing._oracle import Oracle
 
 ROOT = Path(__file__).parents[2]
 STRIDE = 1_000_003
@@ -185,6 +187,21 @@ def test_every_reference_compiles_for_the_gpu(script, op):
     assert b"judge" in Program(source, "c++", ProgramOptions(arch="sm_90")).compile("cubin").code
 
 
+@pytest.mark.parametrize(("name", "backward"), [("snake", True), ("xielu", False), ("log", False), ("relu", False)])
+def test_numba_judges_as_numpy_does(script, name, backward):
+    """On the op's own results, on slightly wrong ones, and on nonsense."""
+    contract = Contract(name, backward, np.dtype(np.float32))
+    x = sample(contract.dtype, 2**14)
+    compiled, plain = script("sweeping.compiled_oracle").CompiledOracle(contract, x), Oracle(contract, x)
+    right = script("sweeping.judges").run(contract, "default", np.ones_like(x), x)
+    for result, precision in product(
+        [right, (right.view(np.uint32) ^ 0x3000).view(np.float32), -x], ["default", "fast"]
+    ):
+        (error, *faults), (expected, *expected_faults) = (each.judge(result, precision) for each in (compiled, plain))
+        np.testing.assert_allclose(error, expected, rtol=1e-9, atol=1e-6)
+        np.testing.assert_array_equal(faults, expected_faults)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("name", "kernel"),
@@ -199,7 +216,7 @@ def test_the_gpu_judges_as_numpy_does(script, monkeypatch, name, kernel):
     columns = [judges.Column(device, precision) for device in ("cpu", "cuda") for precision in PRECISIONS]
     contracts, x = [Contract(name, backward, float32) for backward in (False, True)], sample(float32, 2**19)
     on_gpu = np.array(judges.CupyJudge(columns, x.size)(contracts, x))
-    on_host = np.array(judges.NumpyJudge(columns)(contracts, x))
+    on_host = np.array(judges.HostJudge(columns)(contracts, x))
     largest = np.finfo(np.float32).max  # the GPU keeps the worst error as a float32
     np.testing.assert_allclose(*(np.minimum(each[..., 0], largest) for each in (on_gpu, on_host)), rtol=1e-5, atol=1e-5)
     np.testing.assert_array_equal(on_gpu[..., 2:], on_host[..., 2:])
