@@ -13,6 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import torch
 from pages.accuracy_tables import DIRECTIONS, cell, float32_section, table
+from pages.higher_orders import higher_orders_section, with_torch
 from pages.markdown import rewrite
 from sweep import hardware
 from sweeping.judges import run
@@ -57,12 +58,6 @@ def other_dtypes_section() -> str:
     ) + table(["Op", *(f"{dtype} {DIRECTIONS[backward]}" for dtype, backward in columns)], rows)
 
 
-def with_torch(function: Callable[..., torch.Tensor], backward: bool, x: np.ndarray) -> np.ndarray:
-    tensor = torch.tensor(x, requires_grad=True)
-    y = function(tensor)
-    return (torch.autograd.grad(y.sum(), tensor)[0] if backward else y.detach()).numpy()
-
-
 def with_jax(function: Callable[..., jax.Array], backward: bool, x: np.ndarray) -> np.ndarray:
     compiled = jax.jit(jax.vmap(jax.grad(function)) if backward else function)
     return np.asarray(compiled(jax.device_put(x, jax.devices("cpu")[0])))
@@ -75,7 +70,7 @@ def draw(path: Path) -> None:
         contract = Contract(name, backward, FLOAT32)
         oracle = Oracle(contract, x)
         curves = [
-            (f"PyTorch {torch.__version__}", with_torch(in_torch, backward, x), "#d55e00", 3.0),
+            (f"PyTorch {torch.__version__}", with_torch(in_torch, int(backward), x), "#d55e00", 3.0),
             (f"JAX {jax.__version__}", with_jax(in_jax, backward, x), "#009e73", 1.2),
             ("numba_act", run(contract, "default", np.ones_like(x), x), "#0050a0", 1.6),
         ]
@@ -93,7 +88,7 @@ def draw(path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["float32", "other-dtypes", "picture"]
+    parts = ["float32", "other-dtypes", "higher-orders", "picture"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="default: all")
     parser.add_argument("--results", type=Path, default=RESULTS, metavar="FILE", help="default: docs/data/sweep.json")
     options = parser.parse_args()
@@ -101,6 +96,8 @@ def main() -> None:
         rewrite(DOCS / "accuracy.md", "float32", float32_section(load(options.results)))
     if "other-dtypes" in options.only:
         rewrite(DOCS / "accuracy.md", "other-dtypes", other_dtypes_section())
+    if "higher-orders" in options.only:
+        rewrite(DOCS / "accuracy.md", "higher-orders", higher_orders_section(hardware("cpu")))
     if "picture" in options.only:
         draw(DOCS / "images" / "accuracy.png")
 
