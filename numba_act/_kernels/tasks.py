@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 from numba import njit
+from numba.extending import is_jitted
 
 from .._runtime.cache import cached, unique_name
 from .._runtime.numba_internals import BARE, COMPILER_LOCK, host_description, load_object_code, object_code
@@ -23,10 +24,18 @@ def packed(*numbers: int) -> bytes:
     return struct.pack(f"{len(numbers)}q", *numbers)
 
 
+def _name_symbols(function: Any, name: str) -> None:
+    """Its helpers too. Numba tells closures apart by a count, which may be the same in another process's kernel."""
+    function.py_func.__qualname__ = name
+    for k, cell in enumerate(function.py_func.__closure__ or ()):
+        if is_jitted(cell.cell_contents):
+            _name_symbols(cell.cell_contents, f"{name}_{k}")
+
+
 def compiled(function: Any, name: str) -> Any:
     if numba.config.DISABLE_JIT:
         raise RuntimeError("NUMBA_DISABLE_JIT is set, but numba_act's kernels exist only as compiled code; unset it")
-    function.py_func.__qualname__ = name  # which becomes its symbol
+    _name_symbols(function, name)
     function.compile((numba.int64,) * function.py_func.__code__.co_argcount)
     return function
 

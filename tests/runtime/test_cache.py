@@ -120,6 +120,25 @@ def test_a_process_that_outlives_an_upgrade_does_not_save_old_code_as_new(in_a_c
     assert in_a_copy("square()") == "6.0"
 
 
+def test_kernels_from_two_processes_keep_their_own_helpers(tmp_path):
+    script = """
+        import ctypes, math, os
+        from numba import njit
+        from numba_act._kernels.tasks import task
+        from numba_act._runtime.numba_internals import BARE
+
+        def define(shift):
+            sines = " + ".join(f"math.sin(x + {k})" for k in range(200))
+            helper = njit(**BARE)(eval(f"lambda shift: lambda x: shift + int(({sines}) / 200)")(shift))
+            return njit(**BARE)(lambda x: helper(x) + helper(x + 1))  # the helper is too long for LLVM to inline
+
+        for shift in map(int, os.environ["SHIFTS"]):
+            print(ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(task("shifted", lambda: define(shift), shift))(0))
+    """
+    printed = [run(script, NUMBA_CACHE_DIR=tmp_path, SHIFTS=shifts).split() for shifts in ("1", "2", "12")]
+    assert printed == [["2"], ["4"], ["2", "4"]]
+
+
 def test_an_edit_to_a_formula_of_the_same_name_is_seen(tmp_path):
     for factor in (2, 3):
         (tmp_path / f"model_{factor}.py").write_text(f"def scaled(x):\n    return {factor} * x\n")
