@@ -21,6 +21,7 @@ _LARGEST_NARROW = 2**31 - 2**20  # leaves room for the indices of threads that a
 _ELEMENTS_PER_WARP = 8192
 _PREFETCH_BYTES = 1 << 23  # beyond the rows that are running, and well within the L2 cache
 _LARGE = 1 << 20
+_MOST_LOADS = 10  # that a thread has in flight, in an op of many arrays
 
 
 def _lanes(formula: Formula, inner: Axis, outer: Sequence[Axis], *, ragged: bool = False) -> int:
@@ -33,8 +34,10 @@ def _lanes(formula: Formula, inner: Axis, outer: Sequence[Axis], *, ragged: bool
     return lanes if fits else 1
 
 
-def _unroll(formula: Formula, lanes: int) -> int:
+def _unroll(formula: Formula, lanes: int, inner: Axis) -> int:
     """Vectors for each thread. The longer it computes, the more it must have asked for to keep memory busy."""
+    if (streams := sum(map(bool, inner.strides[: formula.reads]))) > 3:  # or they would take all its registers
+        return max(1, _MOST_LOADS // streams)
     instructions_per_byte = formula.cost / sum(formula.itemsizes)
     if formula.reads == 1:
         return 4 if lanes == 1 or instructions_per_byte > 3.6 else 2
@@ -59,7 +62,7 @@ class Gpu(NamedTuple):
         *outer, inner = axes
         lanes = _lanes(formula, inner, outer, ragged=not outer) if aligned else 1
         vectors, access = self._in_vectors(inner, outer, lanes)
-        count, unroll = size_of([*outer, vectors]), _unroll(formula, lanes)
+        count, unroll = size_of([*outer, vectors]), _unroll(formula, lanes, inner)
         geometry = count, access.nest([*outer, vectors]), inner.size % lanes, inner.strides
         blocks = ceiling(count, THREADS * unroll)
         return Kernel(map_kernel, formula, access, (unroll, not outer), blocks, (THREADS, 1), geometry)
