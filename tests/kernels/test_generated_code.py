@@ -6,11 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 from fresh_process import PACKAGE
+from own_ops import lstm_cell
 
 import numba_act as na
 from numba_act._dispatch import signature
+from numba_act._dispatch.arrays.layout import Layout, dense_strides
+from numba_act._dispatch.checks import check_inputs
+from numba_act._dispatch.plan import Plan
 from numba_act._dispatch.steps import STORED, signature_named
 from numba_act._graph.accuracy import Strain, strained
+from numba_act._graph.formula import ITEMSIZE
 from numba_act._graph.real import walk
 from numba_act._kernels.axes import Axis
 from numba_act._kernels.cpu.map import map_kernel
@@ -109,6 +114,42 @@ def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
         assert ".local" not in ptx
         assert (".f64" in ptx) == (dtype == "float64")
         assert ("x2.f32" in ptx) == (aligned and size == 2 and capability == HOPPER)
+
+
+def planned(monkeypatch, name, op, *inputs):
+    """The GPU's kernels for a call on dense arrays, each given as its dtype and shape."""
+    kernels, named = [], signature_named(name)
+    monkeypatch.setattr("numba_act._kernels.cuda.launch.Kernel.launcher", lambda kernel, *_: kernels.append(kernel))
+    layouts = [
+        Layout(dtype, dtype, shape, dense_strides(shape, range(len(shape)), ITEMSIZE[dtype]), 0)
+        for dtype, shape in inputs
+    ]
+    Plan(named, op, len(op._defaults), "default", -1, layouts + check_inputs(named, layouts, -1), gpu())
+    return kernels
+
+
+AUDIO, FLAT, STATE = ("float32", (8, 96, 16000)), ("bfloat16", (1 << 24,)), ("float32", (1024, 1024))
+SEVERAL = {  # for each op, the name of its call, its inputs and its results
+    na.snake: ("forward, arrays 0=alpha", [AUDIO, ("float32", (96, 1))], [AUDIO]),
+    na.xielu: ("forward, arrays 0=alpha_p 1=alpha_n", [FLAT, ("float32", ()), ("float32", ())], [FLAT]),
+    na.clamped_swiglu: ("gate, whole, interleaved 2", [("bfloat16", (4096, 5760))], [("bfloat16", (4096, 2880))]),
+    lstm_cell: (na.packed(lstm_cell, 4)._signature.name, [("float32", (1024, 4096)), STATE], [STATE, STATE]),
+}
+
+
+@pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
+@pytest.mark.parametrize("op", SEVERAL, ids=lambda op: op.name)
+def test_gpu_ops_of_several_arrays_are_one_lean_pass_in_vectors(ptx_of, monkeypatch, op, backward):
+    name, inputs, dys = SEVERAL[op]
+    kernel, *later = planned(monkeypatch, name + ", backward" * backward, op, *dys * backward, *inputs)
+    assert all(each.formula.name == "copy" for each in later)  # those only add up partial sums
+    ptx = ptx_of(kernel)
+    assert_lean(ptx)
+    assert not re.search(r"\b(div|rem)\.", ptx)
+    assert kernel.access.index_bits == 32
+    assert 0 < ptx.count("ld.global.v4") <= 10  # many more in flight would leave a thread no registers
+    halved = op is na.clamped_swiglu and not backward  # 16 bytes of interleaved parts give 8 of the result
+    assert ("st.global.v2" if halved else "st.global.v4") in ptx
 
 
 @pytest.mark.parametrize(
