@@ -34,10 +34,14 @@ def _lanes(formula: Formula, inner: Axis, outer: Sequence[Axis], *, ragged: bool
     return lanes if fits else 1
 
 
-def _unroll(formula: Formula, lanes: int, inner: Axis) -> int:
+def _within_registers(unroll: int, formula: Formula, inner: Axis) -> int:
+    """Fewer vectors of each input, if there are so many inputs that they would take all of a thread's registers."""
+    streams = sum(map(bool, inner.strides[: formula.reads]))
+    return unroll if streams <= 3 else min(unroll, max(1, _MOST_LOADS // streams))
+
+
+def _unroll(formula: Formula, lanes: int) -> int:
     """Vectors for each thread. The longer it computes, the more it must have asked for to keep memory busy."""
-    if (streams := sum(map(bool, inner.strides[: formula.reads]))) > 3:  # or they would take all its registers
-        return max(1, _MOST_LOADS // streams)
     instructions_per_byte = formula.cost / sum(formula.itemsizes)
     if formula.reads == 1:
         return 4 if lanes == 1 or instructions_per_byte > 3.6 else 2
@@ -62,7 +66,7 @@ class Gpu(NamedTuple):
         *outer, inner = axes
         lanes = _lanes(formula, inner, outer, ragged=not outer) if aligned else 1
         vectors, access = self._in_vectors(inner, outer, lanes)
-        count, unroll = size_of([*outer, vectors]), _unroll(formula, lanes, inner)
+        count, unroll = size_of([*outer, vectors]), _within_registers(_unroll(formula, lanes), formula, inner)
         geometry = count, access.nest([*outer, vectors]), inner.size % lanes, inner.strides
         blocks = ceiling(count, THREADS * unroll)
         return Kernel(map_kernel, formula, access, (unroll, not outer), blocks, (THREADS, 1), geometry)
@@ -88,7 +92,8 @@ class Gpu(NamedTuple):
         counts = jobs, steps, ceiling(steps, chunks), (0,) * (len(formula.dtypes) - sums) + (*chunk_strides,)
         geometry = *counts, access.divisor(size_of(kept)), access.nest(kept), access.nest(summed)
         moving = tuple(k for k in inputs if len(inputs) > 1 and any(axis.strides[k] for axis in summed))
-        options, blocks = (2 if len(inputs) > 1 else 4, sums, by_warp, moving), ceiling(jobs * WARP**by_warp, THREADS)
+        unroll = _within_registers(2 if len(inputs) > 1 else 4, formula, inner)
+        options, blocks = (unroll, sums, by_warp, moving), ceiling(jobs * WARP**by_warp, THREADS)
         return Kernel(sum_kernel, formula, access, options, blocks, (THREADS, 1), geometry)
 
     def rows_kernel(self, formula: Formula, axes: Sequence[Axis], row: Axis, aligned: bool) -> Kernel:

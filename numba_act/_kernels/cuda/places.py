@@ -54,7 +54,8 @@ def launch_bounds(op: Formula, most_inputs: int) -> Any:
     """The assembler delays loads to save registers, unless told that six blocks at a time will do. A larger formula
     needs more registers than that leaves.
     """
-    small = len(op.inputs) <= most_inputs and all(node.width is not DOUBLE for node in walk(op.outputs))
+    few = len(op.inputs) <= most_inputs and len(op.outputs) <= 2
+    small = few and all(node.width is not DOUBLE for node in walk(op.outputs))
     return (THREADS, 6) if small else THREADS
 
 
