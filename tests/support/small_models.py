@@ -17,6 +17,7 @@ _TEXT = {
 }
 _EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 24}
 _GPT_OSS = _EXPERTS | {"num_local_experts": 4, "swiglu_limit": 1.0, "initializer_range": 1.0}
+_UNGATED_EXPERTS = _EXPERTS | {"layers_block_type": ["moe"], "moe_shared_expert_intermediate_size": 24}
 LANGUAGE_MODELS = {
     "llama": ({}, {"swiglu"}),
     "gemma2": ({}, {"gated(gelu_tanh)"}),
@@ -28,6 +29,7 @@ LANGUAGE_MODELS = {
     "mixtral": (_EXPERTS | {"num_local_experts": 4}, {"packed(swiglu)"}),
     "qwen2_moe": (_EXPERTS | {"num_experts": 4, "shared_expert_intermediate_size": 24}, {"packed(swiglu)", "swiglu"}),
     "gpt_oss": (_GPT_OSS, {"packed(clamped_swiglu)"}),
+    "nemotron_h": (_UNGATED_EXPERTS, {"relu2"}),  # they inherit a gate that they never call
     "apertus": ({}, {"xielu"}),
     "arcee": ({}, {"relu2"}),
     "gpt2": ({}, {"gelu_tanh"}),

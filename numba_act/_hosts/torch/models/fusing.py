@@ -13,6 +13,8 @@ from .rewriting import Rewritten, rewritten
 from .stand_ins import MEMO, StandIn, check_model, stand_in
 
 _MOST_REWRITINGS = 4  # of one module. If its settings keep changing, the stock method is the quicker
+# With a smaller input the time is the host's, and a few of PyTorch's operators cost it less than one of ours.
+LEAST_ELEMENTS = {"cpu": 2**15, "cuda": 2**21}
 _OWN_WAYS = ("__deepcopy__", "__reduce__", "__reduce_ex__", "__init_subclass__")
 
 
@@ -49,7 +51,7 @@ class Fused(StandIn):
 
         @wraps(getattr(stock, name))
         def method(self: Any, *args: Any, **named: Any) -> Any:
-            if not (is_compiling() or is_watched()):
+            if not (is_compiling() or is_watched() or _is_too_small(self, args)):
                 inputs = (*args, *map(named.get, names[len(args) :])) if named else args
                 found = len(args) + len(named) == len(names) and _are_tensors(inputs) and _in_force(self)
                 if found and found.function:
@@ -60,6 +62,16 @@ class Fused(StandIn):
 
     def _get_name(self) -> str:
         return f"Fused{type(self).__name__}"
+
+
+def _is_too_small(module: Any, args: tuple[Any, ...]) -> bool:
+    """It asks as little as it can: after a matrix product, all that it touches has left the cache."""
+    known = module.__dict__.get(MEMO)
+    if not (known and known[-1].is_short and args and type(x := args[0]) is torch.Tensor):
+        return False
+    if x.is_cpu:  # where a training step is slow enough to hide the cost, and gains memory
+        return x.numel() < LEAST_ELEMENTS["cpu"] and not torch.is_grad_enabled()
+    return x.numel() < LEAST_ELEMENTS["cuda"]
 
 
 def _are_tensors(inputs: tuple[Any, ...]) -> bool:
@@ -77,8 +89,11 @@ def _call(found: Any, module: Any, inputs: tuple[Any, ...]) -> Any:
 
 
 def _can_stand_in(module: Any) -> bool:
-    """Not if it is patched, or if its class would notice a subclass."""
-    if isinstance(module, StandIn) or _method_of(type(module)) in vars(module):
+    """Not if it is patched, if it is a layer of experts that has no gate, or if its class would notice a subclass."""
+    method = _method_of(type(module))
+    if isinstance(module, StandIn) or method in vars(module):
+        return False
+    if method != "forward" and not getattr(module, "has_gate", True):
         return False
     return not any(name in vars(kind) for kind in type(module).__mro__[:-1] for name in _OWN_WAYS)
 

@@ -13,6 +13,8 @@ from .sites import Site, sites_in
 from .steps import Step, is_standard
 from .terms import terms_of
 
+_FEW_OPERATORS = 5
+
 
 class Rewritten(NamedTuple):
     """It is right for as long as its facts hold. Its function takes the module, a scope and the method's inputs."""
@@ -22,6 +24,7 @@ class Rewritten(NamedTuple):
     summary: str = ""
     recomputes: bool = False
     absorbed: frozenset[Path] = frozenset()  # the modules whose work it does
+    is_short: bool = False  # its sites stand for only a few of PyTorch's operators
 
 
 def _is_transparent(path: Path, child: Any) -> bool:
@@ -81,6 +84,7 @@ def rewritten(module: Any, method: str) -> Rewritten:
     if not sites:
         return Rewritten(reading.facts)
     graph, steps = reading.graph, [Step(site, _stock_operators(site)) for site in sites]
+    is_short = sum(len(site.inner) for site in sites) <= _FEW_OPERATORS
     with graph.inserting_before():
         scope = graph.placeholder("scope")
     with graph.inserting_before(scope):
@@ -92,4 +96,5 @@ def rewritten(module: Any, method: str) -> Rewritten:
             graph.erase_node(node)
     _find_members_directly(graph, owner)
     summary = ", ".join(dict.fromkeys(site.op.name for site in reversed(sites)))
-    return Rewritten(reading.facts, _function(graph), summary, any(step.recomputes for step in steps), absorbed)
+    recomputes = any(step.recomputes for step in steps)
+    return Rewritten(reading.facts, _function(graph), summary, recomputes, absorbed, is_short)

@@ -16,11 +16,6 @@ from .recomputing import recomputing
 from .sites import Site
 from .stand_ins import StockDtypes, suits_kernels
 
-# Below these many elements, a training step's time is the host's. Hooks then cost more than the memory is worth, and
-# autograd records a few of PyTorch's own operators more quickly than one of ours.
-LEAST_LARGE = {"cpu": 2**16, "cuda": 2**22}
-_FEW_OPERATORS = 5
-
 _verdicts = WeakIdKeyDictionary()  # on each filter, since reading its values would wait for the GPU
 
 
@@ -42,7 +37,6 @@ class Step:
         self._data, self._operands = len(site.data), len(site.data) + len(site.arrays)
         is_private = site.data[0].op == "call_module" and set(site.data[0].users) <= site.inner
         self._keeps = Keeps.ALWAYS if is_private else site.keeps
-        self._is_short = len(site.inner) <= _FEW_OPERATORS
         self.recomputes = site.is_gate and any(user.op == "call_module" for user in site.root.users)
         op, signature = (site.op, FORWARD) if isinstance(site.op, Activation) else (site.op._op, site.op._signature)
         named = site.parameters | dict.fromkeys(site.arrays, torch.empty(0))  # any array will choose the signature
@@ -63,8 +57,7 @@ class Step:
             if not suits_kernels(tensor):
                 return None
             is_mixed, learns = is_mixed or tensor.dtype is not x.dtype, learns or tensor.requires_grad
-        is_recorded = learns and torch.is_grad_enabled()
-        if (is_recorded and self._is_short and not _is_large(x)) or (self._data > 1 and inputs[1].shape != x.shape):
+        if self._data > 1 and inputs[1].shape != x.shape:
             return None
         operands, filters = inputs[: self._operands], inputs[self._operands :]
         if filters and not (x.ndim == 3 and all(map(is_standard, filters))):
@@ -72,10 +65,11 @@ class Step:
         if is_mixed:
             dtype, casts = self._dtypes.of(inputs, self._dtypes_for)
             operands = tuple(map(torch.Tensor.to, operands, casts)) if casts else operands
+        is_recorded = learns and torch.is_grad_enabled()
         if is_recorded and operands[0] is x and self._needs_a_copy(operands):
             operands = x.clone(), *operands[1:]
         y = run(self._signature, self._op, operands, self._numbers)
-        if is_recorded and self.recomputes and _is_large(x) and internals.can_hook_saved_tensors():
+        if is_recorded and self.recomputes and internals.can_hook_saved_tensors():
             scope.enter_context(recomputing(y, self._compute, operands))
         y = y.contiguous() if filters else y  # as a convolution's result is
         return y.to(dtype) if is_mixed and y.dtype is not dtype else y
@@ -101,7 +95,3 @@ class Step:
         if self._keeps is Keeps.IF_ALPHA_LEARNS:
             return len(operands) < 2 or not operands[1].requires_grad
         return self._keeps is Keeps.NEVER
-
-
-def _is_large(x: Any) -> bool:
-    return x.numel() >= LEAST_LARGE["cpu" if x.is_cpu else "cuda"]

@@ -13,5 +13,5 @@ def one_thread():
 
 @pytest.fixture
 def any_size_is_large(monkeypatch):
-    """On small tensors, a fused module leaves some of a training step to the stock operators."""
-    monkeypatch.setattr("numba_act._hosts.torch.models.steps.LEAST_LARGE", {"cpu": 0, "cuda": 0})
+    """On small tensors, a fused module leaves a short formula to the stock code."""
+    monkeypatch.setattr("numba_act._hosts.torch.models.fusing.LEAST_ELEMENTS", {"cpu": 0, "cuda": 0})

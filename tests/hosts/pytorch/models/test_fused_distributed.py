@@ -27,7 +27,7 @@ SCRIPT = """
     rank = int(os.environ["RANK"])
     distributed.init_process_group("gloo", store=distributed.FileStore(os.environ["STORE"], 2), rank=rank, world_size=2)
     mesh, runs, run = init_device_mesh("cpu", (2,)), [], steps.run
-    steps.LEAST_LARGE["cpu"], steps.run = 0, lambda *call: runs.append(1) or run(*call)
+    steps.run = lambda *call: runs.append(1) or run(*call)
 
     def fsdp(model):
         for module in (model.inner.model.layers[0].mlp, *model.inner.model.layers):

@@ -40,7 +40,7 @@ def test_results_and_gradients(family, place, monkeypatch):
 def test_less_is_kept_for_the_backward_pass(family):
     stock, x = small_model(family)
     ours, theirs = (bytes_kept(lambda m=m: m(x)) for m in (changed(fuse, stock), stock))
-    assert ours <= theirs if family == "arcee" else ours < theirs
+    assert ours <= theirs if FAMILIES[family] == {"relu2"} else ours < theirs
 
 
 @on_each_device

@@ -15,7 +15,6 @@ from torch_cases import assert_same, normal
 
 from numba_act.torch import fuse
 
-pytestmark = pytest.mark.usefixtures("any_size_is_large")
 LOG = []
 
 

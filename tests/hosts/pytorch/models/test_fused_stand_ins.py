@@ -127,13 +127,16 @@ def test_an_mlp_keeps_two_wide_tensors_where_the_stock_one_keeps_four():
     assert [bytes_kept(lambda m=m: m(x)) // wide for m in pair(lambda: Mlp(1024))] == [2, 4]
 
 
-def test_a_small_gate_is_recorded_as_the_stock_operators(monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "rows", "training", "kernels"),
+    [(Mlp, 2, False, 0), (Mlp, 2**13, False, 1), (Mlp, 2, True, 1), (Snake, 2, False, 1)],
+)
+def test_only_a_short_formula_on_a_small_input_is_left_to_the_stock_code(kind, rows, training, kernels, monkeypatch):
     monkeypatch.undo()
-    (model, stock), runs = pair(lambda: Mlp(1024)), spy_on_runners(monkeypatch)
-    assert_same(*(outcome(module, normal(63, 4)) for module in (model, stock)))
-    assert not runs
-    outcome(model, normal(64, 4))
-    assert len(runs) == 3
+    runs = spy_on_runners(monkeypatch)
+    with torch.set_grad_enabled(training):
+        torch.testing.assert_close(*(module(normal(rows, 3, 4)) for module in pair(kind)))
+    assert len(runs) == kernels
 
 
 def test_an_anti_aliased_result_is_contiguous_as_the_stock_one_is():

@@ -52,7 +52,6 @@ def test_distilbert():
     assert_equal_to_rounding(after, before)
 
 
-@pytest.mark.usefixtures("any_size_is_large")
 @pytest.mark.parametrize("lora", [False, True], ids=["whole", "lora"])
 def test_fine_tuning_smollm2_follows_the_stock_loss(lora):
     stored, tokens = load(transformers.AutoModelForCausalLM, "HuggingFaceTB/SmolLM2-135M")
