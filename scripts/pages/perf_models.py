@@ -1,0 +1,48 @@
+"""Whole models against the stock ones, with a table for each processor and each GPU."""
+
+from .markdown import table
+from .perf_results import Case, Results
+from .perf_tables import number
+
+MODELS = {
+    "bigvgan": ("fuse", "BigVGAN"),
+    "dac": ("fuse", "DAC's decoder"),
+    "llama": ("fuse", "Llama"),
+    "distilgpt2": ("fuse", "DistilGPT2"),
+    "resnet18": ("swap", "ResNet-18"),
+    "efficientnet_b0": ("swap", "EfficientNet-B0"),
+    "cspdarknet53": ("swap", "CSPDarknet53"),
+}
+STEPS = {"inference": "Inference", "decoding": "Decoding a token", "training": "Training step"}
+PEERS = {"torch.compile": "`torch.compile`", "liger": "Liger's SwiGLU"}
+MEMORY = {"cpu": "Kept for the backward pass", "gpu": "Peak training memory"}
+
+
+def models_tables(machines: list[Results]) -> str:
+    """Speeds as multiples of the stock model's, and memory as a share of it. A device with no figures is left out."""
+    devices = [(results, "cpu", results.cpu) for results in machines]
+    devices += [(results, "gpu", results.machine["gpu"]) for results in machines]
+    return "\n\n".join(
+        table([name, "With", *STEPS.values(), MEMORY[device]], rows)
+        for results, device, name in devices
+        if (rows := _rows(results, device))
+    )
+
+
+def _rows(results: Results, device: str) -> list[list[str]]:
+    rows = []
+    for model, (change, title) in MODELS.items():
+        cases = {step: results.case(f"{device}_{change}: {model} {step}") for step in STEPS}
+        for who, name in ({"ours": f"`{change}`"} | PEERS).items():
+            if any(speeds := [_speed(case, who) for case in cases.values()]):
+                memory = cases["training"].get(f"{who} memory (%)")
+                rows.append([title, name, *speeds, "" if memory is None else f"{memory:.0f}%"])
+    return rows
+
+
+def _speed(case: Case, who: str) -> str:
+    if who not in case:
+        return ""
+    stock = case["torch" if who == "ours" else f"torch beside {who}"]
+    wait = case.get(f"{who}'s first call (s)")
+    return f"{number(stock / case[who])}x" + ("" if wait is None else f", after {wait:.0f} s")
