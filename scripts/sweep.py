@@ -4,6 +4,9 @@ With a GPU (and CuPy), the float64 reference and the comparison run there, for t
 take minutes for each op if Numba compiles them, and several times longer in NumPy, which suits a large --stride.
 Results are saved after every block of 2**24 bit patterns, each with the digest of the graph that was swept. The exit
 status is 1 if any selected result breaks the contract.
+
+A few formulas differ on AVX-512, and a sweep vouches for the one that this processor runs. To sweep the other there,
+set NUMBA_CPU_NAME=znver3 and NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+f16c.
 """
 
 import argparse
@@ -19,7 +22,7 @@ from pathlib import Path
 
 import numpy as np
 from sweeping.compiled_oracle import CompiledOracle
-from sweeping.digests import graph_digest
+from sweeping.digests import device_swept, graph_digest
 from sweeping.judges import CupyJudge, HostJudge
 from sweeping.records import PATTERNS, RESULTS, Column, Key, Record, load, multiples, save
 from tqdm import tqdm
@@ -91,7 +94,8 @@ def select(
     names = {column.device: hardware(column.device) for column in columns}
     selected: dict[Contract, dict[Column, Record]] = {}
     for contract, column in product(contracts, columns):
-        key = (contract.name, contract.backward, *column)
+        function = contract.name, contract.backward
+        key = (*function, device_swept(*function, *column), column.precision)
         fresh = Record(*key, names[column.device], options.stride, digest=graph_digest(*key))
         earlier = records.get(key)
         if options.stale and earlier:
@@ -108,12 +112,13 @@ def select(
 
 
 def drop_unrenewable(records: dict[Key, Record], options: argparse.Namespace) -> None:
-    """A GPU's graph cannot run on a CPU, so a run without one can only withdraw what no longer vouches for it."""
+    """A run without a GPU, or without AVX-512, can only withdraw what no longer vouches for that graph."""
     existing = {op.name for op in na.activations()}
     dropped = [key for key, record in records.items() if record.op not in existing]
-    if "cuda" not in options.devices:
-        on_gpu = [record for record in records.values() if record.device == "cuda" and record.op in options.ops]
-        dropped += [record.key for record in on_gpu if not (record.current and record.finished)]
+    for key, record in records.items():
+        if record.op in options.ops and record.device != "cpu" and not (record.current and record.finished):
+            here = {device_swept(record.op, record.backward, device, record.precision) for device in options.devices}
+            dropped += [key] * (record.device not in here)
     for key in dropped:
         del records[key]
     if dropped:

@@ -78,7 +78,9 @@ class Plan:
         gradients = (view for view in writes if operands[view.array].role is Role.BROADCAST)
         sums = [view for view in gradients if prod(layouts[view.array].shape) != prod(shape)]
         dtypes = tuple(view.dtype for view in reads + writes)
-        formula = traced(signature, op, parameters, precision, lead.device != HOST, lead.real, dtypes)
+        formula = traced(
+            signature, op, parameters, precision, lead.device != HOST, lead.real, dtypes, processor().avx512
+        )
 
         self.pack = struct.Struct("".join("d" if p.width is DOUBLE else "f4x" for p in formula.parameters)).pack
         mixed = writes if signature.resamples else sums

@@ -75,13 +75,21 @@ COPY = Signature("copy", (X,), (X,), lambda op, parameters, x: [x], takes_op=Fal
 
 @cache
 def traced(
-    signature: Signature, op: Op, parameters: int, precision: str, cuda: bool, real: str, dtypes: tuple[str, ...]
+    signature: Signature,
+    op: Op,
+    parameters: int,
+    precision: str,
+    cuda: bool,
+    real: str,
+    dtypes: tuple[str, ...],
+    avx512: bool = False,
 ) -> Formula:
     """The scalar function for a kernel. `real` is the dtype that the call computes as, and `dtypes` are as stored."""
     dtype = real
     if signature.along_rows and real != "float64":  # a row's bound is float32's for 16-bit data too, and never looser
         dtype, precision = "float32", "high" if (real, precision) == ("float32", "high") else "default"
-    accuracy, reads = accuracy_for(dtype, precision, cuda=cuda), sum(len(x.parts) for x in signature.inputs)
+    accuracy = accuracy_for(dtype, precision, cuda=cuda, avx512=avx512)
+    reads = sum(len(x.parts) for x in signature.inputs)
     width = accuracy.width if signature.resamples else carrier(real)  # filters work in the formula's own width
     operands = tuple(argument(f"operand {k}", width) for k in range(reads))
     given = tuple(argument(f"parameter {k}", accuracy.width) for k in range(parameters))

@@ -54,6 +54,7 @@ class Accuracy(NamedTuple):
     cuda: bool = False
     strain: Strain = Strain.NONE
     widened: bool = False  # only the parameters have made the width float64
+    tables: bool = False  # one instruction picks each lane's number from 32, and that beats computing
 
     @property
     def tight(self) -> bool:
@@ -90,11 +91,11 @@ def strained(precision: str, strain: Strain) -> str:
     return f"{precision} {strain.name}" if strain else precision
 
 
-def accuracy_for(dtype: str, precision: str, *, cuda: bool) -> Accuracy:
+def accuracy_for(dtype: str, precision: str, *, cuda: bool, avx512: bool = False) -> Accuracy:
     """`precision` may come from `strained`."""
     precision, _, level = precision.partition(" ")
     if level:
-        return accuracy_for(dtype, precision, cuda=cuda).under(Strain[level])
+        return accuracy_for(dtype, precision, cuda=cuda, avx512=avx512).under(Strain[level])
     if dtype == "float64":
         return Accuracy(DOUBLE, 53, scales_tails=True, cuda=cuda)
     if (precision, dtype) == ("high", "float32"):
@@ -102,7 +103,7 @@ def accuracy_for(dtype: str, precision: str, *, cuda: bool) -> Accuracy:
     if precision == "fast":
         return Accuracy(SINGLE, 15, absolute=True, cuda=cuda)
     bits = {"float32": 24, "float16": 18, "bfloat16": 16}[dtype]
-    return Accuracy(SINGLE, bits, scales_tails=dtype != "float16", cuda=cuda)
+    return Accuracy(SINGLE, bits, scales_tails=dtype != "float16", cuda=cuda, tables=avx512 and not cuda)
 
 
 _wanted: ContextVar[Accuracy] = ContextVar("accuracy")

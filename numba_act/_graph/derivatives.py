@@ -11,7 +11,7 @@ from inspect import signature
 from typing import ParamSpec
 
 from .primitives import PRIMITIVES, Partial, Rule
-from .real import Number, Real, convert, keep_nan, lift, walk, where
+from .real import Number, Real, convert, keep_nan, lift, rebuilt, walk, where
 
 Arguments = ParamSpec("Arguments")
 
@@ -117,20 +117,8 @@ def _arguments(node: Real) -> tuple[Real, ...]:
     return node.operands[PRIMITIVES[node.kind].passive :]
 
 
-def _rebuilt(roots: Sequence[Real], change: Callable[[Real, tuple[Real, ...]], Real | None]) -> list[Real]:
-    """A copy of the graph. `change` gets each node with its new operands, and may give another for it."""
-    new: dict[bytes, Real] = {}
-    for node in walk(roots):
-        operands = tuple(new[operand.key] for operand in node.operands)
-        if (changed := change(node, operands)) is None:
-            is_same = all(a.key == b.key for a, b in zip(operands, node.operands, strict=True))
-            changed = node if is_same else Real(node.kind, operands, node.width, node.detail)
-        new[node.key] = changed
-    return [new[root.key] for root in roots]
-
-
 def substituted(root: Real, replacements: Mapping[bytes, Real]) -> Real:
-    return _rebuilt([root], lambda node, _: replacements.get(node.key))[0]
+    return rebuilt([root], lambda node, _: replacements.get(node.key))[0]
 
 
 def outline(roots: Sequence[Real]) -> str:
@@ -151,7 +139,7 @@ def as_released(roots: Sequence[Real]) -> list[Real]:
             return None
         return operands[_ONCE_PLAIN[rule.identity]] if rule.identity in _ONCE_PLAIN else Rule(rule.name).node(*operands)
 
-    return _rebuilt(roots, change)
+    return rebuilt(roots, change)
 
 
 def _steps(result: Real, x: Real) -> list[Real]:
@@ -234,7 +222,7 @@ def partial_derivatives(
         is_spent = isinstance(node.detail, Rule) and node.detail.fleeting and not is_differentiating()
         return operands[0] if is_spent or node.key in own else None
 
-    plain = iter(_rebuilt([slope for row in rows for slope in row if slope is not None], unwrapped))
+    plain = iter(rebuilt([slope for row in rows for slope in row if slope is not None], unwrapped))
     return [[None if slope is None else next(plain) for slope in row] for row in rows]
 
 

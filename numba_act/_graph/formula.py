@@ -12,6 +12,7 @@ from typing import TypeVar
 from .accuracy import DOUBLE, carrier
 from .primitives import PRIMITIVES
 from .real import Real, argument, convert, walk
+from .usual import usual_path
 
 Item = TypeVar("Item")
 
@@ -60,11 +61,15 @@ class Formula:
     @cached_property
     def cost(self) -> int:
         """About how many instructions an element takes, counting float64 ones twice."""
-        return sum(PRIMITIVES[node.kind].cost * (2 if node.width is DOUBLE else 1) for node in walk(self.outputs))
+        return sum(PRIMITIVES[node.kind].cost * (2 if node.width is DOUBLE else 1) for node in self._usual_steps)
 
     @cached_property
     def slow_steps(self) -> int:
-        return sum(PRIMITIVES[node.kind].slow for node in walk(self.outputs))
+        return sum(PRIMITIVES[node.kind].slow for node in self._usual_steps)
+
+    @cached_property
+    def _usual_steps(self) -> list[Real]:
+        return list(walk(usual_path(self.outputs)[0]))
 
     @cached_property
     def branch(self) -> Real | None:

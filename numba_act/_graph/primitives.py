@@ -155,6 +155,7 @@ PRIMITIVES = {
     "significand": Primitive(),
     "low_bits_as_exponent": Primitive(),
     "unscale": Primitive(),
+    "look_up": Primitive(),
     "rough_exp2": Primitive(ptx="ex2.approx.ftz"),
     "rough_log2": Primitive(ptx="lg2.approx"),
     "rough_reciprocal": Primitive(ptx="rcp.approx.ftz"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import partial
 from hashlib import blake2b
@@ -281,3 +281,15 @@ def walk(
             seen.add(node.key)
             pending.append((node, True))
             pending.extend((operand, False) for operand in reversed(operands(node)))
+
+
+def rebuilt(roots: Sequence[Real], change: Callable[[Real, tuple[Real, ...]], Real | None]) -> list[Real]:
+    """A copy of the graph. `change` gets each node with its new operands, and may give another for it."""
+    new: dict[bytes, Real] = {}
+    for node in walk(roots):
+        operands = tuple(new[operand.key] for operand in node.operands)
+        if (changed := change(node, operands)) is None:
+            is_same = all(a.key == b.key for a, b in zip(operands, node.operands, strict=True))
+            changed = node if is_same else Real(node.kind, operands, node.width, node.detail)
+        new[node.key] = changed
+    return [new[root.key] for root in roots]

@@ -20,8 +20,9 @@ from .._graph.accuracy import Strain, Width, accuracy_for, carrier, check_precis
 from .._graph.formula import Formula
 from .._graph.real import Real, argument, lift
 from .._kernels.primitives.bridge import is_for_cuda
-from .._kernels.primitives.functions import call_in_own_module
+from .._kernels.primitives.scalar_calls import call_in_own_module
 from .._runtime.numba_internals import AttributeTemplate
+from .._runtime.processor import processor
 
 _Match = tuple[Defined, Signature, list[Any], list[Any]]  # with the operands and the parameters
 
@@ -193,7 +194,7 @@ def _lower_backward(context: Any, *_: Any) -> Any:
 
 
 def _formula(use: _Use, cuda: bool) -> Formula:
-    accuracy = accuracy_for(use.dtype, use.precision, cuda=cuda)
+    accuracy = accuracy_for(use.dtype, use.precision, cuda=cuda, avx512=processor().avx512)
     if use.op_id >= 0 and any(isinstance(p, _Slot) for p in use.parameters):
         accuracy = accuracy.under(Strain.INNER)  # whose guards change nothing for parameters that do not need them
     with wanting(accuracy):

@@ -16,7 +16,7 @@ def cheapest(ladder: Sequence[Fit], extra_bits: float = 0) -> Fit:
     return next(fit for fit in ladder if fit.bits >= wanted().bits + extra_bits)
 
 
-def horner(coefficients: Sequence[float | Fraction], x: Real) -> Real:
+def horner(coefficients: Sequence[Number], x: Real) -> Real:
     """The polynomial with these coefficients, lowest power first."""
     result, _ = lift(coefficients[-1], x)
     for coefficient in reversed(coefficients[:-1]):

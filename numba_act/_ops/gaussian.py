@@ -6,7 +6,9 @@ from typing import Any
 
 from .._api.activation import Activation, builtin
 from .._api.parameters import matched
-from .._graph.real import Number, Real, where
+from .._graph.real import Number, Real, fma, maximum, where
+from .._math import piece_tables as tables
+from .._math.centres import with_plain_centre, with_step_table, with_table
 from .._math.coefficients import SQRT_2PI
 from .._math.logistic import Curve, times_sigmoid, times_sigmoid_slope
 from .._math.normal import times_normal_slope, weighted_tail
@@ -31,20 +33,27 @@ class _Gelu(Activation):
         return gelu_tanh if approximate.lower() == "tanh" else self, []
 
 
-@builtin(36, times_normal_slope, aliases=["gelu_python"], kind=_Gelu)
+def _with_table(whole: Real, x: Real, tail: tables.Pieces) -> Real:
+    return with_table(whole, x, tail, x, lambda share: fma(-abs(x), share, maximum(0, x)))
+
+
+@builtin(
+    36, lambda x: with_step_table(times_normal_slope(x), x, tables.GELU_SLOPE, x), aliases=["gelu_python"], kind=_Gelu
+)
 def gelu(x: Real) -> Number:
     """x Φ(x), with Φ the normal distribution function. approximate="tanh" gives gelu_tanh."""
-    return where(x < 0, 0, x) - weighted_tail(x)
+    return _with_table(where(x < 0, 0, x) - weighted_tail(x), x, tables.GELU)
 
 
 @builtin(
     37,
-    lambda x: times_sigmoid_slope(x, _TANH_CURVE),
+    lambda x: with_step_table(times_sigmoid_slope(x, _TANH_CURVE), x, tables.GELU_TANH_SLOPE, x),
     aliases=["gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_accurate"],
 )
 def gelu_tanh(x: Real) -> Number:
     """x σ(2√(2/π) (x + 0.044715 x³)), the tanh form of gelu."""
-    return times_sigmoid(x, x, _TANH_CURVE)
+    whole = with_plain_centre(lambda: times_sigmoid(x, x, _TANH_CURVE), x, x, 7.5)
+    return _with_table(whole, x, tables.GELU_TANH)
 
 
 @builtin(38, lambda x: times_sigmoid_slope(x, _QUICK_CURVE), aliases=["quick_gelu"])

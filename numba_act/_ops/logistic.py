@@ -1,32 +1,47 @@
 """Ops built on the logistic function σ."""
 
+from typing import Any
+
 from .._api.activation import builtin
 from .._graph.accuracy import strain_from
 from .._graph.derivatives import special_case
-from .._graph.real import Number, Real, minimum, where, worth_a_branch
+from .._graph.real import Number, Real, copysign, minimum, where, worth_a_branch
 from .._math import logistic
+from .._math import piece_tables as tables
 from .._math.arithmetic import ratio, ratio_or_zero, unless_underflowing
+from .._math.centres import with_plain_centre, with_step_table, with_table
 from .._math.exponential import expm1_negative
 from .._math.logarithm import log1p_exp_negative
 from .._math.unbounded import bounded, unbounded
 
+_PLAIN_REACH = 40  # σ stays above 2^-60, so that a product with it is not a slow subnormal
 
-@builtin(1, logistic.sigmoid_slope, slope_from_output=lambda y: y * (1 - y), aliases=["expit"])
+
+def _sigmoid_slope(x: Real, u: Real, rate: int = 1, gain: Any = 1) -> Real:
+    """gain · σ'(rate · u), with u proportional to x."""
+    return with_table(
+        logistic.sigmoid_slope(u, rate, gain), x, tables.SIGMOID_SLOPE, u * rate, lambda bell: bell * gain
+    )
+
+
+@builtin(1, lambda x: _sigmoid_slope(x, x), slope_from_output=lambda y: y * (1 - y), aliases=["expit"])
 def sigmoid(x: Real) -> Number:
     """σ(x) = 1 / (1 + e^-x)."""
-    return logistic.sigmoid(x)
+    whole = with_plain_centre(lambda: logistic.sigmoid(x), x, x, _PLAIN_REACH)
+    return with_step_table(whole, x, tables.SIGMOID, x)
 
 
 @builtin(
     2,
-    lambda x, alpha, beta: logistic.sigmoid_slope(alpha * x, 2, 4 * unbounded(alpha) * beta),
+    lambda x, alpha, beta: _sigmoid_slope(x, alpha * x, 2, 4 * unbounded(alpha) * beta),
     slope_from_output=lambda y, alpha, beta: bounded(unbounded(beta - y) * ratio_or_zero(alpha, beta) * (beta + y)),
     strain=lambda alpha, beta: strain_from(gain=4 * alpha * beta, inner=abs(beta) > 1),
 )
 def tanh(x: Real, alpha: Number = 1.0, beta: Number = 1.0) -> Number:
     """β tanh(αx)."""
     u = x * alpha
-    return unless_underflowing(u, beta, logistic.tanh(u) * special_case(alpha == 0, 0, beta), x, alpha, beta)
+    unit = with_table(logistic.tanh(u), x, tables.TANH, u, lambda size: copysign(size, u))
+    return unless_underflowing(u, beta, unit * special_case(alpha == 0, 0, beta), x, alpha, beta)
 
 
 def _check_softplus(beta: float) -> None:
@@ -47,13 +62,17 @@ def softplus(x: Real, beta: Number = 1.0) -> Number:
 
 
 def _silu_slope(x: Real, beta: Real) -> Number:
-    return special_case(worth_a_branch(beta == 0), 0.5, logistic.times_sigmoid_slope(x * beta))
+    u = x * beta
+    slope = with_step_table(logistic.times_sigmoid_slope(u), x, tables.SILU_SLOPE, u)
+    return special_case(worth_a_branch(beta == 0), 0.5, slope)
 
 
 @builtin(39, _silu_slope, aliases=["swish"])
 def silu(x: Real, beta: Number = 1.0) -> Number:
     """x σ(βx), also called swish. See also swiglu and silu_and_mul."""
-    return special_case(worth_a_branch(beta == 0), x * 0.5, logistic.times_sigmoid(x, x * beta))
+    u = x * beta
+    whole = with_plain_centre(lambda: logistic.times_sigmoid(x, u), x, u, _PLAIN_REACH)
+    return special_case(worth_a_branch(beta == 0), x * 0.5, with_step_table(whole, x, tables.SIGMOID, u, x))
 
 
 @builtin(40, logistic.mish_slope)

@@ -67,6 +67,11 @@ def link_module(context: Any, module: Any) -> None:
     context.active_code_library.add_linking_library(library)
 
 
+def add_attributes(function: Any, *attributes: str) -> None:
+    """llvmlite's own `add` refuses those that it has not heard of."""
+    set.update(function.attributes, attributes)
+
+
 def pickle_by_value(functions: object) -> bytes:
     return serialize.dumps(functions)
 

@@ -12,6 +12,10 @@ class Processor(NamedTuple):
     arm: bool
     converts_float16: bool
 
+    @property
+    def avx512(self) -> bool:
+        return self.vector_bytes == 64
+
 
 @cache
 def processor() -> Processor:

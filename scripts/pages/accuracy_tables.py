@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
+from sweeping.digests import differs_on_avx512
 from sweeping.records import PATTERNS, Key, Record
 
 import numba_act as na
 from numba_act.testing._contract import FAST_TOLERANCE, PRECISIONS
 
 DEVICES = {"cpu": "CPU", "cuda": "GPU"}
+PLACES = {"cpu": "the CPU", "avx512": "AVX-512", "cuda": "the GPU"}
 DIRECTIONS = {False: "value", True: "slope"}
 
 
@@ -42,7 +44,7 @@ def coverage(records: dict[Key, Record]) -> str:
         else:
             ranges = ", ".join(f"`{start:#010x}` to `{stop - 1:#010x}`" for start, stop in record.swept)
             inputs = f"† only {record.inputs:,} bit patterns: one in {record.stride:,} of {ranges or 'none'}"
-        groups[DEVICES[record.device], record.hardware, inputs].append(record)
+        groups[PLACES[record.device].removeprefix("the "), record.hardware, inputs].append(record)
     rows = []
     for setting, members in sorted(groups.items()):
         ops = {record.op for record in members}
@@ -55,16 +57,17 @@ def coverage(records: dict[Key, Record]) -> str:
 def caveats(records: dict[Key, Record]) -> list[str]:
     """A sentence for each device on which some op's bound rests on less than every input."""
     names, sentences = [op.name for op in na.activations()], []
-    for device, shown in DEVICES.items():
+    for device, shown in PLACES.items():
         sampled, unswept = [], []
         for name in names:
-            found = [records.get(key) for key in product([name], DIRECTIONS, [device], PRECISIONS)]
-            if (fewest := min(record.inputs if record else 0 for record in found)) < PATTERNS:
+            keys = product([name], DIRECTIONS, [device], PRECISIONS)
+            found = [records.get(key) for key in keys if device != "avx512" or differs_on_avx512(name, key[1], key[3])]
+            if (fewest := min((record.inputs if record else 0 for record in found), default=PATTERNS)) < PATTERNS:
                 (sampled if fewest else unswept).append(f"`{name}`")
         for what, ops in (("Only sampled (†)", sampled), ("Not swept", unswept)):
             if ops:
                 which = "any op" if len(ops) == len(names) else ", ".join(ops)
-                sentences.append(f"**{what} on the {shown}**, so some float32 bounds are not proven there for {which}.")
+                sentences.append(f"**{what} on {shown}**, so some float32 bounds are not proven there for {which}.")
     return sentences
 
 
@@ -83,4 +86,18 @@ def float32_section(records: dict[Key, Record]) -> str:
         )
         header = ["Op", *(f"{DEVICES[device]}, {precision}" for device, precision in columns)]
         parts += [f"### float32 {direction}s", table(header, rows)]
-    return "\n\n".join(parts)
+    return "\n\n".join([*parts, *avx512_section(records)])
+
+
+def avx512_section(records: dict[Key, Record]) -> list[str]:
+    rows = (
+        [f"`{op.name}`", *(sweep_cell(records.get((op.name, each, "avx512", "default"))) for each in DIRECTIONS)]
+        for op in na.activations()
+        if any(differs_on_avx512(op.name, backward, "default") for backward in DIRECTIONS)
+    )
+    return [
+        "### float32 on AVX-512",
+        "At the default precision these ops look their centres up in tables there, so they were swept separately. "
+        "The CPU's columns above hold for them on every other processor.",
+        table(["Op", *(direction.title() for direction in DIRECTIONS.values())], rows),
+    ]

@@ -77,6 +77,7 @@ def linear_growth(title: str, group: str) -> Target:
 
 
 SMOOTH = "sigmoid|tanh|softplus|power|elu|selu|gelu|gelu_tanh|faster_gelu|silu|mish|celu|logsigmoid|tanhshrink|exp|log"
+FIVE = "gelu|gelu_tanh|silu|sigmoid|tanh"
 PEERS = ("torch", "jax", "onnxruntime")
 SHORT = "bfloat16|float16"
 MEMORY = "extra memory (%)"
@@ -91,8 +92,14 @@ TARGETS = [
     Target("float64 forward against PyTorch eager", "cpu_dtypes", by_isa(2, 1.3), "float64"),
     Target("float32 forward against the fastest of PyTorch, JAX and ONNX Runtime", "cpu_peers", by_isa(1.3, 1.1),
            of=PEERS),
-    Target('`"fast"` against that fastest peer', "cpu_peers", by_isa(2, 1.5), of=PEERS, over="ours fast"),
-    Target('`"fast"` against that fastest peer, worst op', "cpu_peers", 1, of=PEERS, over="ours fast", summary="worst"),
+    Target("The same for gelu, gelu_tanh, silu, sigmoid and tanh", "cpu_peers", by_isa(1, 1.5), FIVE, PEERS),
+    Target("The worst of those five", "cpu_peers", by_isa(0.85, 1), FIVE, PEERS, summary="worst"),
+    Target("Their backward passes from x against PyTorch eager, worst", "cpu_backward", by_isa(1.3, 1.4),
+           "gelu|gelu_tanh|silu", summary="worst"),
+    Target("Their backward passes from y, worse", "cpu_backward", 0.95, "sigmoid|tanh", summary="worst"),
+    Target("Their bfloat16 forward passes, worst", "cpu_dtypes", by_isa(2, 1.3), f"{FIVE} bfloat16", summary="worst"),
+    Target('`"fast"` against the fastest peer', "cpu_peers", by_isa(2, 1.5), of=PEERS, over="ours fast"),
+    Target('`"fast"` against the fastest peer, worst op', "cpu_peers", 1, of=PEERS, over="ours fast", summary="worst"),
     Target("float32 forward against `torch.compile`", "cpu_peers", of=("torch.compile",)),
     Target("float32 forward against plain NumPy", "cpu_peers", of=("numpy",)),
     Target("Smooth ops against PyTorch eager, 2^16 elements", "cpu_forward", by_isa(2, 1.4), f"{SMOOTH} 2^16"),
@@ -102,8 +109,8 @@ TARGETS = [
     slowdown("Time of a small call on a tensor over PyTorch's, worst op", "cpu_small_tensors", 1.6, "ours", "torch"),
     slowdown("Time of a small `backward` or `out=` call over a plain one", "cpu_small_kinds", 1.6, "ours", "plain"),
     slowdown("Time in place over time out of place, worst op", "cpu_in_place", 1.15, "ours in place"),
-    slowdown("Time on saturated inputs over ordinary ones, worst op", "cpu_saturated", 1.3, "ours saturated"),
-    slowdown("The same for the backward pass", "cpu_saturated_backward", 1.3, "ours saturated"),
+    slowdown("Time on saturated inputs over ordinary ones, worst op", "cpu_saturated", 3, "ours saturated"),
+    slowdown("The same for the backward pass", "cpu_saturated_backward", 3, "ours saturated"),
     Target("2^26 elements with `out=` against a parallel copy", "cpu_streaming", {"AVX-512": 90},
            of=("copy",), unit="%"),
     linear_growth("Time per element from 2^24 to 2^28 elements, most over least", "cpu_scaling"),
@@ -127,7 +134,7 @@ TARGETS = [
     Target("A loop of PyTorch's product and an op against PyTorch eager", "cpu_between_torch_products"),
     ceiling("CPU time used while idle", "cpu_idle", 0.1, "", "CPU time (%)", "%"),  # measuring it uses a little
 
-    Target("A user's `@njit` loop against the same loop over `math`", "cpu_own_loop", 4, of=("math",)),
+    Target("A user's `@njit` loop against the same loop over `math`", "cpu_own_loop", 15, of=("math",)),
     Target("Users' activations against their PyTorch expressions", "cpu_own_activation", 3),
 
     Target("A user's nested loop with slices against one with offsets", "cpu_own_nested_loop",

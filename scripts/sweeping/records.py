@@ -109,7 +109,7 @@ def label_of(key: Key) -> str:
 
 
 def gaps(records: dict[Key, Record]) -> dict[Key, str]:
-    """Where the records fail to vouch for the present code, and why. A GPU's may be absent: not everyone has one."""
+    """Where the records fail to vouch for the present code, and why. Those of a GPU or of AVX-512 may be absent."""
     required = product((op.name for op in na.activations()), (False, True), ["cpu"], PRECISIONS)
     found = {key: "not swept" for key in required if key not in records}
     for key, record in records.items():

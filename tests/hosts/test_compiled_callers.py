@@ -14,6 +14,7 @@ from own_ops import lstm_cell, masked
 
 import numba_act as na
 from numba_act._runtime import cuda as cuda_runtime
+from numba_act._runtime.processor import processor
 
 X = np.float32([*normal(200, scale=4), *normal(50, scale=60), 0, -0.0, 1e-40, np.inf, -np.inf, np.nan])
 
@@ -149,14 +150,18 @@ def test_x_alone_decides_the_type():
 
 
 def test_the_callers_loop_vectorises():
+    """With AVX-512 it calls a vector function for an op that has a table, and has any other inline."""
+
     @numba.njit
     def cell(h, x, out):
         for i in range(x.size):
-            out[i] = na.sigmoid(x[i]) * na.tanh(h[i])
+            out[i] = na.sigmoid(x[i]) * na.elu(h[i])
 
     cell(X, X, X.copy())
     code = cell.inspect_llvm(cell.signatures[0])
-    assert re.search(r"llvm\.fma\.v\d+f32", code)
+    loop = re.findall(r"^define [^\n]*@_ZN\w*cell.*?^}", code, re.DOTALL | re.MULTILINE)[0]
+    assert re.search(r"llvm\.fma\.v\d+f32", loop)
+    assert bool(re.search(r"call <\d+ x float> @numba_act_", loop)) == processor().avx512
     assert "fpext" not in code
 
 

@@ -32,7 +32,7 @@ each_op = pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name
 
 def traced(form, op, dtype, precision="default", on_gpu=True):
     dtypes = (dtype,) * (len(STORED[form].inputs) + len(STORED[form].results))
-    return signature.traced(STORED[form], op, len(op._defaults), precision, on_gpu, dtype, dtypes)
+    return signature.traced(STORED[form], op, len(op._defaults), precision, on_gpu, dtype, dtypes, processor().avx512)
 
 
 def resampled(steps, dtype, on_gpu):
@@ -215,6 +215,9 @@ def test_cpu_loops_are_vectors_with_no_library_call(op):
     assert not re.search(r"\bcallq?\b|\bv(fn?madd\d+|div|sqrt)ss\b|\bv(mulsd|(add|div)[sp]d)\b", loops)
     has_a_tail = any(node.kind == "unscale" for node in walk(gate_backward.outputs))
     assert ("vmulpd" in loops) == has_a_tail  # float64 serves only for the products with tiny tails
+    assert ("vpermt2ps" in loops) == (
+        processor().avx512 and op in (na.gelu, na.gelu_tanh, na.silu, na.sigmoid, na.tanh)
+    )
 
 
 @pytest.mark.skipif(processor().vector_bytes < 32, reason="without AVX there may be no fused multiply-add")

@@ -11,6 +11,7 @@ from fresh_process import copy_of_the_package
 from fresh_process import run as run_in_fresh_process
 
 import numba_act as na
+from numba_act._runtime.processor import processor
 from numba_act.testing._contract import PRECISIONS, Contract
 from numba_act.testing._inputs import sample
 from numba_act.testing._oracle import Oracle
@@ -28,10 +29,10 @@ def script(monkeypatch):
 
 @pytest.fixture
 def sweep(script, tmp_path):
-    """Runs a thin sweep of sigmoid, and gives its exit status and its records."""
+    """Runs a thin sweep of hardsigmoid, and gives its exit status and its records."""
 
     def thin_sweep(file, *options):
-        common = ["--ops", "sigmoid", "--precisions", "default", "--devices", "cpu", "--judge", "numpy"]
+        common = ["--ops", "hardsigmoid", "--precisions", "default", "--devices", "cpu", "--judge", "numpy"]
         status = script("sweep").main(
             [*common, f"--stride={STRIDE}", f"--results={tmp_path / file}", *map(str, options)]
         )
@@ -57,7 +58,7 @@ def test_a_wrong_kernel_fails_and_is_counted_once(sweep, script, monkeypatch, ca
     sweep("results", "--part", 1, 2)
     status, records = sweep("results", "--resume")
     assert status == 1
-    assert "FAILED sigmoid value, cpu, default" in capsys.readouterr().out
+    assert "FAILED hardsigmoid value, cpu, default" in capsys.readouterr().out
     x = np.arange(0, 2**32, STRIDE).astype(np.uint32).view(np.float32)
     assert records[0]["out_of_range"] == x.size
     assert records[0]["wrong_specials"] == np.count_nonzero(~np.isfinite(x))
@@ -92,7 +93,7 @@ def test_the_page_shows_the_published_sweep(script):
 
 
 def test_an_edit_to_a_formula_is_noticed(sweep, tmp_path):
-    sweep("results", "--ops", "faster_gelu", "sigmoid")
+    sweep("results", "--ops", "faster_gelu", "hardsigmoid")
     report = f"""
         import sys
         from pathlib import Path
@@ -117,6 +118,15 @@ def test_each_direction_precision_and_device_has_its_own_graph(script):
     assert len({*digests, graph_digest("sigmoid", False, "cuda", "fast")}) == 7
 
 
+def test_a_sweep_vouches_only_for_the_formula_that_this_processor_runs(sweep, script, tmp_path):
+    records = sweep("results", "--ops", "tanh", "--precisions", "default", "high")[1]
+    devices = {(record["precision"], record["device"]) for record in records}
+    assert devices == {("default", "avx512" if processor().avx512 else "cpu"), ("high", "cpu")}
+    page = script("pages.accuracy_tables").float32_section(script("sweeping.records").load(tmp_path / "results"))
+    (unswept,) = (line for line in page.splitlines() if line.startswith("**Not swept on AVX-512**"))
+    assert "`gelu`" in unswept and "`relu`" not in unswept and ("`tanh`" in unswept) != processor().avx512
+
+
 def test_only_a_gpus_record_may_be_missing(sweep, script, tmp_path):
     value, slope = sweep("results")[1]
     unfinished, outdated = value | {"swept": [[0, 2**24]]}, value | {"device": "cuda", "digest": "earlier"}
@@ -124,9 +134,9 @@ def test_only_a_gpus_record_may_be_missing(sweep, script, tmp_path):
     (tmp_path / "results").write_text(json.dumps([unfinished, slope, outdated]))
     records = script("sweeping.records")
     gaps = records.gaps(records.load(tmp_path / "results"))
-    assert gaps.pop(("sigmoid", False, "cpu", "default")) == "unfinished"
-    assert gaps.pop(("sigmoid", True, "cpu", "default")) == "no digest"
-    assert gaps.pop(("sigmoid", False, "cuda", "default")) == "the formula has changed"
+    assert gaps.pop(("hardsigmoid", False, "cpu", "default")) == "unfinished"
+    assert gaps.pop(("hardsigmoid", True, "cpu", "default")) == "no digest"
+    assert gaps.pop(("hardsigmoid", False, "cuda", "default")) == "the formula has changed"
     assert {(device, why) for (_, _, device, _), why in gaps.items()} == {("cpu", "not swept")}
 
 
@@ -165,7 +175,7 @@ def test_stale_with_resume_finishes_what_is_current_and_restarts_the_rest(sweep,
 
 def test_a_run_with_no_gpu_withdraws_outdated_gpu_records_and_the_page_says_so(sweep, script, tmp_path):
     value, slope = sweep("results", "--precisions", "high")[1]
-    digest = script("sweeping.digests").graph_digest("sigmoid", False, "cuda", "high")
+    digest = script("sweeping.digests").graph_digest("hardsigmoid", False, "cuda", "high")
     current = value | {"device": "cuda", "stride": 1, "digest": digest}
     outdated, of_no_op = slope | {"device": "cuda", "stride": 1, "digest": "earlier"}, value | {"op": "removed"}
     (tmp_path / "results").write_text(json.dumps([value, slope, current, outdated, of_no_op]))
@@ -173,9 +183,9 @@ def test_a_run_with_no_gpu_withdraws_outdated_gpu_records_and_the_page_says_so(s
 
     sweep("results", "--stale", "--precisions", *PRECISIONS)
     page = script("pages.accuracy_tables").float32_section(script("sweeping.records").load(tmp_path / "results"))
-    assert "**Only sampled (†) on the CPU**, so some float32 bounds are not proven there for `sigmoid`." in page
+    assert "**Only sampled (†) on the CPU**, so some float32 bounds are not proven there for `hardsigmoid`." in page
     assert "**Not swept on the GPU**" in page
-    _, slopes = (line for line in page.splitlines() if line.startswith("| `sigmoid`"))
+    _, slopes = (line for line in page.splitlines() if line.startswith("| `hardsigmoid`"))
     assert slopes.endswith("† | not swept | not swept | not swept |")
 
 

@@ -78,7 +78,7 @@ def test_the_goal_follows_the_vector_isa(run, isa, met):
 
 def test_tables_show_losses_and_leave_out_what_was_not_measured(run):
     results = run("cpu_peers", PEERS)
-    eager, fastest = (line.replace(" ", "") for line in ratios_table(results, goals=True).splitlines()[2:])
+    eager, fastest, *_ = (line.replace(" ", "") for line in ratios_table(results, goals=True).splitlines()[2:])
     assert eager.endswith("|2.00x|gelu_tanh:0.50x(of2)|≥3x|**missed**|")
     assert "|1.00x|gelu_tanh:0.50x(of2)|≥1.3x|**missed**|" in fastest
     assert "|gelu_tanh|2.00s|0.50x|1.50x|" in group_table(results.groups["cpu_peers"]).replace(" ", "")

@@ -11,8 +11,8 @@ from ..._graph.formula import Formula
 from ..._runtime.numba_internals import BARE
 from ..._runtime.processor import processor
 from ..primitives.cpu_vectors import CACHE_LINE, Vectors, advanced, prefetcher
-from ..primitives.functions import on_cpu_vectors, shortcut_test
-from ..primitives.loops import keep_loops_rolled
+from ..primitives.functions import on_cpu_vectors, on_usual_vectors, shortcut_test
+from ..primitives.loops import align_stack, keep_loops_rolled
 from ..primitives.memory import fence, read
 from ..tasks import task
 
@@ -31,7 +31,7 @@ def map_kernel(op: Formula, streaming: bool = False, prefetching: bool = False) 
     """
     lanes = native_lanes(op)
     bulk = lanes * _REGISTERS_IN_FLIGHT
-    shortcut, activation, activation_at_edge = (on_cpu_vectors(op, shortcut=known) for known in (True, False, None))
+    activation, on_any_lanes, shortcut = on_usual_vectors(op), on_cpu_vectors(op), on_cpu_vectors(op, shortcut=True)
     has_shortcut, takes_shortcut = op.branch is not None, shortcut_test(op)
     whole, part = Vectors(op, bulk, streaming=streaming), Vectors(op, lanes)
     load, store, load_part, store_part = whole.load, whole.store, part.load, part.store
@@ -41,26 +41,31 @@ def map_kernel(op: Formula, streaming: bool = False, prefetching: bool = False) 
     @njit(**BARE)
     def kernel(job: int, start: int, stop: int) -> int:
         addresses, parameters, ahead = read(job, operands, parameter_count, operands)
-        first = start
+        index = careful_until = start
         if streaming or stop - start > _WORTH_ALIGNING:  # so that no store straddles two cache lines
             gap = -advanced(addresses, start, itemsizes)[output] % CACHE_LINE
-            first = min(start + gap // itemsizes[output], stop)
-        last = stop - (stop - first) % bulk
+            careful_until = min(start + gap // itemsizes[output], stop)
 
-        for index in range(first, last, bulk):
-            places = advanced(addresses, index, itemsizes)
-            prefetch(advanced(places, 1, ahead))
-            if has_shortcut and takes_shortcut(parameters):
-                store(places, shortcut(load(places), parameters))
-            else:
-                store(places, activation(load(places), parameters))
+        while index < stop:
+            while index < careful_until:  # a register at a time: at both ends, and around an unusual element
+                count, places = careful_until - index, advanced(addresses, index, itemsizes)
+                store_part(places, on_any_lanes(load_part(places, count), parameters), count)
+                index += min(lanes, count)
 
-        index = start if start < first else last
-        while index < stop:  # what lies before the first whole vector, and after the last
-            count, places = (first if index < first else stop) - index, advanced(addresses, index, itemsizes)
-            store_part(places, activation_at_edge(load_part(places, count), parameters), count)
-            index = last if index < first <= index + lanes else index + lanes
+            while index + bulk <= stop:
+                places = advanced(addresses, index, itemsizes)
+                prefetch(advanced(places, 1, ahead))
+                if has_shortcut and takes_shortcut(parameters):
+                    store(places, shortcut(load(places), parameters))
+                else:
+                    results, all_usual = activation(load(places), parameters)
+                    if not all_usual:
+                        break
+                    store(places, results)
+                index += bulk
+            careful_until = min(index + bulk, stop)
         keep_loops_rolled()
+        align_stack()
         if streaming:
             fence()
         return 0

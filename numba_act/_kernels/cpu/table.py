@@ -20,7 +20,7 @@ _UNROLL = 8
 
 def is_worthwhile(formula: Formula, elements: int) -> bool:
     one_short_input = formula.itemsizes == (2, 2) and formula.cost >= _LEAST_COST
-    return one_short_input and elements >= 2 * _ENTRIES and processor().vector_bytes < 64
+    return one_short_input and elements >= 2 * _ENTRIES and not processor().avx512
 
 
 @njit(**BARE)

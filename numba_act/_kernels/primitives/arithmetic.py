@@ -32,10 +32,13 @@ class Emitter:
     def evaluate(self, roots: Sequence[Real], values: Values) -> list[ir.Value]:
         """Emit what the roots need and `values` lacks, and remember it there."""
         for node in walk(roots, values):
+            operands = [values[operand.key] for operand in node.operands]
             if node.kind == "constant":
                 values[node.key] = self.constant(node.detail, node.width)
+            elif node.kind == "look_up":
+                values[node.key] = self.look_up(node.detail, *operands)
             else:
-                values[node.key] = self.emit(node.kind, *(values[operand.key] for operand in node.operands))
+                values[node.key] = self.emit(node.kind, *operands)
         return [values[root.key] for root in roots]
 
     def emit(self, kind: str, *operands: ir.Value) -> ir.Value:
@@ -135,6 +138,9 @@ class Emitter:
         odd = self.integer("and_", self.integer("lshr", bits, 16), 1)
         high = self.integer("lshr", self.builder.add(self.integer("add", bits, 0x7FFF), odd), 16)
         return self.builder.trunc(high, self.many(INT16))
+
+    def look_up(self, table: Sequence[float], number: ir.Value) -> ir.Value:
+        raise NotImplementedError
 
     def from_float16(self, stored: ir.Value) -> ir.Value:
         raise NotImplementedError

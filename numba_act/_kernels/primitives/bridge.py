@@ -1,6 +1,6 @@
 """`@primitive`, which makes a few lines of IR callable from `@njit` and `@cuda.jit` code alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -92,6 +92,19 @@ def call_named(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Valu
     return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, kind, name), args)
 
 
+def picked(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int], more: ir.Value | None = None) -> ir.Value:
+    """A vector of these lanes. Those of `more` are numbered after the vector's own."""
+    return builder.shuffle_vector(vector, more or vector, ir.Constant(ir.VectorType(INT32, len(lanes)), list(lanes)))
+
+
+def joined(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> ir.Value:
+    """End to end. Their number is a power of two."""
+    if len(vectors) == 1:
+        return vectors[0]
+    first, second = joined(builder, vectors[: len(vectors) // 2]), joined(builder, vectors[len(vectors) // 2 :])
+    return picked(builder, first, range(2 * first.type.count), second)
+
+
 def either(builder: ir.IRBuilder, condition: ir.Value, *arms: Callable[[], list[ir.Value]]) -> list[ir.Value]:
     """The values of the first arm if the condition holds, and else of the second, which is the likely one."""
     paths = []
@@ -99,8 +112,8 @@ def either(builder: ir.IRBuilder, condition: ir.Value, *arms: Callable[[], list[
         for block, arm in zip(blocks, arms, strict=True):
             with block:
                 paths.append((arm(), builder.block))
-    joined = [builder.phi(value.type) for value in paths[0][0]]
+    merged = [builder.phi(value.type) for value in paths[0][0]]
     for values, block in paths:
-        for phi, value in zip(joined, values, strict=True):
+        for phi, value in zip(merged, values, strict=True):
             phi.add_incoming(value, block)
-    return joined
+    return merged

@@ -1,11 +1,15 @@
 """The primitives of a formula that the CPU has its own way of doing."""
 
+from collections.abc import Sequence
+
 from llvmlite import ir
 
 from ..._graph.accuracy import SINGLE, Width
 from ..._runtime.processor import processor
 from .arithmetic import Emitter
-from .bridge import INT16, INT32
+from .bridge import INT16, INT32, call_named, joined, picked
+
+TABLE_LANES = 16  # of an AVX-512 register
 
 
 class CpuEmitter(Emitter):
@@ -31,6 +35,15 @@ class CpuEmitter(Emitter):
 
     def without_headroom(self, bits: ir.Value, width: Width) -> ir.Value:
         return self.builder.bitcast(self.integer("sub", bits, width.headroom << width.fraction_bits), self.real(width))
+
+    def look_up(self, table: Sequence[float], number: ir.Value) -> ir.Value:
+        """The entries that the five low bits of each lane choose. It needs AVX-512, and whole registers."""
+        builder, register = self.builder, ir.VectorType(ir.FloatType(), TABLE_LANES)
+        low, high = (ir.Constant(register, list(half)) for half in (table[:TABLE_LANES], table[TABLE_LANES:]))
+        firsts = range(0, number.type.count, TABLE_LANES)
+        parts = (picked(builder, self.bits(number), range(first, first + TABLE_LANES)) for first in firsts)
+        permute = "llvm.x86.avx512.vpermi2var.ps.512"
+        return joined(builder, [call_named(builder, permute, register, low, part, high) for part in parts])
 
     def from_float16(self, stored: ir.Value) -> ir.Value:
         builder, real = self.builder, self.real(SINGLE)

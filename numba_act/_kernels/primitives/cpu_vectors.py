@@ -8,7 +8,7 @@ from llvmlite import ir
 from ..._graph.accuracy import Width
 from ..._graph.formula import Formula, unwoven
 from .arithmetic import stored_type
-from .bridge import INT32, INT64, call_named, either, mangled, primitive
+from .bridge import INT32, INT64, call_named, either, mangled, picked, primitive
 from .cpu_arithmetic import CpuEmitter
 
 CACHE_LINE = 64
@@ -29,8 +29,7 @@ def _apart(emitter: CpuEmitter, items: ir.Value, dtype: str, parts: int) -> list
         return [items]
     count = items.type.count * parts
     flat = emitter.builder.bitcast(items, ir.VectorType(stored_type(dtype), count))
-    picks = (ir.Constant(emitter.many(INT32), list(range(part, count, parts))) for part in range(parts))
-    return [emitter.builder.shuffle_vector(flat, flat, pick) for pick in picks]
+    return [picked(emitter.builder, flat, range(part, count, parts)) for part in range(parts)]
 
 
 def _together(emitter: CpuEmitter, parts: list[ir.Value], dtype: str) -> ir.Value:
@@ -39,8 +38,7 @@ def _together(emitter: CpuEmitter, parts: list[ir.Value], dtype: str) -> ir.Valu
         return emitter.narrow(parts[0], unwoven(dtype)[0])
     even, odd = (_together(emitter, parts[first::2], dtype) for first in (0, 1))
     count = even.type.count
-    turns = ir.Constant(ir.VectorType(INT32, 2 * count), [k // 2 + k % 2 * count for k in range(2 * count)])
-    flat = emitter.builder.shuffle_vector(even, odd, turns)
+    flat = picked(emitter.builder, even, [k // 2 + k % 2 * count for k in range(2 * count)], odd)
     return emitter.builder.bitcast(flat, emitter.many(stored_type(dtype))) if len(parts) == unwoven(dtype)[1] else flat
 
 
@@ -169,8 +167,8 @@ def exchanged(builder: ir.IRBuilder, vectors: Any, distance: ir.Value) -> list[i
     """Each lane gets the value of the one whose number differs by this bit. A constant distance leaves one shuffle."""
     lanes, results = vectors[0].type.count, vectors
     for bit in (1 << k for k in range(lanes.bit_length() - 1)):
-        partners = ir.Constant(ir.VectorType(INT32, lanes), [lane ^ bit for lane in range(lanes)])
+        partners = [lane ^ bit for lane in range(lanes)]
         chosen = builder.icmp_signed("==", distance, INT64(bit))
         pairs = zip(vectors, results, strict=True)
-        results = [builder.select(chosen, builder.shuffle_vector(old, old, partners), new) for old, new in pairs]
+        results = [builder.select(chosen, picked(builder, old, partners), new) for old, new in pairs]
     return results

@@ -1,22 +1,23 @@
 """A formula as a function that compiled code calls, on a number or on a vector of them."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from llvmlite import ir
 
 from ..._graph.formula import Formula
 from ..._graph.real import Real, argument, walk
-from ..._runtime.numba_internals import link_module
+from ..._graph.usual import usual_path
 from .arithmetic import Emitter, Values, bind, stored_type
-from .bridge import INT64, call_named, is_for_cuda, nested, primitive
+from .bridge import INT64, is_for_cuda, nested, primitive
 from .cpu_arithmetic import CpuEmitter
 from .cuda_arithmetic import CudaEmitter
-from .tails import evaluate_around_tails
+from .tails import evaluate_around_tails, evaluate_usual_path_first, in_every_lane
+
+_TRUE = ir.IntType(1)(True)
 
 
-def _emitter(builder: ir.IRBuilder, lanes: int | None = None) -> Emitter:
+def emitter_for(builder: ir.IRBuilder, lanes: int | None = None) -> Emitter:
     return (CudaEmitter if is_for_cuda(builder) else CpuEmitter)(builder, lanes)
 
 
@@ -44,23 +45,35 @@ def shortcut_test(formula: Formula) -> Any:
 
     def test(builder: ir.IRBuilder, parameters: list[ir.Value]) -> ir.Value:
         assert formula.branch is not None
-        emitter = _emitter(builder)
+        emitter = emitter_for(builder)
         return emitter.evaluate([formula.branch], _parameters(emitter, formula, parameters))[0]
 
     return primitive(test)
 
 
 def on_cpu_vectors(formula: Formula, *, shortcut: bool | None = None) -> Any:
-    """`function(inputs, parameters)`, from a vector for each input to a vector for each output.
-
-    If the caller says that `shortcut_test` fails, the function also keeps subnormals out of its products.
-    """
+    """`function(inputs, parameters)`, from a vector for each input to a vector for each output."""
 
     def function(builder: ir.IRBuilder, inputs: list[ir.Value], parameters: list[ir.Value]) -> list[ir.Value]:
         emitter = CpuEmitter(builder, inputs[0].type.count)
         known = _parameters(emitter, formula, parameters) | _assuming(emitter, formula, shortcut)
-        evaluate = partial(evaluate_around_tails, emitter) if shortcut is False else emitter.evaluate
-        return evaluate(formula.outputs, known | bind(formula.inputs, inputs))
+        return evaluate_usual_path_first(emitter, formula.outputs, known | bind(formula.inputs, inputs))
+
+    return primitive(function)
+
+
+def on_usual_vectors(formula: Formula) -> Any:
+    """As `on_cpu_vectors`, where `shortcut_test` fails. It gives the outputs, and whether they are right.
+
+    They are unless a lane is unusual. It also keeps subnormals out of its products.
+    """
+    usual, is_usual = usual_path(formula.outputs)
+
+    def function(builder: ir.IRBuilder, inputs: list[ir.Value], parameters: list[ir.Value]) -> list[Any]:
+        emitter = CpuEmitter(builder, inputs[0].type.count)
+        known = _parameters(emitter, formula, parameters) | _assuming(emitter, formula, False)
+        outputs = evaluate_around_tails(emitter, usual, known := known | bind(formula.inputs, inputs))
+        return [outputs, _TRUE if is_usual is None else in_every_lane(builder, *emitter.evaluate([is_usual], known))]
 
     return primitive(function)
 
@@ -98,22 +111,7 @@ def on_values(function: Callable[..., Any]) -> Any:
 
         results = function(*nested(as_real, arguments))
         lanes = getattr(next(iter(values.values())).type, "count", None)
-        emitter = _emitter(builder, lanes)
+        emitter = emitter_for(builder, lanes)
         return nested(lambda node: emitter.evaluate([node], values)[0], results)
 
     return primitive(apply)
-
-
-def call_in_own_module(context: Any, builder: ir.IRBuilder, formula: Formula, values: Sequence[ir.Value]) -> ir.Value:
-    """For the user's compiled code, which inlines the formula but cannot reach it with its `fastmath`."""
-    name, result = f"numba_act_{formula.digest}", values[0].type
-    if name not in builder.module.globals:
-        module = context.create_module(name)
-        function = ir.Function(module, ir.FunctionType(result, [value.type for value in values]), name)
-        function.linkage = "weak_odr"  # several callers may each bring a copy
-        function.attributes.add("alwaysinline")
-        inside = ir.IRBuilder(function.append_basic_block())
-        emitter = _emitter(inside)
-        inside.ret(*emitter.evaluate(formula.outputs, bind((*formula.inputs, *formula.parameters), function.args)))
-        link_module(context, module)
-    return call_named(builder, name, result, *values)

@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from ..._runtime.numba_internals import add_attributes
 from .bridge import primitive
 
 
@@ -24,3 +25,9 @@ def _hint(wish: str) -> Any:
 
 unroll_loops = _hint("llvm.loop.unroll.full")  # of constant length, so that the tuples they index stay in registers
 keep_loops_rolled = _hint("llvm.loop.unroll.disable")  # they already have enough in flight
+
+
+@primitive
+def align_stack(builder: ir.IRBuilder) -> None:
+    """Or a register that is spilled may straddle two pages, which can make a loop several times slower."""
+    add_attributes(builder.function, "alignstack(64)")

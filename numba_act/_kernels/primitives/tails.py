@@ -1,7 +1,8 @@
-"""Keeps subnormals out of a product with a tail, such as dy times a vanishing slope.
+"""A vector that holds a tail takes a path of its own, so that the others pay nothing for it. The bits are the same.
 
-A multiplication that meets a subnormal costs up to 150 cycles. So a vector with a tiny tail in it takes a path of its
-own, which multiplies in float64. That product is exact, so both paths round to the same bits.
+Some functions have a quicker way to their centre, and only a vector with a lane beyond that computes the whole
+formula. And a multiplication that meets a subnormal costs up to 150 cycles, so a vector with a tiny tail in it, as in
+dy times a vanishing slope, multiplies in float64, where the product is exact.
 """
 
 from collections.abc import Sequence
@@ -11,12 +12,13 @@ from llvmlite import ir
 
 from ..._graph.accuracy import DOUBLE, SINGLE
 from ..._graph.real import Real, walk
+from ..._graph.usual import general_path, usual_path
 from .arithmetic import Values
 from .bridge import INT32, call_named, either, mangled
 from .cpu_arithmetic import CpuEmitter
 
 _AT_LEAST_TWO = 1 << 30  # the exponent's top bit; a scaled tail that has it stands for 2**-63 or more
-_MOST_NODES = 16  # after the tails, since each is emitted twice
+_MOST_NODES = 16  # after the tails, since each is emitted twice for each of four registers
 
 
 class _Ordinary(CpuEmitter):
@@ -32,10 +34,10 @@ class _Tiny(CpuEmitter):
         return self.convert(self.intrinsic("arithmetic.fence", exact))  # or LLVM would narrow it again
 
 
-def _worth_two_paths(ending: dict[bytes, Real], tails: Sequence[Real]) -> bool:
+def _worth_two_paths(ending: dict[bytes, Real], tails: Sequence[Real], most_nodes: int) -> bool:
     """The ending is short, is in float32 and multiplies, and every tail is known before it starts."""
     return (
-        len(ending) <= _MOST_NODES
+        len(ending) <= most_nodes
         and all(node.width is not DOUBLE for node in ending.values())
         and any(node.kind == "mul" for node in ending.values())
         and all(tail.key not in ending for tail in tails)
@@ -49,7 +51,9 @@ def _any_tiny(emitter: CpuEmitter, tails: Sequence[ir.Value]) -> ir.Value:
     return builder.icmp_signed("!=", emitter.integer("and_", in_some_lane, _AT_LEAST_TWO), INT32(0))
 
 
-def evaluate_around_tails(emitter: CpuEmitter, roots: Sequence[Real], values: Values) -> list[ir.Value]:
+def evaluate_around_tails(
+    emitter: CpuEmitter, roots: Sequence[Real], values: Values, most_nodes: int = _MOST_NODES
+) -> list[ir.Value]:
     """`emitter.evaluate`, with two paths for the ending, which is all that follows from the tails."""
     builder, nodes = emitter.builder, list(walk(roots, values))
     ending: dict[bytes, Real] = {}
@@ -57,9 +61,28 @@ def evaluate_around_tails(emitter: CpuEmitter, roots: Sequence[Real], values: Va
         if node.kind == "unscale" or any(operand.key in ending for operand in node.operands):
             ending[node.key] = node
     tails = [node.operands[0] for node in ending.values() if node.kind == "unscale"]
-    if not _worth_two_paths(ending, tails):
+    if not _worth_two_paths(ending, tails, most_nodes):
         return emitter.evaluate(roots, values)
 
     emitter.evaluate([node for node in nodes if node.key not in ending], values)
     paths = (partial(path(builder, emitter.lanes).evaluate, roots, dict(values)) for path in (_Tiny, _Ordinary))
     return either(builder, _any_tiny(emitter, emitter.evaluate(tails, values)), *paths)
+
+
+def in_every_lane(builder: ir.IRBuilder, truths: ir.Value) -> ir.Value:
+    return call_named(builder, f"llvm.vector.reduce.and.{mangled(truths.type)}", truths.type.element, truths)
+
+
+def evaluate_usual_path_first(emitter: CpuEmitter, roots: Sequence[Real], values: Values) -> list[ir.Value]:
+    """`emitter.evaluate`, which skips what is unusual unless some lane needs it."""
+    if usual_path(roots)[1] is None:
+        return emitter.evaluate(roots, values)
+    builder, (usual, is_usual) = emitter.builder, usual_path(roots := general_path(roots))
+
+    def everything() -> list[ir.Value]:
+        return evaluate_around_tails(emitter, roots, dict(values), 4 * _MOST_NODES)  # this is for one register
+
+    if is_usual is None:
+        return everything()
+    *results, lanes = emitter.evaluate([*usual, is_usual], values)
+    return either(builder, builder.not_(in_every_lane(builder, lanes)), everything, lambda: results)

@@ -1,0 +1,57 @@
+"""Quicker ways to the centre of a function, for the CPU, where a vector can skip the tails that it does not have."""
+
+from collections.abc import Callable
+
+from .._graph.accuracy import SINGLE, wanted, wanting
+from .._graph.derivatives import sloping_like, standing_still
+from .._graph.real import Number, Real, fma, rebuilt, where
+from .._graph.usual import usually
+from .arithmetic import horner
+from .piece_tables import Pieces
+
+_ROUNDER = 1.5 * 2**SINGLE.fraction_bits  # adding it rounds to an integer, and leaves that in the low bits
+
+
+def _joined(is_central: Real, centre: Real, whole: Real, x: Real) -> Real:
+    """x's NaN is passed on beside the whole formula, so that the centre needs no guard."""
+    return sloping_like(where(is_central, centre, where(x == x, whole, x)), lambda: whole)
+
+
+def with_plain_centre(whole: Callable[[], Real], x: Real, u: Real, reach: float) -> Real:
+    """`whole()`, a function of x. While |u| < reach, it gives the same bits without its scaling and its limits on u."""
+
+    def is_limit(a: Real, b: Real) -> bool:
+        return a.key == u.key and b.kind == "constant" and b.detail != 0
+
+    def unlimited(node: Real, operands: tuple[Real, ...]) -> Real | None:
+        if node.kind in ("min", "max") and is_limit(*operands):
+            return operands[0]
+        if node.kind == "select" and (test := operands[0]).kind == "<" and is_limit(*test.operands):
+            return operands[1 if test.operands[1].detail > 0 else 2]
+        return None
+
+    accuracy = wanted()
+    has_table = accuracy.tables and accuracy.tight
+    if accuracy.cuda or has_table or accuracy.width is not SINGLE or not accuracy.scales_tails:
+        return whole()
+    with wanting(accuracy._replace(scales_tails=False)), standing_still():
+        (centre,) = rebuilt([whole()], unlimited)
+    return _joined(usually(abs(u) < reach, alike=True), centre, whole(), x)
+
+
+def _looked_up(pieces: Pieces, a: Real) -> Real:
+    number = fma(a, fma(a, pieces.bend, pieces.density) if pieces.bend else pieces.density, _ROUNDER)
+    centre, *coefficients = (Real("look_up", (number,), SINGLE, row) for row in pieces.rows)
+    return horner(coefficients, a - centre)
+
+
+def with_table(whole: Real, x: Real, pieces: Pieces, u: Real, from_table: Callable[[Real], Real]) -> Real:
+    """`whole`, a function of x. With AVX-512, its centre is `from_table` of the pieces' value at |u|."""
+    if not (wanted().tables and (chosen := pieces if wanted().tight else pieces.coarse)):
+        return whole
+    return _joined(usually(abs(u) < chosen.reach), from_table(_looked_up(chosen, abs(u))), whole, x)
+
+
+def with_step_table(whole: Real, x: Real, pieces: Pieces, u: Real, factor: Number = 1) -> Real:
+    """For `factor` times a function whose values at ±u add up to 1. The pieces hold the one at -|u|."""
+    return with_table(whole, x, pieces, u, lambda low: where(u < 0, low, 1 - low) * factor)
