@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pages.markdown import rewrite
 from pages.perf_charts import draw_chart
+from pages.perf_models import models_tables
 from pages.perf_results import Results
 from pages.perf_summaries import SUMMARIES, summary_table
 from pages.perf_tables import group_table, ratios_table
@@ -36,11 +37,11 @@ def publish(root: Path) -> None:
         write_machine_page(results, folder)
     rewrite(page, "machines", "\n".join(f"- [{results.hardware}](machines/{results.stem}.md)" for results in machines))
 
-    at_full_speed = [results for results in machines if "held back" not in results.cpu]
-    tables = {name: summary_table(rows, at_full_speed) for name, rows in SUMMARIES.items()}
-    for name, text in tables.items():
+    tables = {name: summary_table(rows, machines) for name, rows in SUMMARIES.items()}
+    for name, text in (tables | {"models": models_tables(machines)}).items():
         rewrite(page, name, text)
     rewrite(root / "README.md", "forward", tables["forward"])
+    rewrite(root / "README.md", "models", models_tables(machines, ["bigvgan", "dac", "llama", "distilgpt2"]))
 
 
 def write_machine_page(results: Results, folder: Path) -> None:

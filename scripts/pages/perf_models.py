@@ -1,5 +1,7 @@
 """Whole models against the stock ones, with a table for each processor and each GPU."""
 
+from collections.abc import Container
+
 from .markdown import table
 from .perf_results import Case, Results
 from .perf_tables import number
@@ -18,23 +20,24 @@ PEERS = {"torch.compile": "`torch.compile`", "liger": "Liger's SwiGLU"}
 MEMORY = {"cpu": "Kept for the backward pass", "gpu": "Peak training memory"}
 
 
-def models_tables(machines: list[Results]) -> str:
+def models_tables(machines: list[Results], shown: Container[str] = (*MODELS, *PEERS)) -> str:
     """Speeds as multiples of the stock model's, and memory as a share of it. A device with no figures is left out."""
     devices = [(results, "cpu", results.cpu) for results in machines]
     devices += [(results, "gpu", results.machine["gpu"]) for results in machines]
     return "\n\n".join(
         table([name, "With", *STEPS.values(), MEMORY[device]], rows)
         for results, device, name in devices
-        if (rows := _rows(results, device))
+        if (rows := _rows(results, device, shown))
     )
 
 
-def _rows(results: Results, device: str) -> list[list[str]]:
+def _rows(results: Results, device: str, shown: Container[str]) -> list[list[str]]:
     rows = []
     for model, (change, title) in MODELS.items():
         cases = {step: results.case(f"{device}_{change}: {model} {step}") for step in STEPS}
         for who, name in ({"ours": f"`{change}`"} | PEERS).items():
-            if any(speeds := [_speed(case, who) for case in cases.values()]):
+            speeds = [_speed(case, who) for case in cases.values()]
+            if any(speeds) and model in shown and (who == "ours" or who in shown):
                 memory = cases["training"].get(f"{who} memory (%)")
                 rows.append([title, name, *speeds, "" if memory is None else f"{memory:.0f}%"])
     return rows

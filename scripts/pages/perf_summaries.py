@@ -9,10 +9,11 @@ from .perf_tables import number
 PEERS = {"torch": "PyTorch", "jax": "JAX", "onnxruntime": "ONNX Runtime"}
 POPULAR = ("gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
 LEARNABLE = {
-    "snake": "`snake`, an alpha for each channel",
-    "xielu": "`xielu`, learnable scalars",
-    "gpt-oss": "gpt-oss's gate",
-    "lstm_cell": "A user's LSTM cell",
+    "learnable: snake": "`snake`, an alpha for each channel",
+    "learnable: xielu": "`xielu`, learnable scalars",
+    "learnable: gpt-oss": "gpt-oss's gate",
+    "learnable: lstm_cell": "A user's LSTM cell",
+    "anti_aliased: last both": "`anti_aliased(snake_beta)`",
 }
 
 
@@ -45,8 +46,8 @@ SUMMARIES = {
         row
         for work, title in LEARNABLE.items()
         for row in (
-            _on_both(title, f"learnable: {work}"),
-            _on_both("The same, against `torch.compile`", f"learnable: {work}", "torch.compile"),
+            _on_both(title, work),
+            _on_both("… against `torch.compile`", work, "torch.compile"),
         )
     ],
     "physics": [_on_both(name, f"physics_informed: {name}") for name in ("Tanh", "GELU", "SiLU", "Mish")],

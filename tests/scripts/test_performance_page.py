@@ -98,14 +98,17 @@ def pages(tmp_path):
     shutil.copy(ROOT / "README.md", tmp_path)
 
 
-def test_a_held_back_processor_is_in_the_results_but_not_the_headline(run, pages, tmp_path):
-    keep(run("cpu_peers", PEERS), tmp_path)
-    keep(run("cpu_peers", PEERS, cpu="Slide rule (held back)"), tmp_path)
+def test_a_model_is_compared_with_the_stock_one_that_ran_beside_it(run, pages, tmp_path):
+    training = {"ours": 2, "torch": 3, "torch.compile": 4, "torch beside torch.compile": 5}
+    notes = {"dac training": {"ours memory (%)": 40, "torch.compile's first call (s)": 30}}
+    keep(run("cpu_fuse", {"dac training": training}, notes=notes), tmp_path)
     publish(tmp_path)
 
-    assert "[Slide rule" in (tmp_path / "docs" / "performance.md").read_text(encoding="utf-8")
-    readme = (tmp_path / "README.md").read_text(encoding="utf-8")
-    assert "Abacus" in readme and "Slide rule" not in readme
+    readme, page = (
+        (tmp_path / name).read_text("utf-8").replace(" ", "") for name in ("README.md", "docs/performance.md")
+    )
+    assert "|`fuse`|||1.50x|40%|" in readme and "|`fuse`|||1.50x|40%|" in page
+    assert "1.25x,after30s" in page and "1.25x" not in readme
 
 
 def test_a_partial_run_replaces_whole_cases_and_reaches_the_pages(run, pages, tmp_path):
