@@ -171,7 +171,8 @@ def packed(op: Several, parts: int | None = None, interleaved: bool = False) -> 
         raise TypeError(f"interleaved is {shown(interleaved)}; it must be True or False")
     parts = len(op._inputs) if parts is None else operator.index(parts)
     if not 2 <= parts <= len(op._inputs):
-        raise ValueError(f"parts is {parts}, but {op.name} has {len(op._inputs)} inputs; use 2 to {len(op._inputs)}")
+        allowed = f"2 to {len(op._inputs)}".removesuffix(" to 2")
+        raise ValueError(f"parts is {parts}, but {op.name} has {len(op._inputs)} inputs; use {allowed}")
     if (parts, interleaved) not in op._packed:  # kept on the op, because torch.compile ignores `functools.cache`
         op._packed[parts, interleaved] = Packed(op, parts, interleaved)
     return op._packed[parts, interleaved]

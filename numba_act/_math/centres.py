@@ -17,8 +17,8 @@ def _joined(is_central: Real, centre: Real, whole: Real, x: Real) -> Real:
     return sloping_like(where(is_central, centre, where(x == x, whole, x)), lambda: whole)
 
 
-def with_plain_centre(whole: Callable[[], Real], x: Real, u: Real, reach: float) -> Real:
-    """`whole()`, a function of x. While |u| < reach, it gives the same bits without its scaling and its limits on u."""
+def with_plain_centre(whole: Callable[[], Real], x: Real, u: Real, reach: Number) -> Real:
+    """`whole()`, a function of x. While |x| < reach, it gives the same bits without its scaling and its limits on u."""
 
     def is_limit(a: Real, b: Real) -> bool:
         return a.key == u.key and b.kind == "constant" and b.detail != 0
@@ -36,7 +36,7 @@ def with_plain_centre(whole: Callable[[], Real], x: Real, u: Real, reach: float)
         return whole()
     with wanting(accuracy._replace(scales_tails=False)), standing_still():
         (centre,) = rebuilt([whole()], unlimited)
-    return _joined(usually(abs(u) < reach, alike=True), centre, whole(), x)
+    return _joined(usually(abs(x) < reach, alike=True), centre, whole(), x)
 
 
 def _looked_up(pieces: Pieces, a: Real) -> Real:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from .._api.activation import builtin
-from .._graph.accuracy import strain_from
+from .._graph.accuracy import MODERATE, strain_from
 from .._graph.derivatives import special_case
-from .._graph.real import Number, Real, copysign, minimum, where, worth_a_branch
+from .._graph.real import Number, Real, copysign, lift, minimum, where, worth_a_branch
 from .._math import logistic
 from .._math import piece_tables as tables
 from .._math.arithmetic import ratio, ratio_or_zero, unless_underflowing
@@ -71,7 +71,9 @@ def _silu_slope(x: Real, beta: Real) -> Number:
 def silu(x: Real, beta: Number = 1.0) -> Number:
     """x σ(βx), also called swish. See also swiglu and silu_and_mul."""
     u = x * beta
-    whole = with_plain_centre(lambda: logistic.times_sigmoid(x, u), x, u, _PLAIN_REACH)
+    size = abs(lift(beta, x)[0])
+    reach = where((size >= 1 / MODERATE) & (size <= MODERATE), _PLAIN_REACH / size, 0)  # an array may hold any β
+    whole = with_plain_centre(lambda: logistic.times_sigmoid(x, u), x, u, reach)
     return special_case(worth_a_branch(beta == 0), x * 0.5, with_step_table(whole, x, tables.SIGMOID, u, x))
 
 

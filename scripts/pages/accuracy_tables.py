@@ -51,7 +51,7 @@ def coverage(records: dict[Key, Record]) -> str:
         which = f"{len(ops)} ops" if len(ops) > 5 else ", ".join(sorted(ops))
         faults = sum(record.wrong_specials for record in members), sum(record.out_of_range for record in members)
         rows.append([*setting, f"{len(members)} ({which})", *(f"{count:,}" for count in faults)])
-    return table(["Device", "Hardware", "Inputs", "Results", "Wrong special values", "Outside the simple bounds"], rows)
+    return table(["Device", "Hardware", "Inputs", "Sweeps", "Wrong special values", "Outside the simple bounds"], rows)
 
 
 def caveats(records: dict[Key, Record]) -> list[str]:
@@ -97,7 +97,7 @@ def avx512_section(records: dict[Key, Record]) -> list[str]:
     )
     return [
         "### float32 on AVX-512",
-        "At the default precision these ops look their centres up in tables there, so they were swept separately. "
+        "On AVX-512, the default precision of these ops takes inputs near zero from tables, so it has its own sweep. "
         "The CPU's columns above hold for them on every other processor.",
         table(["Op", *(direction.title() for direction in DIRECTIONS.values())], rows),
     ]

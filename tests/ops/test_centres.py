@@ -58,6 +58,16 @@ def test_the_centre_has_the_same_bits_beside_a_tail(op, dtype):
     assert op(beside_tails)[:, 0].tobytes() == op(centre).tobytes()
 
 
+def test_an_extreme_array_parameter_gives_the_same_bits_everywhere():
+    x, beta = (np.full(129, number, "bfloat16") for number in (1e20, 1e-20))
+    assert np.unique(na.silu(x, beta)).size == 1
+
+
+def test_a_table_may_decide_a_parameter():
+    own, x = na.activation(lambda x, p=0.5: na.silu(x, beta=na.sigmoid(p))), normal(100, scale=1)
+    np.testing.assert_allclose(own(x), value("silu", x, beta=1 / (1 + np.exp(-0.5))), rtol=1e-6)
+
+
 @pytest.mark.skipif(not processor().avx512, reason="the other tests already run the formulas without tables here")
 def test_the_formulas_without_tables_pass_too():
     tests = [f"{__file__}::test_the_centre_has_the_same_bits_beside_a_tail", "-k", "float32", "-p", "no:cacheprovider"]

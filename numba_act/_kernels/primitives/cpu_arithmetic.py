@@ -37,7 +37,10 @@ class CpuEmitter(Emitter):
         return self.builder.bitcast(self.integer("sub", bits, width.headroom << width.fraction_bits), self.real(width))
 
     def look_up(self, table: Sequence[float], number: ir.Value) -> ir.Value:
-        """The entries that the five low bits of each lane choose. It needs AVX-512, and whole registers."""
+        """The entry that each lane's five low bits choose. It needs AVX-512, and a scalar or whole registers."""
+        if not self.lanes:
+            wide = CpuEmitter(self.builder, TABLE_LANES)
+            return self.builder.extract_element(wide.look_up(table, wide.splat(number)), INT32(0))
         builder, register = self.builder, ir.VectorType(ir.FloatType(), TABLE_LANES)
         low, high = (ir.Constant(register, list(half)) for half in (table[:TABLE_LANES], table[TABLE_LANES:]))
         firsts = range(0, number.type.count, TABLE_LANES)
