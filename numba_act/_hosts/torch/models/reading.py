@@ -40,6 +40,7 @@ class Facts:
 
     opened: type | None = None  # its class, if its `forward` was read in the place of a call
     settings: dict[str, Any] = field(default_factory=dict)
+    methods: dict[str, Any] = field(default_factory=dict)  # its class's functions, which it must not shadow
     tensors: set[str] = field(default_factory=set)
     children: dict[str, "Facts"] = field(default_factory=dict)
     elsewhere: list[tuple[Callable[[], Any], Any]] = field(default_factory=list)  # a global, or a field of a config
@@ -49,6 +50,9 @@ class Facts:
             return False
         for name, value in self.settings.items():
             if getattr(module, name, _MISSING) is not value:
+                return False
+        for name, function in self.methods.items():
+            if name in module.__dict__ or getattr(stock_class(type(module)), name, None) is not function:
                 return False
         for name in self.tensors:
             if internals.tensor_of(module, name) is None:
@@ -187,6 +191,7 @@ class Reading(GraphAppendingTracer):
             return self._attributes[*path, name]
         is_method = isinstance(value, MethodType) and value.__self__ is module
         if is_method and name not in vars(module):
+            facts.methods[name] = getattr(stock_class(type(module)), name)
             return self._method(module, path, facts, name)
         facts.settings[name] = value
         if is_method:
@@ -195,7 +200,7 @@ class Reading(GraphAppendingTracer):
 
     def _found(self, look_up: Callable[[], Any]) -> Any:
         value = look_up()
-        if not (callable(value) or isinstance(value, ModuleType)):
+        if not isinstance(value, ModuleType):
             self.facts.elsewhere.append((look_up, value))
         return self._seen(value)
 

@@ -18,16 +18,22 @@ def _unchanged(tensor: Any, version: int) -> Any:
     return tensor
 
 
+def _state(tensor: Any) -> tuple[int, int]:
+    """Setting `.data` changes only the address."""
+    return version_of(tensor), tensor.data_ptr()
+
+
 def recomputing(result: Any, compute: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
     """A context in which whatever saves `result`, or a view of it, keeps only the inputs that `compute` it.
 
     With hooks, autograd no longer checks that a saved tensor is unchanged, so these do.
     """
-    found, unwritten = weakref.ref(result), version_of(result)  # autograd keeps the hooks, so they must not keep it
+    found = weakref.ref(result)  # autograd keeps the hooks, so they must not keep it
+    unwritten = _state(result)
     versions = list(map(version_of, inputs))
 
     def pack(tensor: Any) -> tuple[Any, ...]:
-        if base_of(tensor) is found() and version_of(tensor) == unwritten and tensor.dtype is inputs[0].dtype:
+        if base_of(tensor) is found() and _state(found()) == unwritten and tensor.dtype is inputs[0].dtype:
             return None, (tensor.shape, tensor.stride(), tensor.storage_offset())
         return tensor if tensor.is_leaf else tensor.detach(), version_of(tensor)  # an output must not keep its own node
 

@@ -83,7 +83,7 @@ def rewritten(module: Any, method: str) -> Rewritten:
         reading, sites = _read(module, method, lambda path, _: path in absorbed)
     if not sites:
         return Rewritten(reading.facts)
-    graph, steps = reading.graph, [Step(site, _stock_operators(site)) for site in sites]
+    graph, steps = reading.graph, [Step(site, _stock_operators(site), module) for site in sites]
     is_short = sum(len(site.inner) for site in sites) <= _FEW_OPERATORS
     with graph.inserting_before():
         scope = graph.placeholder("scope")

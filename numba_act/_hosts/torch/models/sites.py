@@ -73,21 +73,22 @@ def _anti_aliased(root: Node, terms: Mapping[Node, Term]) -> Iterator[Site]:
 
 def _gates(root: Node, terms: Mapping[Node, Term]) -> Iterator[Site]:
     found: list[Any] = [
-        (formula.op, *data, parameters) for formula, data, parameters in _fits(formulas.whole_gates(), terms[root])
+        (formula.op, *data, parameters, formula.keeps)
+        for formula, data, parameters in _fits(formulas.whole_gates(), terms[root])
     ]
     if name_of(root) == "mul" and len(root.args) == len(root.all_input_nodes) == 2:
         factors = [terms[factor] for factor in root.args]
         for activated, up in (factors, factors[::-1]):
             fits = _fits(formulas.activations(), activated)
-            found += [(gated(formula.op), *data, up, parameters) for formula, data, parameters in fits if up.is_data]
-    for op, gate, up, parameters in found:
+            found += [(gated(fit.op), *data, up, parameters, fit.keeps) for fit, data, parameters in fits if up.is_data]
+    for op, gate, up, parameters, keeps in found:
         if gate.node in _ancestors(up.node) or up.node in _ancestors(gate.node):
             continue  # such as squeeze and excitation, whose factors differ in shape
         for packing, interleaved in formulas.packings():
             for whole in matches(packing, (gate, up), {}):
                 yield Site(root, packed(op, interleaved=interleaved), [whole["x"].node], parameters, is_gate=True)
         if all(user.op != "output" and name_of(user) != "add" for user in root.users):  # nor a weighted residual
-            yield Site(root, op, [gate.node, up.node], parameters, is_gate=True)
+            yield Site(root, op, [gate.node, up.node], parameters, keeps, is_gate=True)
 
 
 def _activations(root: Node, terms: Mapping[Node, Term]) -> Iterator[Site]:

@@ -29,14 +29,20 @@ def is_standard(taps: Any) -> bool:
     return verdict[1] and not taps.requires_grad
 
 
+def _has_x_to_itself(site: Site, module: Any) -> bool:
+    """A child with weights makes a new tensor. One without, such as Identity or Dropout, may hand its input on."""
+    x = site.data[0]
+    is_new = x.op == "call_module" and next(module.get_submodule(x.target).parameters(), None) is not None
+    return is_new and set(x.users) <= site.inner
+
+
 class Step:
     """It takes a scope that lasts until the module returns, or None, and then the site's inputs."""
 
-    def __init__(self, site: Site, stock: Callable[..., Any]) -> None:
+    def __init__(self, site: Site, stock: Callable[..., Any], module: Any) -> None:
         self._stock, self._dtypes = stock, StockDtypes()
         self._data, self._operands = len(site.data), len(site.data) + len(site.arrays)
-        is_private = site.data[0].op == "call_module" and set(site.data[0].users) <= site.inner
-        self._keeps = Keeps.ALWAYS if is_private else site.keeps
+        self._keeps = Keeps.ALWAYS if _has_x_to_itself(site, module) else site.keeps
         self.recomputes = site.is_gate and any(user.op == "call_module" for user in site.root.users)
         op, signature = (site.op, FORWARD) if isinstance(site.op, Activation) else (site.op._op, site.op._signature)
         named = site.parameters | dict.fromkeys(site.arrays, torch.empty(0))  # any array will choose the signature
@@ -57,8 +63,8 @@ class Step:
             if not suits_kernels(tensor):
                 return None
             is_mixed, learns = is_mixed or tensor.dtype is not x.dtype, learns or tensor.requires_grad
-        if self._data > 1 and inputs[1].shape != x.shape:
-            return None
+        if self._data > 1 and (inputs[1].shape != x.shape or inputs[1].stride() != x.stride()):
+            return None  # PyTorch would broadcast, or might give the product the other factor's layout
         operands, filters = inputs[: self._operands], inputs[self._operands :]
         if filters and not (x.ndim == 3 and all(map(is_standard, filters))):
             return None
@@ -83,6 +89,8 @@ class Step:
         That is one which holds the data and the result. A float32 parameter may stay beside 16-bit data.
         """
         data = [x.new_ones((*[1] * (x.ndim - 1), 2)[: x.ndim]) for x in inputs[: self._data]]
+        if len(inputs) > self._operands:  # the filters' convolutions may know the number of channels
+            data = [data[0].expand(-1, inputs[0].shape[1], -1)]
         arrays = [x.new_ones([1] * x.ndim) for x in inputs[self._data : self._operands]]
         result = self._stock(*data, *arrays, *inputs[self._operands :]).dtype
         common = reduce(torch.promote_types, [x.dtype for x in data], result)

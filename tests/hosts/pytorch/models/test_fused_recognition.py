@@ -214,7 +214,7 @@ def test_the_modules_of_bigvgan(name, op, logscale, filters):
 
 
 def resampled_silu(self, x):
-    channels = x.size(1)
+    channels = self.channels or x.size(1)
     groups, padded = 1 if self.mixes_channels else channels, functional.pad(x, (5, 5), "replicate")
     doubled = 2 * functional.conv_transpose1d(padded, self.taps.expand(channels, -1, -1), stride=2, groups=groups)
     padded = functional.pad(functional.silu(doubled[..., 15:-15]), (5, 6), "replicate")
@@ -224,7 +224,15 @@ def resampled_silu(self, x):
 @pytest.mark.parametrize(("mixes_channels", "report"), [(False, {"": "anti_aliased(silu)"}), (True, {})])
 def test_filters_that_mix_channels_are_left_alone(mixes_channels, report):
     taps = pytest.importorskip("bigvgan").TorchActivation1d(None).upsample.filter
-    assert fuse(module_of(resampled_silu, taps=taps, mixes_channels=mixes_channels)) == report
+    assert fuse(module_of(resampled_silu, taps=taps, mixes_channels=mixes_channels, channels=0)) == report
+
+
+def test_filters_for_a_set_number_of_channels_under_autocast():
+    taps = pytest.importorskip("bigvgan").TorchActivation1d(None).upsample.filter
+    stock, x = module_of(resampled_silu, taps=taps, mixes_channels=False, channels=3), normal(2, 3, 50)
+    fused = changed(fuse, stock)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(fused(x), stock(x), atol=0.1, rtol=0.05)
 
 
 def test_reading_does_not_advance_a_spectral_norm():

@@ -1,6 +1,8 @@
 """A fused module takes what the stock one takes, and follows whatever is done to it afterwards."""
 
 import copy
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -40,6 +42,44 @@ class SquaredRelu(nn.Module):
         return x.relu().square()
 
 
+class Indirect(Mlp):
+    """It reaches its activation by way of a method, a config and a child's `forward`."""
+
+    def __init__(self, way):
+        super().__init__()
+        self.way, self.config = way, SimpleNamespace(act=nn.functional.silu)
+
+    def activate(self, x):
+        return self.config.act(x) if self.way == "config" else self.act.forward(x)
+
+    def forward(self, x):
+        return self.down(self.activate(self.gate(x)) * self.up(x))
+
+
+class SignOfInput(nn.Linear):
+    def forward(self, x):
+        x.data = x.data.sign()
+        return super().forward(x)
+
+
+class AfterIdentity(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.Identity()
+
+    def forward(self, x):
+        return self.norm(x).relu().square()
+
+
+class GatedByItsInput(nn.Module):
+    def __init__(self, turns=False):
+        super().__init__()
+        self.turns, self.out = turns, nn.Linear(4, 4)
+
+    def forward(self, x, up):
+        return self.out((up * torch.sigmoid(x.mT if self.turns else x)).view(-1, 4))
+
+
 def anti_aliased_snake():
     return pytest.importorskip("bigvgan").TorchActivation1d(Snake())
 
@@ -57,6 +97,10 @@ LATER_CHANGES = {
     "a parametrisation": (Snake, lambda m: nn.utils.parametrize.register_parametrization(m, "alpha", nn.Softplus())),
     "the activation": (Mlp, lambda m: setattr(m, "act", nn.GELU())),
     "an unknown activation": (Mlp, lambda m: setattr(m, "act", nn.Softmax(-1))),
+    "a method": (partial(Indirect, "child"), lambda m: setattr(m, "activate", torch.relu)),
+    "a child whose forward is called": (partial(Indirect, "child"), lambda m: setattr(m, "act", nn.ReLU())),
+    "a function in a config": (partial(Indirect, "config"), lambda m: setattr(m.config, "act", torch.relu)),
+    "a projection that sets .data": (Mlp, lambda m: setattr(m.down, "__class__", SignOfInput)),
     "a hook on the activation": (Mlp, lambda m: m.act.register_forward_hook(lambda _, __, y: y + 1)),
     "a hook on a projection": (Mlp, lambda m: m.down.register_forward_pre_hook(lambda _, x: x[0].mul_(2))),
     "a wrapped projection": (Mlp, lambda m: setattr(m, "down", nn.Sequential(nn.Dropout(inplace=True), m.down))),
@@ -117,9 +161,18 @@ def test_integers_and_jagged_tensors_go_to_the_stock_operators():
     assert_same(*(module(x).values() for module in pair(Mlp)))
 
 
-@pytest.mark.parametrize("kind", [SquaredRelu, lambda: Snake().requires_grad_(False)], ids=["relu2", "frozen snake"])
+@pytest.mark.parametrize("kind", [SquaredRelu, AfterIdentity, lambda: Snake().requires_grad_(False)])
 def test_the_input_may_be_overwritten_as_the_stock_module_allows(kind):
     assert_near(*(outcome(m, normal(2, 3, 4), call=lambda h, m=m: h.add_(m(h))) for m in pair(kind)))
+
+
+def test_a_gate_may_be_overwritten_as_the_stock_module_allows():
+    assert_near(*(outcome(m, normal(3, 4), call=lambda h, m=m: h.add_(m(h, 2 * h))) for m in pair(GatedByItsInput)))
+
+
+def test_factors_of_different_layouts_give_the_stock_layout():
+    modules = pair(partial(GatedByItsInput, turns=True))
+    assert_near(*(outcome(m, normal(2, 4, 4), call=lambda h, m=m: m(h, 2 * h)) for m in modules))
 
 
 def test_an_mlp_keeps_two_wide_tensors_where_the_stock_one_keeps_four():
