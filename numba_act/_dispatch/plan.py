@@ -16,6 +16,7 @@ from .._kernels.axes import Axis, Launch, ceiling, merged, size_of
 from .._kernels.resampling import Filter
 from .._runtime import cuda
 from .._runtime.processor import processor
+from .._runtime.threads import Team
 from .arrays.layout import HOST, Layout, View, dense_strides, memory_order, stretched
 from .arrays.overlap import Hazard
 from .checks import looped_shape
@@ -24,13 +25,13 @@ from .signature import Op, Operand, Role, Signature, traced
 _SCRATCH_ALIGNMENT = 256
 
 
-def backend_for(device: int, openmp: bool) -> Any:
+def backend_for(device: int, team: Team) -> Any:
     """Each is imported when it is first needed, the GPU's with numba-cuda."""
     processor()  # which sets LLVM up with Ctrl-C held back; the first `@njit` in an import would not
     if device == HOST:
         from .._kernels.cpu.choices import Cpu
 
-        return Cpu(openmp)
+        return Cpu(team)
     cuda.require(device)
     from .._kernels.cuda.choices import Gpu
 

@@ -100,7 +100,7 @@ def new_runner(
         if x is not None:
             check_out(name, layouts[-1], result)
     arrays, lead, device = [*inputs, *(x for _, x in outs)], signature.lead, results[0].device
-    backend = backend_for(device, adapter_of(type(inputs[lead])).uses_openmp)
+    backend = backend_for(device, adapter_of(type(inputs[lead])).team)
     likes = {k: like for k, like in enumerate(signature.likes, len(inputs)) if arrays[k] is None}  # to be allocated
 
     def allocator(k: int) -> Callable[[Any], Any]:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -11,6 +11,8 @@ from pathlib import Path
 import numba
 
 from .numba_internals import COMPILER_LOCK, forgo_process_lock
+
+Team = Callable[[], int] | None  # gives the number of threads that another library keeps, if it keeps any
 
 _FORKED_WITHOUT_EXEC = 0x40
 
@@ -84,3 +86,14 @@ def serially() -> Iterator[None]:
         yield
     finally:
         _serial.reset(token)
+
+
+@contextmanager
+def at_most(count: int) -> Iterator[None]:
+    """Each thread has its own count in Numba, so no other caller notices."""
+    before = numba.get_num_threads()
+    try:
+        numba.set_num_threads(min(count, before))
+        yield
+    finally:
+        numba.set_num_threads(before)

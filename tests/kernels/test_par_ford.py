@@ -14,7 +14,7 @@ LOOP = """
     from numba_act._kernels.cpu.par_ford import spread
     from numba_act._kernels.entry import launcher
 
-    def loop(count, visit=lambda: None, grain=1, openmp=False):
+    def loop(count, visit=lambda: None, grain=1, team=None):
         seen = []
 
         @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)
@@ -24,7 +24,7 @@ LOOP = """
             return 0
 
         address = ctypes.cast(task, ctypes.c_void_p).value
-        spread(address, count, grain, 1e9, lambda t, job: launcher(t, count, job, 0, 0, b""), openmp=openmp)([], b"", 0)
+        spread(address, count, grain, 1e9, lambda t, job: launcher(t, count, job, 0, 0, b""), team=team)([], b"", 0)
         assert [k for start, stop, _ in sorted(seen) for k in range(start, stop)] == list(range(count))
         assert all(start % grain == 0 for start, *_ in seen)
         return {thread for *_, thread in seen}
@@ -53,12 +53,24 @@ def with_layer(request):
 def test_the_range_is_covered_once_by_numbas_count_of_threads(with_layer):
     with_layer("""
         threading.Thread(target=time.sleep, args=[60], daemon=True).start()  # as a notebook has
-        for openmp in (False, True):
+        for team in (None, lambda: 7):
             for threads in (7, 2, 1, 6):
                 numba.set_num_threads(threads)
-                assert len(loop(600, meeting(threads), openmp=openmp)) == threads
+                assert len(loop(600, meeting(threads), team=team)) == threads
                 for count, grain in [(2, 1), (57, 1), (257, 256), (5000, 256)] * 5:
-                    assert len(loop(count, grain=grain, openmp=openmp)) <= threads
+                    assert len(loop(count, grain=grain, team=team)) <= threads
+    """)
+
+
+def test_a_librarys_smaller_team_is_a_limit_too(with_layer):
+    """torchrun gives PyTorch one thread in each of its processes."""
+    with_layer("""
+        for numbas, theirs in [(7, 1), (7, 3), (2, 3)]:
+            numba.set_num_threads(numbas)
+            fewer = min(numbas, theirs)
+            assert len(loop(600, meeting(fewer), team=lambda: theirs)) == fewer
+            assert len(loop(600, lambda: time.sleep(0.002), team=lambda: theirs)) <= fewer
+            assert numba.get_num_threads() == numbas
     """)
 
 

@@ -80,7 +80,7 @@ def test_the_taps_are_bigvgans():
 
 
 def test_every_length_around_the_ends_of_vectors_and_tiles(device):
-    tile = backend_for(HOST if device.name == "cpu" else 0, False).resampled_tile
+    tile = backend_for(HOST if device.name == "cpu" else 0, None).resampled_tile
     for length in [*range(1, 15), *range(25, 35), *range(tile - 7, tile + 8), 2 * tile, 3 * tile + 2]:
         given = operands((2, length))
         assert_near(both_passes(device, snake, *given), exact(exact_snake, *given), length)

@@ -39,7 +39,7 @@ def assert_refused(reason):
     x = np.ones(2)
     assert na.cuda_available() is False
     assert na.to_device(x) is x
-    for needs_a_gpu in (lambda: na.to_device(x, device="cuda"), lambda: backend_for(0, False)):
+    for needs_a_gpu in (lambda: na.to_device(x, device="cuda"), lambda: backend_for(0, None)):
         with pytest.raises(RuntimeError, match=reason):
             needs_a_gpu()
 
@@ -67,7 +67,7 @@ def test_each_card_is_judged_by_itself(install):
     install(13000, (13, 0), (9, 0), (7, 0))
     assert na.cuda_available() is True
     with pytest.raises(RuntimeError, match=r"GPU 1, .* too old"):
-        backend_for(1, False)
+        backend_for(1, None)
 
 
 def test_rocms_pytorch_is_named_whenever_it_is_imported(install, monkeypatch):

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from ..._graph.formula import FLOATS, ITEMSIZE
+from ..._runtime.threads import Team
 from .layout import Layout
 
 Guard = Callable[[Any], bool]
@@ -22,7 +23,7 @@ def real_dtype(dtype: str, for_integers: str = "float64") -> str:
 
 class Adapter(ABC):
     streams_by_array = False  # each array has a stream of its own, instead of the library having a current one
-    uses_openmp = False  # the library keeps a team of threads spinning, which kernels had better join
+    team: Team = None  # if the library keeps OpenMP threads spinning, kernels had better join them
 
     def guard(self, array: Any, *, written: bool) -> Guard | None:
         """A quick test that a value cannot be told from this array, by any of the methods here but `address`."""

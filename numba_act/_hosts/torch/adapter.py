@@ -15,7 +15,7 @@ from .tensors import PLAIN, check_dense, dtype_name
 
 
 class Torch(Adapter):
-    uses_openmp = True
+    team = staticmethod(torch.get_num_threads)
     address = staticmethod(torch.Tensor.data_ptr)
 
     def guard(self, array: Any, *, written: bool) -> Guard | None:

@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from ..._graph.formula import Formula
+from ..._runtime.threads import Team
 from ..axes import Axis, Launch, kept_and_summed, size_of
 from ..entry import launcher
 from ..resampling import Filter, Resampling
@@ -53,7 +54,7 @@ def _lanes_lie_along(formula: Formula, row: Axis, between: Axis) -> bool:
 
 
 class Cpu(NamedTuple):
-    openmp: bool
+    team: Team
     partial_dtype: str = "float64"
     resampled_tile: int = resample.TILE
 
@@ -64,14 +65,14 @@ class Cpu(NamedTuple):
             return launcher(outer, count, start + before, len(formula.dtypes), len(formula.parameters), after)
 
         nanoseconds = elements * (0.01 * sum(formula.itemsizes) + 0.016 * formula.cost + 0.2 * formula.slow_steps)
-        return spread(inner, count, grain, nanoseconds, launching, openmp=self.openmp)
+        return spread(inner, count, grain, nanoseconds, launching, team=self.team)
 
     def _look_up(self, elements: int) -> Launch:
         def launching(outer: int, start: bytes) -> Launch:
             return launcher(outer, elements, start, 3, 0, b"")
 
         looking_up = task("look_up", lambda: table.look_up)
-        return spread(looking_up, elements, _GRAIN, 0.4 * elements, launching, openmp=self.openmp)
+        return spread(looking_up, elements, _GRAIN, 0.4 * elements, launching, team=self.team)
 
     def map(self, formula: Formula, axes: Sequence[Axis]) -> Launch:
         elements, prefetching, written = size_of(axes), formula.cost >= _LONG_FORMULA, formula.reads

@@ -38,11 +38,17 @@ def par_ford_in_openmp(job: int, start: int, stop: int) -> int:
 
 
 def spread(
-    inner: int, count: int, grain: int, nanoseconds: float, launcher: Callable[[int, bytes], Launch], *, openmp: bool
+    inner: int,
+    count: int,
+    grain: int,
+    nanoseconds: float,
+    launcher: Callable[[int, bytes], Launch],
+    *,
+    team: threads.Team,
 ) -> Launch:
     """Launches a task on several threads if it takes long enough. `launcher` takes a task and words to start its job.
 
-    With `openmp`, the caller's library has a team of threads at hand, and `prange` joins that.
+    If the caller's library has a `team` of threads at hand, `prange` joins that, and uses no more than it has.
     """
     serial, most = launcher(inner, b""), numba.config.NUMBA_NUM_THREADS
     if count <= grain or most == 1 or nanoseconds <= _NANOSECONDS_TO_ENTER + _NANOSECONDS_PER_THREAD * most:
@@ -62,14 +68,22 @@ def spread(
             words = pool.started(), pieces, in_a_row, grain, inner
             return launcher(task("par_ford", lambda: pool.par_ford), packed(*words))
 
-    def launch(addresses: list[int], parameters: bytes, stream: int) -> None:
+    def in_parallel(addresses: list[int], parameters: bytes, stream: int, layer: str) -> None:
         global _last_call_ended
-        if (layer := threads.layer_to_use()) is None:
-            serial(addresses, parameters, stream)
-        elif openmp and layer == "omp":
+        if team and layer == "omp":
             in_team()(addresses, parameters, stream)
         else:
             in_pool(perf_counter() - _last_call_ended < _SECONDS_BETWEEN_CALLS_IN_A_ROW)(addresses, parameters, stream)
             _last_call_ended = perf_counter()
+
+    def launch(addresses: list[int], parameters: bytes, stream: int) -> None:
+        allowed = team() if team else most
+        if allowed == 1 or (layer := threads.layer_to_use()) is None:
+            serial(addresses, parameters, stream)
+        elif allowed >= most:
+            in_parallel(addresses, parameters, stream, layer)
+        else:
+            with threads.at_most(allowed):
+                in_parallel(addresses, parameters, stream, layer)
 
     return launch
