@@ -82,6 +82,17 @@ PEERS = ("torch", "jax", "onnxruntime")
 SHORT = "bfloat16|float16"
 MEMORY = "extra memory (%)"
 PHYSICS_SPEED = {"Tanh": 1, "GELU": 1.4, "SiLU": 1.6, "Mish": 2.2}
+MODEL_SPEED = {
+    ("cpu", "fuse", "bigvgan inference"): 1.6,
+    ("cpu", "fuse", "bigvgan training"): 1.4,
+    ("gpu", "fuse", "bigvgan inference"): 2.7,
+    ("gpu", "fuse", "bigvgan training"): 1.8,
+    ("gpu", "fuse", "dac inference"): 1.55,
+    ("gpu", "fuse", "dac training"): 1.5,
+    ("gpu", "fuse", "llama"): 1,
+    ("gpu", "swap", "inference"): 0.95,
+    ("gpu", "swap", "training"): 0.9,
+}
 
 # fmt: off
 TARGETS = [
@@ -151,9 +162,13 @@ TARGETS = [
     *(Target(f"A physics-informed step with {name}, after `swap`", "cpu_physics_informed", {"AVX-512": goal}, name)
       for name, goal in PHYSICS_SPEED.items()),
 
-    Target("A model's prefill after `swap`, worse model", "cpu_models", 0.98, "prefill", summary="worst"),
-    Target("A model's decoding after `swap`", "cpu_models", 0.98, "decoding", summary="worst"),
-    Target("A model's training step after `swap`, worse model", "cpu_models", 0.98, "training", summary="worst"),
+    *(Target(f"{device.upper()}, `{change}`: {where}", f"{device}_{change}", goal, where, summary="worst")
+      for (device, change, where), goal in MODEL_SPEED.items()),
+    *(Target(f"{device.upper()}, `fuse`: the worst model and step", f"{device}_fuse", 0.98, summary="worst")
+      for device in ("cpu", "gpu")),
+    *(ceiling(f"GPU, `fuse`: {model}'s peak memory", "gpu_fuse", goal, model, "ours memory (%)", "%")
+      for model, goal in {"bigvgan": 25, "dac": 45, "llama": 75}.items()),
+    ceiling("GPU, `swap`: peak memory, worst model", "gpu_swap", 100, "", "ours memory (%)", "%"),
 
     Target("`gelu` on a Dask cluster against its SciPy expression", "cpu_dask", None, of=("scipy",)),
     ceiling("Peak memory of a Dask worker, of its limit, on an array ten times that", "cpu_dask", 80, "",
