@@ -128,6 +128,12 @@ def test_a_linked_module_is_beyond_the_callers_fastmath():
     assert numba.njit(fastmath=True)(lambda x: rounded(x))(2.25) == 2
 
 
+def test_add_attributes():
+    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "under_test")
+    numba_internals.add_attributes(function, '"made-up"="yes"')
+    assert '"made-up"="yes"' in str(binding.parse_assembly(str(function.module)))
+
+
 def test_pickle_by_value():
     factor = 3
     assert pickle.loads(numba_internals.pickle_by_value(lambda x: factor * x))(2) == 6

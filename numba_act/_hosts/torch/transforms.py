@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
+from ..._dispatch.arrays.adapter import adapter_of
 from ..._dispatch.call import Call, run
-from ..._dispatch.checks import check_inputs
+from ..._dispatch.checks import check_inputs, named_outs
 from ..._dispatch.signature import Role
 from ..._dispatch.steps import then
 from . import autograd, internals, rows
-from .tensors import example_layout, written
+from .tensors import PLAIN, example_layout, written
 
 
 def batched(call: Call, size: int, dims: Sequence[int | None]) -> Any:
@@ -69,6 +70,9 @@ class NumbaActTransformed(torch.autograd.Function):
 
 
 def transform(call: Call) -> Any:
+    for name, out in named_outs(call.out, len(call.signature.results)):
+        if type(out) in PLAIN and not internals.is_wrapped(out):  # PyTorch's copy would crash on freed storage
+            adapter_of(type(out)).adopt_out(name, out)
     pure = autograd.with_tensors(call._replace(out=None))
     if batch := internals.old_batch(pure.inputs):
         inputs, dims = zip(*map(batch.unwrapped, pure.inputs), strict=True)
