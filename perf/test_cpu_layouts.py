@@ -14,6 +14,7 @@ VIEWS = {
     "rows_of_2": lambda x: x.view(-1, 2),
     "rows_of_8": lambda x: x.view(-1, 8),
     "rows_of_13": lambda x: x[: SIZE // 13 * 13].view(-1, 13),
+    "rows_of_16": lambda x: x.view(-1, 16),
     "rows_of_17": lambda x: x[: SIZE // 17 * 17].view(-1, 17),
     "rows_of_32": lambda x: x.view(-1, 32),
     "13_of_16": lambda x: x.view(-1, 16)[:, :13],

@@ -46,8 +46,11 @@ def _spacing(formula: Formula, axis: Axis) -> tuple[int | None, ...]:
 
 
 def _lanes_lie_along(formula: Formula, row: Axis, between: Axis) -> bool:
-    """Lanes go the way that fills a vector; if both do, the way with fewer gathers, and then with nearer items."""
-    if row.size < 3 * _FEW_LANES or between.size < _FEW_LANES:
+    """Lanes go the way that fills a vector; if both do, the way with fewer gathers, and then with nearer items.
+
+    Across short rows each input is gathered, so with two inputs a row counts as long enough sooner.
+    """
+    if row.size * formula.reads < 3 * _FEW_LANES or between.size < _FEW_LANES:
         return row.size >= between.size
     along, across = ((_spacing(formula, axis).count(None), sum(map(abs, axis.strides))) for axis in (row, between))
     return along <= across
