@@ -81,6 +81,8 @@ class Activation(Defined):
         """
         if order is None and args:  # which may have been meant as the order
             raise TypeError(f"{self.name}.derivative got a parameter by position, and no order; pass order= by name")
+        if "order" in list(self._defaults)[len(args) :]:
+            raise TypeError(f"{self.name} has a parameter named order, which derivative uses too; pass it by position")
         signature = then(FORWARD, "order", [checked_order(1 if order is None else order)])
         if has_reals(x, *args, *named.values()):
             check_inside_formula(precision, out=out)

@@ -66,8 +66,9 @@ class Custom(Defined):
 
     @cached_property
     def _identity(self) -> str:
-        """Two functions may well share a name, so this also has a digest of what the user wrote."""
-        return f"{self.name}#{outline(self._traced_in(DOUBLE, derived=False))}"
+        """Two functions may well share a name, so this also has its argument counts and a digest of what it does."""
+        counts = f"{len(self._inputs)}.{len(self._defaults)}"
+        return f"{self.name}#{counts}.{outline(self._traced_in(DOUBLE, derived=False))}"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where another process can import it, and otherwise, as from a notebook, with its code."""
@@ -149,7 +150,7 @@ def _check_names(names: Iterable[str], keywords: Sequence[str]) -> None:
 def _traceable(function: Scalar, names: list[str], op_name: str) -> Callable[..., Any]:
     """The user's function on `Real`, with any failure traced to its line. `names` are of the numbers after x."""
     from .._math.rebinding import rebound  # not at import, which these would slow by a tenth
-    from . import torch_spellings  # noqa: F401
+    from .torch_spellings import plain_modes
 
     taken = list(inspect.signature(function).parameters.values())[1:]
     if unknown := [parameter.name for parameter in taken if parameter.name not in names]:
@@ -160,8 +161,9 @@ def _traceable(function: Scalar, names: list[str], op_name: str) -> Callable[...
         args = [given[p.name] for p in taken if p.kind is p.POSITIONAL_ONLY]
         named = {p.name: given[p.name] for p in taken if p.kind is not p.POSITIONAL_ONLY}
         try:
-            results = rebound(function)(x, *args, **named)
-            return lift(x, *(results if isinstance(results, tuple) and results else [results]))[1:]
+            with plain_modes():
+                results = rebound(function)(x, *args, **named)
+                return lift(x, *(results if isinstance(results, tuple | list) and results else [results]))[1:]
         except NameError:
             raise
         except Exception as error:

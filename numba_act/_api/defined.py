@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._dispatch.call import Call, run
+from .._dispatch.call import Call, compilers, run
 from .._dispatch.checks import named_outs
 from .._dispatch.signature import Signature
 from .._dispatch.steps import backward_of, then
@@ -39,6 +39,8 @@ class Defined(Operation):
         if not args and not named:
             return self, self._default_values, {}
         op, values = self._match(args, named)
+        if compilers and compilers[0].is_reading():
+            values = compilers[0].with_python_numbers(values)
         arrays = {}
         for k, value in enumerate(values):
             if type(value) is not float or value != value:

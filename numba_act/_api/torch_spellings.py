@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
+from .._dispatch.arrays.adapter import adapter_of
 from .._graph.real import FUNCTIONS, TORCH_NAMES, Number, Real, as_condition, lift, unsupported, where
 from .._math import python_names  # noqa: F401  (fills FUNCTIONS)
 from .registry import get
@@ -21,6 +24,11 @@ _SHORT = {"abs": "absolute", "neg": "negative", "mul": "multiply", "clamp": "cli
 _SHORT |= {"ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 _OPS = """sigmoid relu relu6 silu mish gelu elu celu selu leaky_relu hardtanh hardsigmoid hardswish hardshrink
     softshrink softsign tanhshrink log_sigmoid threshold"""
+
+
+def plain_modes() -> AbstractContextManager[None]:
+    """A formula may be traced anywhere, such as under `no_grad` or among fake tensors, and must read the same."""
+    return adapter_of(getattr(sys.modules.get("torch"), "Tensor", object)).plain_modes()
 
 
 def _op(name: str) -> Callable[..., Real]:
@@ -101,4 +109,5 @@ TORCH_NAMES.update(
     full_like=_full_like,
     bool=as_condition,
     to=_to,
+    type=_to,
 )

@@ -53,6 +53,9 @@ class Compiler(Protocol):
 
     def capture(self, call: Call) -> Any: ...
 
+    def with_python_numbers(self, parameters: list[Any]) -> list[Any]:
+        """In the place of NumPy's scalars, which it takes for arrays while it reads."""
+
 
 compilers: list[Compiler] = []  # at most one, added when its front end is imported
 

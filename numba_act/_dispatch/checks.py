@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -75,6 +75,10 @@ def named_outs(out: Any, count: int) -> list[tuple[str, Any]]:
         got = f"a tuple of {len(out)}" if isinstance(out, tuple) else f"a single {type(out).__name__}"
         raise ValueError(f"out is {got}; it must be {needed}")
     return [(f"out[{k}]", array) for k, array in enumerate(out)] if count > 1 else [("out", out)]
+
+
+def refuse_overlap(first: str, second: str) -> NoReturn:
+    raise ValueError(f"{first} and {second} overlap; each result needs memory of its own")
 
 
 def check_out(name: str, out: Layout, result: Layout) -> None:

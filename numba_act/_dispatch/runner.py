@@ -13,7 +13,7 @@ from .._graph.accuracy import strain_of
 from .._runtime import cuda
 from .arrays.adapter import adapter_of
 from .arrays.layout import HOST, Layout
-from .checks import check_inputs, check_out, named_outs
+from .checks import check_inputs, check_out, named_outs, refuse_overlap
 from .plan import Plan, backend_for
 from .signature import Op, Signature
 
@@ -121,8 +121,7 @@ def new_runner(
     def decline(addresses: list[int]) -> None:
         for hazard in hazards:
             if hazard.other.array in names and hazard.arises(addresses):
-                pair = f"{names[hazard.other.array]} and {names[hazard.written.array]}"
-                raise ValueError(f"{pair} overlap; each result needs memory of its own")
+                refuse_overlap(names[hazard.other.array], names[hazard.written.array])
 
     def launch_among(addresses: list[int], parameters: bytes, streams: list[int]) -> None:
         with cuda.joining(device, streams[lead], streams):

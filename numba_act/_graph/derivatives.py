@@ -16,7 +16,8 @@ from .real import Number, Real, convert, keep_nan, lift, rebuilt, walk, where
 Arguments = ParamSpec("Arguments")
 
 _STEEP = ("exp", "expm1", "sinh", "cosh", "pow", "power")
-_ONCE_PLAIN = {"max": 0, "min": 0, "retaken": 1, "undefined": 1}  # each rule, and the operand that stood in its place
+# Each rule that the release 0.1.0 lacked, and the operand that stood in its place.
+_ONCE_PLAIN = {"max": 0, "min": 0, "retaken": 1, "undefined": 1, "unless NaN bound": 1}
 _RETAKEN, _ALIKE = Rule("retaken", lambda _: 1), Rule("alike", lambda _: 1, fleeting=True)
 
 _variables: ContextVar[frozenset[bytes]] = ContextVar("variables", default=frozenset())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import partial
@@ -130,8 +131,10 @@ class Real:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if name in ("dtype", "device"):  # for casts, which change nothing
+            if name == "device":  # for casts, which change nothing
                 return None
+            if name == "dtype":  # the arithmetic's, so that a constant which is made in it keeps its digits
+                return getattr(sys.modules.get("torch"), self.width.dtype, self.width.dtype)
             if not (method := TORCH_NAMES.get(f"Tensor.{name}") or TORCH_NAMES.get(name)):
                 raise AttributeError(str(unsupported(f"the method {name}")))
             return partial(method, self)
@@ -188,6 +191,8 @@ def lift(*numbers: Number) -> tuple[Real, ...]:
             return number if number.width is not TRUTH else Real("select", (number, lifted(1), lifted(0)), width)
         if not hasattr(number, "__float__"):
             raise TypeError(f"expected a real number, but got {shown(number)}")
+        if math.prod(getattr(number, "shape", ())) != 1:
+            raise TypeError("an array that the formula closes over cannot be compiled in; pass it as an argument")
         return Real("constant", (), width, rounded(constant(number), width))
 
     return tuple(map(lifted, numbers))

@@ -127,10 +127,17 @@ def _keeping_nan(pick: Callable[..., Real]) -> Callable[[Number, Number], Real]:
     return lambda a, b: keep_nan(pick(a, b), *lift(a, b))
 
 
+def _unless_nan(x: Number, bound: Real) -> Real:
+    """It leaves no mark on the slope's graph, so programs that the release 0.1.0 exported still find their op."""
+    guard = differentiable(keep_nan, lambda *_: 1, lambda *_: None, name="unless NaN bound")
+    return sloping_like(guard(x, bound), lambda: x)
+
+
 def _clip(x: Number, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Number:
-    """x keeps all of the slope at a bound."""
+    """x keeps all of the slope at a bound, and a NaN bound gives NaN."""
     for better, bound in ((operator.gt, a_min), (operator.gt, min), (operator.lt, a_max), (operator.lt, max)):
         x = x if bound is None else _picked(better, x, bound)
+        x = _unless_nan(x, bound) if isinstance(bound, Real) else x
     return x
 
 

@@ -27,6 +27,11 @@ class AntiAliased(Several):
         doc = f"{op.name} at twice the rate of x's last axis, filtered and decimated. The parameters are {op.name}'s."
         super().__init__(f"anti_aliased({op.name})", doc, op, ["x"])
 
+    def _split(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        if named.pop("bias", None) is not None:
+            raise TypeError(f"{self.name} takes no bias; add it to x first")
+        return super()._split(args, named)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return anti_aliased, (self._op,)
 

@@ -233,7 +233,7 @@ X = np.ones((3, 3), np.float32)
     [
         (lambda out: snake(X, X[0], out=out), ValueError, r"alpha has shape \(3,\), which varies .* alpha\[:, None\]"),
         (lambda out: snake.backward(X, X, beta=X, out=(out, None)), ValueError, "beta has shape .* which varies"),
-        (lambda out: snake(X, bias=X, out=out), TypeError, "unknown parameter 'bias'"),
+        (lambda out: snake(X, bias=X, out=out), TypeError, "takes no bias"),
         (lambda out: snake(X[:2], out=out), ValueError, "out has shape"),
         (lambda _: na.anti_aliased(na.swiglu), TypeError, "an elementwise op of one input"),
         (lambda _: na.anti_aliased(snake), TypeError, "an elementwise op of one input"),

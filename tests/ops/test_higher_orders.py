@@ -72,3 +72,10 @@ def test_the_sixth_order_in_float32(device, op):
 )
 def test_extreme_parameters(device, op, x, parameters, exact):
     assert device.call(op.derivative, np.float32([x]), *parameters, order=3)[0] == pytest.approx(exact, rel=1e-6, abs=0)
+
+
+def test_a_parameter_named_order_is_not_taken_for_the_derivatives():
+    power = na.activation(lambda x, order=2.0: x**order)
+    assert power.derivative(2.0, 3.0, order=2) == pytest.approx(12)
+    with pytest.raises(TypeError, match="pass it by position"):
+        power.derivative(2.0, order=3)

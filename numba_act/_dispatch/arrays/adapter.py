@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -46,6 +47,10 @@ class Adapter(ABC):
 
     def wrote(self, array: Any) -> None:  # noqa: B027
         """Called with each `out`, once it is written."""
+
+    def plain_modes(self) -> AbstractContextManager[None]:
+        """Sets aside the modes that the caller has put the library in, while a user's formula is traced."""
+        return nullcontext()
 
     def stream(self, array: Any) -> int:
         return 0

@@ -11,13 +11,13 @@ from .layout import View
 _MOST_WORK = 1 << 20
 
 
-def _outline(address: int, shape: Sequence[int], strides: Sequence[int], dtype: str) -> np.ndarray:
+def outline(address: int, shape: Sequence[int], strides: Sequence[int], dtype: str) -> np.ndarray:
     """An array that must never be read."""
     interface = {"data": (address, True), "shape": tuple(shape), "strides": tuple(strides), "version": 3}
     return np.asarray(SimpleNamespace(__array_interface__=interface | {"typestr": f"V{ITEMSIZE[dtype]}"}))
 
 
-def _share(a: np.ndarray, b: np.ndarray) -> bool:
+def share(a: np.ndarray, b: np.ndarray) -> bool:
     try:
         return np.shares_memory(a, b, max_work=_MOST_WORK)  # type: ignore[arg-type, call-arg, unused-ignore]
     except np.exceptions.TooHardError:
@@ -26,9 +26,9 @@ def _share(a: np.ndarray, b: np.ndarray) -> bool:
 
 def overlaps_itself(shape: Sequence[int], strides: Sequence[int], dtype: str) -> bool:
     """Two elements that collide first differ on some axis, and shifting both puts one at the start of it."""
-    whole = _outline(1 << 62, shape, strides, dtype)
+    whole = outline(1 << 62, shape, strides, dtype)
     inner = (whole[(0,) * axis] for axis in range(whole.ndim if whole.size else 0))
-    return any(_share(part[:1], part[1:]) for part in inner)
+    return any(share(part[:1], part[1:]) for part in inner)
 
 
 class Hazard:
@@ -51,4 +51,4 @@ class Hazard:
         if gap not in self.near or gap == self.safe_gap:
             return False
         views = (self.written, self.other)
-        return _share(*(_outline(addresses[v.array] + v.offset, self.shape, v.strides, v.dtype) for v in views))
+        return share(*(outline(addresses[v.array] + v.offset, self.shape, v.strides, v.dtype) for v in views))

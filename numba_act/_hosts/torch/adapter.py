@@ -17,6 +17,7 @@ from .tensors import PLAIN, check_dense, dtype_name
 class Torch(Adapter):
     team = staticmethod(torch.get_num_threads)
     address = staticmethod(torch.Tensor.data_ptr)
+    plain_modes = staticmethod(internals.plain_modes)
 
     def guard(self, array: Any, *, written: bool) -> Guard | None:
         plain = type(array) in PLAIN and (array.is_floating_point() or array.dtype is torch.bool)

@@ -11,6 +11,7 @@ from torch._C import _are_functorch_transforms_active, _functorch, _len_torch_di
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
 
 STAND_INS = (FakeTensor, FunctionalTensor)  # tensors that a compiler passes in place of real ones
 _OLD_LEVELS = 64
@@ -124,6 +125,13 @@ def is_making_a_program() -> bool:
     """Or working out shapes, with tensors that have no memory."""
     modes = torch._C._TorchDispatchModeKey
     return _is_tracing() or any(map(torch._C._get_dispatch_mode, (modes.PROXY, modes.FAKE, modes.FUNCTIONAL)))
+
+
+@contextmanager
+def plain_modes() -> Iterator[None]:
+    """New tensors have values, and one that is computed from a parameter requires grad."""
+    with _disable_current_modes(), torch.inference_mode(False), torch.enable_grad():
+        yield
 
 
 def break_graph(reason: str) -> None:

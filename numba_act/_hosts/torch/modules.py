@@ -10,6 +10,7 @@ from ..._dispatch.call import Call, compilers, run
 from ..._dispatch.checks import check_axis
 from ..._graph.accuracy import check_precision
 from ..._messages import shown
+from ..._ops.anti_aliasing import AntiAliased
 from ..._ops.gates import Glu, Packed
 from ..._ops.softmax import Softmax
 from . import autograd, internals
@@ -18,14 +19,18 @@ from . import autograd, internals
 class Activation(torch.nn.Module):
     """An op of one array as a module: `Activation("elu", alpha=0.5)`.
 
-    `op` is an elementwise op or its name or ID; or else glu, softmax, log_softmax or a packed gate. `params` go to
-    each call, and may include `precision`. With `inplace`, an elementwise op overwrites its input, under autograd too.
+    `op` is an elementwise op or its name or ID; or else glu, softmax, log_softmax, a packed gate or an anti-aliased op.
+    `params` go to each call, and may include `precision`. An `nn.Parameter` among them becomes the module's parameter,
+    and another tensor its buffer. With `inplace`, an elementwise op overwrites its input, under autograd too.
     """
+
+    _tensor_names: tuple[str, ...] = ()
 
     def __init__(self, op: Any, inplace: bool = False, **params: Any) -> None:
         super().__init__()
-        self.op: Any = op if isinstance(op, Glu | Packed | Softmax) else get(op)
-        self.inplace, self.params = inplace, params
+        self.op: Any = op if isinstance(op, Glu | Packed | Softmax | AntiAliased) else get(op)
+        tensors = {name: value for name, value in params.items() if isinstance(value, torch.Tensor)}
+        self.inplace, self.params = inplace, {name: value for name, value in params.items() if name not in tensors}
         if not isinstance(inplace, bool):
             raise TypeError(
                 f"inplace is {shown(inplace)}; it must be True or False, and the op's parameters go by name"
@@ -33,13 +38,17 @@ class Activation(torch.nn.Module):
         if inplace and not isinstance(self.op, activation.Activation):
             raise ValueError(f"inplace is True, but {self.op.name} is not elementwise; leave it False")
         _check_params(self.op, **params)
+        for name, tensor in tensors.items():
+            (self.register_parameter if isinstance(tensor, torch.nn.Parameter) else self.register_buffer)(name, tensor)
+            self._tensor_names += (name,)
 
     def forward(self, input: Any) -> Any:  # PyTorch's own modules call it `input`
         if input.is_nested is True and input.layout is torch.strided:  # as nn.TransformerEncoder makes for itself
             return torch.nested.as_nested_tensor([self.forward(part[None])[0] for part in input.unbind()])
-        if self.inplace:
-            return overwrite(input, self.op, **self.params)
-        return self.op(input, **self.params)
+        params = self.params
+        for name in self._tensor_names:
+            params = {**params, name: getattr(self, name)}
+        return overwrite(input, self.op, **params) if self.inplace else self.op(input, **params)
 
     def extra_repr(self) -> str:
         settings = {"inplace": True} | self.params if self.inplace else self.params
@@ -62,12 +71,14 @@ def _check_params(op: Any, /, precision: str = "default", **params: Any) -> None
         if params:
             raise TypeError(f"{op.name} got the unknown parameter {min(params)!r}; it takes axis")
     else:
-        (op._op if isinstance(op, Packed) else op)._bind((), params)
+        (op._op if isinstance(op, Packed | AntiAliased) else op)._bind((), params)
 
 
 def overwrite(x: Any, op: Any, /, precision: str = "default", **params: Any) -> Any:
     traced = compilers[0].sees(x)
-    op, parameters, _ = op._bind((), params)
+    op, parameters, arrays = op._bind((), params)
+    if arrays:  # their gradients need x as it was
+        return x.copy_(op(x.clone(), precision=precision, **params))
     if not traced and not autograd.is_recorded(x):
         return run(activation.FORWARD, op, (x,), parameters, precision, -1, x)
     source = x.clone() if op._definition.backward_reads == "inputs" else x

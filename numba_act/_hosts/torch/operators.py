@@ -63,13 +63,15 @@ _refused.register_fake(lambda grads, shape, dtype: grads[0].new_empty(shape, dty
 
 def _gradients(context: Any, dys: Sequence[Any], needed: Sequence[bool]) -> Sequence[Any]:
     if context.call[0].derivatives < 1:
-        return [_refused(list(dys), x.shape, x.dtype) for x in context.saved_tensors]
+        given = [dy for dy in dys if dy is not None]
+        return [_refused(given, x.shape, x.dtype) if given else None for x in context.saved_tensors]
     return autograd.gradients(context, dys, needed)
 
 
 def _define(name: str, schema: str, call_of: Callable[..., Call], backward: Any, as_returned: Any) -> Any:
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         autograd.save(ctx, call_of(*inputs), output)
+        ctx.set_materialize_grads(False)  # zeros for a result that nobody used would turn an infinite slope into NaN
 
     def vmap(batch: Any, dims: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
         call = call_of(*arguments)

@@ -8,7 +8,7 @@ import torch
 from ..._dispatch.arrays.adapter import real_dtype
 from ..._dispatch.arrays.layout import HOST, Layout
 from ..._dispatch.call import Call
-from ..._dispatch.checks import named_outs
+from ..._dispatch.checks import named_outs, refuse_overlap
 from . import autograd
 from .internals import example_of
 
@@ -61,5 +61,9 @@ def written(call: Call, results: Any) -> Any:
             raise ValueError(f"{name} is {_describe(out)}; it must be {_describe(new)}, as the result is")
         if autograd.is_recorded(out) or autograd.is_recorded(new):
             autograd.check_no_out(call)
+    for k, (name, out) in enumerate(outs):
+        for earlier, other in outs[:k]:
+            if out is not None and out is other:
+                refuse_overlap(earlier, name)
     copies = [new if out is None else out.copy_(new) for (_, out), new in zip(outs, fresh, strict=True)]
     return tuple(copies) if len(copies) > 1 else copies[0]

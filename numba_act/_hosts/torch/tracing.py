@@ -3,6 +3,7 @@
 import operator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.compiler import is_dynamo_compiling
 
@@ -29,6 +30,9 @@ class TorchCompiler:
         if is_dynamo_compiling() or isinstance(value, _STAND_INS):
             return True
         return isinstance(value, torch.Tensor) and (value.is_meta or internals.is_traced())
+
+    def with_python_numbers(self, parameters: list[Any]) -> list[Any]:
+        return _as_python_numbers(parameters) if any(map(_is_numpy_scalar, parameters)) else parameters
 
     def capture(self, call: Call) -> Any:
         if not any(isinstance(value, _TENSORS) for value in call.inputs):
@@ -58,6 +62,16 @@ def _transformed(*arguments: Any) -> Any:
     return transform(call_named(*arguments))
 
 
+def _is_numpy_scalar(value: Any) -> bool:
+    """Dynamo cannot tell one from a 0-d array, and hands back such an array for one that it has computed."""
+    return isinstance(value, (np.ndarray, np.generic)) and value.ndim == 0
+
+
+@torch.compiler.disable(reason="a parameter that is a NumPy scalar breaks the graph; pass it as a Python float")
+def _as_python_numbers(parameters: list[Any]) -> list[Any]:
+    return [value.item() if _is_numpy_scalar(value) else value for value in parameters]
+
+
 @torch.compiler.disable
 def _outside_the_graph(call: Call) -> Any:
     return call.compute()
@@ -67,6 +81,6 @@ def _as_tensor(value: Any, lead: Any) -> Any:
     if isinstance(value, _TENSORS):
         return value
     if lead is None or not isinstance(value, float | int):
-        return torch.as_tensor(value)
+        return torch.as_tensor(np.asarray(value))  # a list of floats is float64, as in an eager call
     dtype = lead.dtype if lead.is_floating_point() else torch.get_default_dtype()
     return torch.full((), value, dtype=torch.float64, device=lead.device).to(dtype)

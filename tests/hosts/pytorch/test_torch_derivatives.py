@@ -3,6 +3,7 @@
 import mpmath
 import pytest
 import torch
+from own_ops import lstm_cell
 from torch import func
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch_cases import CALLS, assert_same, for_each_call, normal, on_each_device, operands, serf
@@ -127,6 +128,14 @@ def test_out_and_numbers_under_transforms():
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(x.clone(), torch.ones_like(x))
         assert_close(forward_ad.unpack_dual(na.square(dual, out=dual)).tangent, 2 * x)
+
+
+@pytest.mark.parametrize("second", [lambda x: x[1:], lambda x: x[-1].expand(4)], ids=["each other", "itself"])
+def test_forward_mode_writes_no_out_if_one_overlaps(second):
+    memory, x = torch.zeros(5), torch.ones(4)
+    with forward_ad.dual_level(), pytest.raises(ValueError, match=r"out\[1\] overlap"):
+        lstm_cell(forward_ad.make_dual(x, x), x, x, x, x, out=(memory[:4], second(memory)))
+    assert not memory.any()
 
 
 def test_vmap_checks_the_shapes_of_a_sample():

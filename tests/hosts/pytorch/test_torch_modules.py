@@ -35,6 +35,7 @@ def assert_alike(model, original, x):
         (Activation(na.gelu, precision="fast"), lambda x: na.gelu(x, precision="fast"), "gelu, precision='fast'"),
         (Activation(serf, beta=2), lambda x: serf(x, 2), "serf, beta=2"),
         (Activation(na.softmax, axis=0), lambda x: na.softmax(x, 0), "softmax, axis=0"),
+        (Activation(na.anti_aliased(na.snake)), na.anti_aliased(na.snake), "anti_aliased(snake)"),
         (Activation(na.silu_and_mul), na.silu_and_mul, "silu_and_mul"),
     ],
 )
@@ -78,6 +79,16 @@ def test_in_place_under_autograd(op, part, place):
     for mode in (torch.enable_grad, torch.no_grad):
         with mode():
             assert_same(part(function(x)), na.get(op)(part(x * 2)))
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_tensors_among_the_params_belong_to_the_module(inplace):
+    module = Activation("linear", inplace, alpha=torch.tensor(1.0), beta=nn.Parameter(torch.tensor([2.0, 3.0])))
+    module, x = pickle.loads(pickle.dumps(module)).double(), torch.tensor([5.0, 7.0]).double().requires_grad_()
+    assert ([*dict(module.named_parameters())], [*module.state_dict()]) == (["beta"], ["beta", "alpha"])
+    y = module(given := x.clone())
+    y.sum().backward()
+    assert (y is given, y.tolist(), x.grad.tolist(), module.beta.grad.tolist()) == (inplace, [11, 22], [2, 3], [5, 7])
 
 
 def test_relu_in_place_keeps_no_second_tensor():

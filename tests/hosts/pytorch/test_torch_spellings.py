@@ -57,6 +57,10 @@ PASTED = {
         lambda x: x.where(x.gt(0), x * x) + x.masked_fill(x < -1, 4) + torch.clamp_min(x, 1) + (x > 1).to(x.dtype),
         lambda x: (x if x > 0 else x * x) + (4 if x < -1 else x) + max(x, 1) + (x > 1),
     ),
+    "dtypes": (
+        lambda x: x.type(x.dtype) * torch.tensor(0.1, dtype=x.dtype) + (x.dtype == torch.float64),
+        lambda x: x * 0.1 + 1,
+    ),
     "steps": (
         lambda x: (
             torch.special.erf(x) + torch.floor(x) + x.round() + torch.remainder(x, 2) + torch.lerp(x, x * x, 0.25)
@@ -96,9 +100,22 @@ def test_each_functional_is_the_op_of_its_name(name):
         (lambda x: F.relu(x, inplace=True), "inplace=True is not supported"),
         (lambda x: x.to(torch.int32), "a cast to integers"),
         (lambda x: torch.nn.Parameter(torch.ones(())) * x, "pass it as an argument"),
+        (lambda x: x * torch.ones(3), "pass it as an argument"),
         (lambda x: torch.mul(torch.nn.Parameter(torch.ones(())), x), "pass it as an argument"),
     ],
 )
 def test_what_cannot_be_pasted_says_so(pasted, message):
     with pytest.raises(TypeError, match=message):
         na.activation(pasted)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_parameter_is_not_compiled_in_while_gradients_are_off(mode):
+    log_gain = torch.nn.Parameter(torch.zeros(()))
+    with mode(), pytest.raises(TypeError, match="pass it as an argument"):
+        na.activation(lambda x: x * log_gain.exp())
+
+
+def test_a_nan_bound_gives_nan():
+    clamped = na.activation(lambda x, low=0.0: x.clamp(min=low))
+    assert clamped(torch.ones(2), torch.tensor([math.nan, 2])).nan_to_num(nan=-1).tolist() == [-1, 2]

@@ -1,12 +1,14 @@
 """torch.compile, torch.export, meta tensors and CUDA graphs: each must give the bits of an eager call."""
 
 import io
+import math
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
+from own_ops import lstm_cell
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch_cases import CALLS, X, assert_same, for_each_call, normal, on_each_device, operands, serf, with_gradients
 
@@ -94,6 +96,38 @@ def test_users_ops_that_share_a_name_stay_apart():
     assert [y.item() for y in compiled(lambda x: (double(x), triple(x)))(torch.ones(1))] == [2, 3]
 
 
+def test_namesakes_that_differ_only_in_an_unused_parameter_stay_apart():
+    first, second = na.activation(lambda x, unused=1.0: 7 * x), na.activation(lambda x: 7 * x)
+    assert [y.item() for y in compiled(lambda x: (first(x), second(x)))(torch.ones(1))] == [7, 7]
+
+
+def test_export_a_formula_that_makes_a_tensor():
+    """It is traced again among the exporter's fake tensors."""
+    op, x = na.activation(lambda x: torch.max(x, torch.ones(1))), torch.tensor([0.0, 2.0])
+    assert torch.export.export(Calling(op), (x,)).module()(x).tolist() == [1, 2]
+
+
+def test_a_result_that_is_not_used_adds_nothing_to_a_compiled_gradient():
+    op, x = na.activation(lambda x: (2 * x, math.log(x))), torch.zeros(1, requires_grad=True)
+    for function in (compiled(lambda x: op(x)[0]), torch.export.export(Calling(lambda x: op(x)[0]), (x,)).module()):
+        assert torch.autograd.grad(function(x), x)[0].item() == 2
+
+
+def test_numpy_scalars_are_numbers_in_compiled_code_too():
+    half, x = np.float64(0.5), -torch.ones(1)
+    function = torch.compile(lambda x: na.leaky_relu.backward(na.leaky_relu(x, half), x, np.sqrt(9.0)), backend="eager")
+    assert function(x).item() == -1.5
+    with pytest.raises(Exception, match="pass it as a Python float"):
+        compiled(lambda x: na.leaky_relu(x, half))(x)
+
+
+def test_compiled_code_refuses_one_out_for_two_results():
+    out, function = torch.zeros(1), torch.compile(lambda x, out: lstm_cell(*[x] * 5, out=(out, out)), backend="eager")
+    with pytest.raises(ValueError, match=r"out\[0\] and out\[1\] overlap"):
+        function(torch.ones(1), out)
+    assert out.item() == 0
+
+
 def test_compile_an_activation_that_was_defined_wrongly_first():
     """As in a notebook, where a cell is mended and run again."""
     with pytest.raises(TypeError):
@@ -123,6 +157,7 @@ def test_a_gate_that_is_first_asked_for_in_compiled_code():
 def test_compile_numpy_operands():
     bias = np.array([1, 2], np.float32)
     assert compiled(lambda x: na.square(x, bias=bias))(torch.ones(2)).tolist() == [4, 9]
+    assert compiled(lambda x: na.square(x, bias=[0.1]))(torch.zeros(1).double()).item() == 0.1 * 0.1
     assert torch.compile(lambda x: na.square(x), backend="eager")(bias).tolist() == [1, 4]
 
 
