@@ -1,5 +1,6 @@
 """Fixtures that run a test on each device, and options that choose among the tests."""
 
+import gc
 from collections import Counter
 from hashlib import sha256
 
@@ -50,6 +51,12 @@ def pytest_collection_modifyitems(config, items):
                 spare.add(item)
         config.hook.pytest_deselected(items=list(spare))
         items[:] = [item for item in items if item not in spare]
+
+
+def pytest_collection_finish():
+    """Compiling makes many objects, and each collection of them would also walk all that PyTorch and JAX hold."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):

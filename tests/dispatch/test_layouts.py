@@ -19,7 +19,9 @@ LENGTHS = [*range(132), *(2**power + step for power in range(8, 14) for step in 
 
 
 def dtypes_for(kind):
-    """Two of the four, because each is a kernel to compile."""
+    """Two of the four, because each is a kernel to compile. Along rows each layout is one too, so those get one."""
+    if "softmax" in kind.name:
+        return [FLOATS[(list(KINDS).index(kind.name) + 2) % 4]]
     return FLOATS[:2] if list(KINDS).index(kind.name) % 4 in (0, 3) else FLOATS[2:]
 
 

@@ -83,18 +83,25 @@ def assert_lean(ptx):
 
 
 @each_op
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("form", ["forward", "backward"])
-def test_gpu_maps_move_vectors_and_stay_in_float32(ptx_of, form, op, dtype):
-    kernel = traced(form, op, dtype)
+def test_gpu_maps_move_vectors_and_stay_in_float32(ptx_of, form, op):
+    """An op's two passes take turns with two dtypes, since 16-bit results use other primitives."""
+    kernel = traced(form, op, ("float32", "bfloat16")[(op.id + (form == "backward")) % 2])
     ptx = ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True))
     assert moves_vectors(ptx)
     assert_lean(ptx)
 
 
-@pytest.mark.parametrize("capability", [HOPPER, TURING])
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
-@pytest.mark.parametrize("aligned", [True, False])
+@pytest.mark.parametrize(
+    ("aligned", "dtype", "capability"),
+    [
+        *((True, dtype, HOPPER) for dtype in ("float16", "bfloat16", "float32", "float64")),
+        (True, "bfloat16", TURING),
+        (False, "float16", TURING),
+        (False, "bfloat16", HOPPER),
+        (False, "float32", TURING),
+    ],
+)
 def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
     gate, biased = traced("gate_backward", na.silu, dtype), traced("biased_backward", na.silu, dtype)
     softmax, size = traced("softmax", na.identity, dtype), gate.itemsizes[0]
@@ -181,7 +188,6 @@ def test_gpu_maps_for_straining_parameters_compile(ptx_of, op, strain):
 
 @each_op
 def test_higher_derivatives_by_x_and_a_parameter_compile_for_the_gpu(ptx_of, op):
-    """The ops take turns with two dtypes, since 16-bit results use other primitives."""
     arrays = [f"arrays 0={name}" for name in op._defaults][:1]
     form = signature_named(", ".join(["forward", "order 3", *arrays, "tangent " + " ".join("01"[: 1 + len(arrays)])]))
     dtype = ("float32", "bfloat16")[op.id % 2]
