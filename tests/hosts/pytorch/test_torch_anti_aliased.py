@@ -32,7 +32,8 @@ def test_gradients_and_tangents_are_the_numerical_ones(place):
 @on_each_device
 def test_autograd_saves_the_arguments_and_computes_what_is_needed(place):
     x, alpha, beta = operands(SHAPES, place=place, grad=True)
-    assert [saved.shape for saved in snake(x, alpha, beta).grad_fn.saved_tensors] == list(SHAPES)
+    y = snake(x, alpha, beta)  # PyTorch 2.11 frees what is saved together with the result
+    assert [saved.shape for saved in y.grad_fn.saved_tensors] == list(SHAPES)
     _, alone = with_gradients(lambda alpha: snake(x.detach(), alpha, beta.detach()), alpha)
     assert_same(alone, with_gradients(snake, x, alpha, beta)[2])
 
