@@ -11,7 +11,7 @@ from numba import njit
 from ..._graph.formula import Formula
 from ..._graph.reductions import Reduction, passes_of
 from ..._runtime.numba_internals import BARE
-from ..primitives.cpu_vectors import Vectors, advanced, constants, exchanged, only_first
+from ..primitives.cpu_vectors import Vectors, advanced, constants, exchanged, only_first, prefetcher
 from ..primitives.functions import on_cpu_vectors, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
 from ..primitives.memory import read
@@ -19,9 +19,11 @@ from ..primitives.memory import read
 _BLOCK = 512  # terms that a lane adds before they join its total
 
 
-def _reducer(reduction: Reduction, term: Formula, vectors: Vectors, lanes: int, along: bool, parks: bool) -> Any:
+def _reducer(
+    reduction: Reduction, term: Formula, vectors: Vectors, lanes: int, along: bool, parks: bool, spans: list[int]
+) -> Any:
     """One pass, which `parks` its terms in the output if the last pass can start from them."""
-    load, store, term_of = vectors.load, vectors.store, on_cpu_vectors(term)
+    load, store, term_of, prefetch = vectors.load, vectors.store, on_cpu_vectors(term), prefetcher(spans)
     start = constants(reduction.start, term.outputs[0].width, lanes)
     add, merge, settle = on_values(reduction.add), on_values(reduction.merge), on_values(reduction.settle)
     step, levels = (lanes, lanes.bit_length() - 1) if along else (1, 0)
@@ -30,6 +32,7 @@ def _reducer(reduction: Reduction, term: Formula, vectors: Vectors, lanes: int, 
     def reduce(starts: Any, length: int, within: Any, rows: int, spread: Any, known: Any) -> Any:
         def terms_at(index: int, count: int) -> Any:
             places = advanced(starts, index, within)
+            prefetch(advanced(places, lanes, spread))
             terms = term_of(load(places, count, spread), known)
             if parks:
                 store(places, terms, count, spread)
@@ -62,8 +65,10 @@ def rows_kernel(op: Formula, along: bool, spacing: tuple[int | None, ...], lanes
     (*earlier, last), finish, from_terms = passes_of(op)
     operands, parameter_count = len(op.dtypes), len(op.parameters)
     vectors, parks = Vectors(op, lanes, spacing), bool(from_terms) and last[1].outputs[0].width.dtype == op.dtypes[-1]
-    first_pass = _reducer(*earlier[0], vectors, lanes, along, False) if earlier else _no_pass
-    second_pass = _reducer(*last, vectors, lanes, along, parks)
+    # Across rows, a pass hops too far for the processor to follow, so the second asks for the next rows' items.
+    spans = [] if along else [lanes * (stride or 0) for stride in spacing]
+    first_pass = _reducer(*earlier[0], vectors, lanes, along, False, []) if earlier else _no_pass
+    second_pass = _reducer(*last, vectors, lanes, along, parks, spans)
     activation = on_cpu_vectors(from_terms if from_terms and parks else finish)
     load, store, step = vectors.load_outputs if parks else vectors.load, vectors.store, lanes if along else 1
 
