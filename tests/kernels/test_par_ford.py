@@ -196,13 +196,16 @@ def test_helpers_go_to_sleep_after_calls_in_a_row():
 
 def test_a_count_assigned_to_numbas_config_and_a_small_stack_size():
     script = """
-        import platform
+        import contextlib
 
         numba.config.NUMBA_NUM_THREADS = 2
-        threading.stack_size(2**15 if platform.machine() == "x86_64" else 2**17)
+        for size in (2**17, 2**16, 2**15):
+            with contextlib.suppress(ValueError):  # the least size depends on the processor and on Python's version
+                threading.stack_size(size)
+                smallest = size
         x = np.ones((2048, 2048), np.float32)[:, ::2]
         for _ in range(10):
             assert (na.relu.backward(x, x, bias=x[0])[1] == 2048).all()
-        assert threading.stack_size() in (2**15, 2**17)
+        assert threading.stack_size() == smallest
     """
     run(LOOP, script, NUMBA_NUM_THREADS=16)
