@@ -24,6 +24,7 @@ class Site(NamedTuple):
     keeps: Keeps = Keeps.ALWAYS
     is_gate: bool = False
     filters: tuple[Node, ...] = ()  # the op is right only while these hold the standard taps
+    logarithms: tuple[str, ...] = ()  # the parameters that are the exponentials of their nodes
 
     @property
     def arrays(self) -> dict[str, Node]:
@@ -62,13 +63,20 @@ def _fits(table: list[formulas.Formula], term: Term) -> Iterator[tuple[formulas.
             yield formula, data, {name: getattr(found[name], "node", found[name]) for name in names}
 
 
+def _with_exponentials(site: Site, terms: Mapping[Node, Term]) -> Site:
+    """The site with the `exp` of its log-scale parameters. That costs a tile next to nothing, and saves a launch."""
+    exponents = {name: terms[node].parts[0].node for name, node in site.arrays.items() if terms[node].kind == "exp"}
+    return site._replace(parameters=site.parameters | exponents, logarithms=tuple(exponents))
+
+
 def _anti_aliased(root: Node, terms: Mapping[Node, Term]) -> Iterator[Site]:
     for upsampling, downsampling in formulas.resamplings():
         for after in matches(downsampling, terms[root], {}):
             for formula, (doubled,), parameters in _fits(formulas.activations(), after["x"]):
                 for before in matches(upsampling, doubled, {}):
                     filters = before["up_taps"].node, after["down_taps"].node
-                    yield Site(root, anti_aliased(formula.op), [before["x"].node], parameters, filters=filters)
+                    site = Site(root, anti_aliased(formula.op), [before["x"].node], parameters, filters=filters)
+                    yield from (_with_exponentials(site, terms), site)
 
 
 def _gates(root: Node, terms: Mapping[Node, Term]) -> Iterator[Site]:

@@ -1,14 +1,19 @@
 """What runs in the place of a site: our op if that takes the tensors, and otherwise the stock operators."""
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ...._api.activation import FORWARD, Activation
+from ...._api.registry import get
 from ...._dispatch.call import Call, run
+from ...._dispatch.signature import Signature
+from ...._dispatch.steps import step, then
+from ...._graph.real import Real
 from ...._math.coefficients import LOW_PASS
 from .. import internals
 from .formulas import Keeps
@@ -16,16 +21,37 @@ from .recomputing import recomputing
 from .sites import Site
 from .stand_ins import StockDtypes, suits_kernels
 
-_verdicts = WeakIdKeyDictionary()  # on each filter, since reading its values would wait for the GPU
+_exp = get("exp")
+_verdicts: dict[int, tuple[Any, bool]] = {}  # by each filter's id, since reading its values would wait for the GPU
+
+
+@step
+def logarithms(signature: Signature, *names: str) -> Signature:
+    """These inputs come as their logarithms. Derived gradients would guard each element against an infinite factor."""
+    are_logarithms, backward = [name in names for name in signature.names], then(signature, "backward")
+
+    def inputs(operands: Sequence[Real]) -> list[Real]:
+        return [_exp(x) if is_log else x for x, is_log in zip(operands, are_logarithms, strict=True)]
+
+    def trace(op_id: int, numbers: Sequence[Real], *operands: Real) -> Sequence[Real]:
+        return signature.trace(op_id, numbers, *inputs(operands))
+
+    def gradients(op_id: int, numbers: Sequence[Real], dy: Real, *operands: Real) -> Sequence[Real]:
+        found = backward.trace(op_id, numbers, dy, *(xs := inputs(operands)))
+        return [dx * x if is_log else dx for dx, x, is_log in zip(found, xs, are_logarithms, strict=True)]
+
+    return replace(signature, trace=trace, gradients=gradients)
 
 
 def is_standard(taps: Any) -> bool:
     """Whether a filter is the one in our kernels, to within its own rounding."""
-    state = internals.version_of(taps), taps.data_ptr()
-    if (verdict := _verdicts.get(taps)) is None or verdict[0] != state:
+    key, state = id(taps), (internals.version_of(taps), taps.data_ptr())
+    if (verdict := _verdicts.get(key)) is None or verdict[0] != state:
         rounding, values = max(torch.finfo(taps.dtype).eps, 1e-5), taps.flatten().tolist()
         near = (abs(value - tap) <= rounding * abs(tap) for value, tap in zip(values, LOW_PASS, strict=True))
-        verdict = _verdicts[taps] = state, len(values) == taps.shape[-1] == len(LOW_PASS) and all(near)
+        if verdict is None:
+            weakref.finalize(taps, _verdicts.pop, key, None)
+        verdict = _verdicts[key] = state, len(values) == taps.shape[-1] == len(LOW_PASS) and all(near)
     return verdict[1] and not taps.requires_grad
 
 
@@ -48,6 +74,8 @@ class Step:
         named = site.parameters | dict.fromkeys(site.arrays, torch.empty(0))  # any array will choose the signature
         call = Call(*op._call(signature, (), (), named, "default", None))
         self._signature, self._op, self._numbers = call.signature, call.op, call.parameters
+        if site.logarithms:
+            self._signature = then(call.signature, "logarithms", site.logarithms)
 
     def run(self, scope: Any, *inputs: Any) -> Any:
         try:

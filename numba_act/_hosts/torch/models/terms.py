@@ -78,7 +78,7 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "square": lambda a: _power(a, 2),
     **dict.fromkeys(["clamp", "clip"], _function("clamp", ("min", None), ("max", None))),
     **dict.fromkeys(["min", "minimum"], _function("min")),
-    **{name: _function(name) for name in "abs erf expm1 gt sigmoid sin tanh where".split()},
+    **{name: _function(name) for name in "abs erf exp expm1 gt sigmoid sin tanh where".split()},
     **{name: _function(name, ("inplace", False)) for name in "mish relu relu6 silu".split()},
     "gelu": _function("gelu", ("approximate", "none")),
     "softplus": _function("softplus", ("beta", 1), ("threshold", 20)),

@@ -213,6 +213,16 @@ def test_the_modules_of_bigvgan(name, op, logscale, filters):
         assert_near(*(outcome(m, normal(2, 4, length)) for m in (model, stock)))
 
 
+def test_an_anti_aliased_snake_takes_the_exponentials_of_its_parameters_into_its_kernel():
+    bigvgan = pytest.importorskip("bigvgan")
+    fused = changed(fuse, bigvgan.TorchActivation1d(bigvgan.activations.SnakeBeta(4, alpha_logscale=True)))
+    with torch.profiler.profile() as profile:
+        fused(normal(2, 4, 40)).sum().backward()
+    operators = {event.name for event in profile.events()}
+    assert "aten::unsqueeze" in operators
+    assert not {"aten::exp", "aten::mul"} & operators
+
+
 def resampled_silu(self, x):
     channels = self.channels or x.size(1)
     groups, padded = 1 if self.mixes_channels else channels, functional.pad(x, (5, 5), "replicate")
