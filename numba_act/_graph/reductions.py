@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from .formula import Formula
@@ -32,6 +32,17 @@ def _merge_exactly(state: State, other: State) -> State:
     return _add_exactly((state[0], state[1] + other[1]), other[:1])
 
 
+def _add_bounded(limit: float, state: State, terms: State) -> State:
+    """A total that starts at the terms' limit is never the smaller addend, so its loss is quicker to find."""
+    if len(terms) < 4:
+        return _add_exactly(state, terms)
+    high, low = lift(limit, 0, terms[0])[:2]
+    for term in terms:
+        total = high + term
+        high, low = total, low + (term - (total - high))
+    return _merge_exactly(state, (high - limit, low))
+
+
 def _settle(state: State) -> State:
     """Hand what the low part has gathered to the high one, or the low part's own roundings would add up."""
     high, low = state
@@ -47,24 +58,30 @@ def _larger(state: State, terms: State) -> State:
     return (reduce(lambda best, term: maximum(term, best), terms, *state),)
 
 
-_REDUCTIONS = {
-    "sum": Reduction((0.0, 0.0), _add_exactly, _merge_exactly, _settle),
-    "max": Reduction((-math.inf,), _larger, _larger, tuple),
-}
+_SUM = Reduction((0.0, 0.0), _add_exactly, _merge_exactly, _settle)
+_MAX = Reduction((-math.inf,), _larger, _larger, tuple)
 
 
-def _reduced(name: str, term: Real) -> State:
-    return tuple(Real("reduction", (term,), term.width, (name, part)) for part in range(len(_REDUCTIONS[name].start)))
+def _reduction(name: str, limit: float | None) -> Reduction:
+    return _MAX if name == "max" else _SUM if limit is None else _SUM._replace(add=partial(_add_bounded, limit))
 
 
-def row_sum(term: Real) -> State:
-    """The sum and what its roundings lost. Keeping both makes the order of the terms all but irrelevant."""
-    return _reduced("sum", term)
+def _reduced(term: Real, name: str, limit: float | None = None) -> State:
+    parts = range(len(_reduction(name, limit).start))
+    return tuple(Real("reduction", (term,), term.width, (part, name, limit)) for part in parts)
+
+
+def row_sum(term: Real, largest: float | None = None) -> State:
+    """The sum and what its roundings lost. Keeping both makes the order of the terms all but irrelevant.
+
+    It is quicker if no term is negative and the `largest` is a known power of two.
+    """
+    return _reduced(term, "sum", largest)
 
 
 def row_max(term: Real) -> Real:
     """The largest term that is not NaN."""
-    return _reduced("max", term)[0]
+    return _reduced(term, "max")[0]
 
 
 class Passes(NamedTuple):
@@ -78,10 +95,10 @@ class Passes(NamedTuple):
 def passes_of(formula: Formula) -> Passes:
     reductions, known = [], formula.parameters
     for node in walk(formula.outputs):
-        if node.kind == "reduction" and node.detail[1] == 0:
-            name, term = node.detail[0], node.operands
-            reductions.append((_REDUCTIONS[name], replace(formula, parameters=known, outputs=term)))
-            known += _reduced(name, *term)
+        if node.kind == "reduction" and node.detail[0] == 0:
+            kind, term = node.detail[1:], node.operands
+            reductions.append((_reduction(*kind), replace(formula, parameters=known, outputs=term)))
+            known += _reduced(term[0], *kind)
     finish = replace(formula, parameters=known)
     needed = walk(formula.outputs, {node.key for node in known + term})
     reads_inputs = any(node.kind == "argument" for node in needed)

@@ -33,13 +33,14 @@ def _total(term: Real) -> Real:
 
 
 def _softmax(x: Real) -> Real:
-    high, low = row_sum(term := _scaled_exp(x - row_max(x)))
+    high, low = row_sum(term := _scaled_exp(x - row_max(x)), 2.0 ** headroom())
     return term * (1 / (high + low))
 
 
 def _log_softmax(x: Real) -> Real:
     shifted = x - row_max(x)
-    return shifted - log_of_sum(*(part * 2.0 ** -headroom() for part in row_sum(_scaled_exp(shifted))))
+    parts = row_sum(_scaled_exp(shifted), 2.0 ** headroom())
+    return shifted - log_of_sum(*(part * 2.0 ** -headroom() for part in parts))
 
 
 def _softmax_backward(dy: Real, y: Real) -> Real:

@@ -123,6 +123,23 @@ def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
         assert ("x2.f32" in ptx) == (aligned and size == 2 and capability == HOPPER)
 
 
+@pytest.mark.parametrize(
+    ("form", "dtype", "precision", "channels"),
+    [
+        ("softmax", "bfloat16", "default", 256),
+        ("softmax", "float32", "high", 1000),
+        ("softmax_backward", "float64", "default", 21),
+    ],
+)
+def test_gpu_softmax_over_channels_moves_vectors_across_its_rows(ptx_of, form, dtype, precision, channels):
+    softmax = traced(form, na.identity, dtype, precision)
+    pixels, row = Axis(4096, softmax.itemsizes), Axis(channels, tuple(4096 * size for size in softmax.itemsizes))
+    ptx = ptx_of(gpu().rows_kernel(softmax, [pixels], row, aligned=True))
+    assert re.search(r"ld\.global\.(v[24]|[bu]64)", ptx)
+    assert ".local" not in ptx
+    assert 0 < sum(map(int, re.findall(r"\.shared .*\[(\d+)\];", ptx))) <= 48 * 1024  # the most that a block may have
+
+
 def planned(monkeypatch, name, op, *inputs):
     """The GPU's kernels for a call on dense arrays, each given as its dtype and shape."""
     kernels, named = [], signature_named(name)

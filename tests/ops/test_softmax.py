@@ -48,9 +48,16 @@ def test_any_axis(device, axis, dtype):
     check_forward(device, normal((70, 3, 45), dtype), axis)
 
 
+@each_dtype
+@pytest.mark.parametrize("channels", [2, 3, 21, 64, 250, 256, 1000])
+def test_over_the_channels_of_images(device, channels, dtype):
+    check_forward(device, normal((3, channels, 5, 24), dtype, scale=8), 1)
+
+
 @pytest.mark.parametrize("precision", ["high", "fast"])
-def test_other_precisions(device, precision):
-    check_forward(device, normal((9, 300), scale=30), precision=precision)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_other_precisions(device, precision, axis):
+    check_forward(device, normal((200, 304), scale=30), axis, precision)
 
 
 def test_equal_terms_do_not_drift(device):
@@ -59,8 +66,12 @@ def test_equal_terms_do_not_drift(device):
     check_forward(device, x)
 
 
+ROWS = [((40, 1024), -1), ((3, 40001), -1), ((3, 32768), -1), ((5, 1), 1)]
+COLUMNS = [((90, 50), 0), ((3, 256, 72), 1), ((3, 21, 72), 1), ((700, 16), 0)]
+
+
 @each_dtype
-@pytest.mark.parametrize(("shape", "axis"), [((40, 1024), -1), ((3, 40001), -1), ((90, 50), 0), ((5, 1), 1)], ids=str)
+@pytest.mark.parametrize(("shape", "axis"), ROWS + COLUMNS, ids=str)
 def test_backward(device, shape, axis, dtype):
     y, log_y = check_forward(device, normal(shape, dtype), axis)
     dy = normal(shape, dtype, 1)
@@ -77,10 +88,10 @@ def test_backward(device, shape, axis, dtype):
 @pytest.mark.parametrize("axis", [0, 1])
 def test_masked_and_spoilt_rows(device, dtype, padding, axis):
     inf, nan = np.inf, np.nan
-    rows = np.array([[1, -inf, 1], [-inf, -inf, -inf], [0, nan, 0], [0, 1, inf], [-inf, 3, -inf]] * 2)
+    rows = np.array([[1, -inf, 1], [-inf, -inf, -inf], [0, nan, 0], [0, 1, inf], [-inf, 3, -inf]] * 8)
     x = np.pad(rows, ((0, 0), (0, padding)), constant_values=-inf).astype(dtype)
-    expected = np.pad([[0.5, 0, 0.5], [0, 0, 0], [0, 0, 0], [0, 0, 0], [0, 1, 0]] * 2, ((0, 0), (0, padding)))
-    expected[[1, 2, 3, 6, 7, 8]] = nan
+    expected = np.pad([[0.5, 0, 0.5], [0, 0, 0], [0, 0, 0], [0, 0, 0], [0, 1, 0]] * 8, ((0, 0), (0, padding)))
+    expected[~expected.any(1)] = nan
     if axis == 0:
         x, expected = x.T.copy(), expected.T
     np.testing.assert_array_equal(device.call(na.softmax, x, axis).astype(np.float64), expected)

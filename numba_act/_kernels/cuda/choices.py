@@ -5,7 +5,9 @@ from functools import cache, partial
 from math import gcd
 from typing import NamedTuple
 
+from ..._graph.accuracy import DOUBLE
 from ..._graph.formula import ITEMSIZE, Formula, unwoven
+from ..._graph.real import walk
 from ..._runtime import cuda
 from ..axes import Axis, Launch, ceiling, kept_and_summed, size_of
 from ..primitives.cuda_vectors import VECTOR_BYTES
@@ -14,19 +16,19 @@ from . import resample
 from .launch import Kernel
 from .map import map_kernel
 from .places import THREADS, WARP, Access
-from .rows import LARGEST_TEAM, LARGEST_TEAM_ACROSS, VECTORS, rows_kernel
+from .rows import rows_kernel
 from .sum import sum_kernel
+from .teams import across, along
 
 _LARGEST_NARROW = 2**31 - 2**20  # leaves room for the indices of threads that are past the end
 _ELEMENTS_PER_WARP = 8192
-_PREFETCH_BYTES = 1 << 23  # beyond the rows that are running, and well within the L2 cache
 _LARGE = 1 << 20
 _MOST_LOADS = 10  # that a thread has in flight, in an op of many arrays
 
 
-def _lanes(formula: Formula, inner: Axis, outer: Sequence[Axis], *, ragged: bool = False) -> int:
+def _lanes(formula: Formula, inner: Axis, outer: Sequence[Axis], *, ragged: bool = False, most: int = 16) -> int:
     """How many elements of the inner axis can be taken at once, given aligned addresses."""
-    lanes = VECTOR_BYTES // max(formula.itemsizes[0], formula.itemsizes[formula.reads])
+    lanes = min(most, VECTOR_BYTES // max(formula.itemsizes[0], formula.itemsizes[formula.reads]))
     fits = inner.size >= lanes and (ragged or inner.size % lanes == 0)
     for k, (stride, size) in enumerate(zip(inner.strides, formula.itemsizes, strict=True)):
         boundary = min(VECTOR_BYTES, lanes * size) if stride else size
@@ -97,21 +99,21 @@ class Gpu(NamedTuple):
         return Kernel(sum_kernel, formula, access, options, blocks, (THREADS, 1), geometry)
 
     def rows_kernel(self, formula: Formula, axes: Sequence[Axis], row: Axis, aligned: bool) -> Kernel:
+        *outer, neighbours = axes
         lanes = _lanes(formula, row, axes) if aligned else 1
-        vectors, access = self._in_vectors(row, axes, lanes)
-        across = lanes == 1 and axes[-1].size >= 8 and abs(axes[-1].strides[-1]) < abs(row.strides[-1])
-        needed = ceiling(vectors.size, VECTORS)
-        if across:
-            team = min(needed, LARGEST_TEAM_ACROSS)
-            rows_in_block, block = WARP, (WARP, team)
+        span = row.size * max(map(abs, row.strides))
+        if lanes == 1 and neighbours.size >= 8 and abs(neighbours.strides[-1]) < abs(row.strides[-1]):
+            most = 2 if any(node.width is DOUBLE for node in walk(formula.outputs)) else 4  # each lane has a state
+            lanes = _lanes(formula, neighbours, [*outer, row], most=most) if aligned else 1
+            vectors, access = self._in_vectors(neighbours, [*outer, row], lanes, span)
+            axes, teams = [*outer, vectors], across(formula, row.size, lanes)
         else:
-            team = 1 << (needed - 1).bit_length() if needed <= WARP else min(ceiling(needed, WARP) * WARP, LARGEST_TEAM)
-            rows_in_block = THREADS // team if team <= WARP else 1
-            block = (team, rows_in_block)
-        ahead = _PREFETCH_BYTES // (row.size * formula.itemsizes[0]) if team > WARP else 0
-        geometry = size_of(axes), access.nest(axes), vectors.size, access.nest([vectors]), ahead
-        options = lanes > 1 and needed <= team, across
-        return Kernel(rows_kernel, formula, access, options, ceiling(size_of(axes), rows_in_block), block, geometry)
+            row, access = self._in_vectors(row, axes, lanes, span)
+            teams = along(formula, row.size, lanes)
+        rows, leaps = size_of(axes), row.in_steps_of(teams.members).strides
+        ahead = teams.ahead(formula, row.size * lanes * formula.itemsizes[0])
+        geometry = rows, access.nest(axes), row.size, (access.nest([row]), leaps), ahead
+        return Kernel(rows_kernel, formula, access, (teams.work,), ceiling(rows, teams.in_block), teams.block, geometry)
 
     def resample_kernel(
         self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis

@@ -1,7 +1,7 @@
 """The GPU's row kernel: a formula with sums and maxima along one axis. A team of threads shares each row.
 
-If the row is `resident`, the team's registers hold all of it, and it is read once. If the kernel works `across`,
-neighbouring threads take neighbouring rows, because those are closer in memory than a row's items.
+A vector's lanes lie along a row, or else across neighbouring rows, if those are closer in memory than a row's items.
+A thread has a state for each row that it has lanes in.
 """
 
 from typing import Any
@@ -10,35 +10,74 @@ import numpy as np
 from numba import int32, uint32
 
 from ..._graph.formula import Formula
-from ..._graph.reductions import Reduction, passes_of
-from ..primitives.cuda_vectors import exchanged, prefetcher
+from ..._graph.real import Real
+from ..._graph.reductions import Reduction, State, passes_of
+from ..primitives.cuda_vectors import advanced, copies, exchanged, prefetcher, replaced
 from ..primitives.functions import on_cuda_vectors, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
 from .places import WARP, Access, cuda, locator
+from .teams import Teamwork
 
-VECTORS = 4  # that a thread has in flight
-LARGEST_TEAM = 1024
-LARGEST_TEAM_ACROSS = 16
 _LONG_ROW = 1 << 12  # vectors
+_MERGED_AT_ONCE = 8
 
 
-def _merger(reduction: Reduction, start: tuple[Any, ...], across: bool) -> Any:
-    """A function that gives every member of a team the merged state of them all. A state has one or two parts."""
-    merge, real, parts = on_values(reduction.merge), type(start[0]), len(start)
-    slots = WARP * LARGEST_TEAM_ACROSS if across else WARP
+def _locator(access: Access, work: Teamwork) -> Any:
+    """A function for the places of a thread's vectors. `along` is the row's nest, and the strides of a whole team."""
+    index, vectors, full = access.index, work.vectors, work.full
+    locate = locator(index, 1 if full else vectors)
 
     @cuda.jit(device=True)
-    def merge_across(state: Any, member: int, team: int) -> Any:
+    def locate_any(first: int, team: int, length: int, starts: Any, along: Any) -> Any:
+        return locate(first, team, length, starts, along[0])
+
+    @cuda.jit(device=True)
+    def locate_full(first: int, team: int, length: int, starts: Any, along: Any) -> Any:
+        (place,) = locate(first, team, length, starts, along[0])
+        places = copies(place, vectors)
+        for k in range(1, vectors):
+            places = replaced(places, k, advanced(place, index(k), along[1]))
+        unroll_loops()
+        return places
+
+    return locate_full if full else locate_any
+
+
+def _merger(reduction: Reduction, real: Any, access: Access, work: Teamwork) -> Any:
+    """A function that gives every member of a team the merged states of them all. A state has one or two parts."""
+    merge, start, parts = on_values(reduction.merge), tuple(map(real, reduction.start)), len(reduction.start)
+    lanes, pitch = access.lanes, work.bounds[0] + 2 * WARP + 8  # room for the padding below, on other banks
+    slots = lanes * pitch if work.across else WARP
+
+    @cuda.jit(device=True)
+    def merge_across(states: Any, member: int, team: int) -> Any:
+        """One member merges each lane, and leaves the result in the first member's slot."""
         first = cuda.shared.array(slots, real)
         last = cuda.shared.array(slots, real) if parts > 1 else first
-        slot = uint32(member * WARP + cuda.threadIdx.x)
-        first[slot], last[slot] = state[0], state[-1]
+        column = uint32(cuda.threadIdx.x * (team | 1))  # an odd pitch spreads them over the banks
+        for k in range(lanes):
+            own = uint32(k * pitch + column + member)
+            first[own], last[own] = states[k][0], states[k][-1]
+        unroll_loops()
         cuda.syncthreads()
-        state, slot = start, uint32(cuda.threadIdx.x)
-        while slot < uint32(team * WARP):
-            state, slot = merge(state, (first[slot], last[slot])[:parts]), uint32(slot + WARP)
+        lane = uint32(member)
+        while lane < lanes:
+            home = uint32(lane * pitch + column)
+            state, slot, end = start, home, uint32(home + team)
+            while slot < end:
+                for k in range(_MERGED_AT_ONCE):  # their loads overlap, for the rest of the team is waiting
+                    at = uint32(slot + k)
+                    state = merge(state, (first[at], last[at])[:parts] if at < end else start)
+                unroll_loops()
+                slot = uint32(slot + _MERGED_AT_ONCE)
+            first[home], last[home], lane = state[0], state[-1], uint32(lane + team)
         keep_loops_rolled()
-        return state
+        cuda.syncthreads()
+        for k in range(lanes):
+            home = uint32(k * pitch + column)
+            states = replaced(states, k, (first[home], last[home])[:parts])
+        unroll_loops()
+        return states
 
     @cuda.jit(device=True)
     def butterfly(state: Any, members: int) -> Any:
@@ -49,11 +88,10 @@ def _merger(reduction: Reduction, start: tuple[Any, ...], across: bool) -> Any:
         return state
 
     @cuda.jit(device=True)
-    def merge_along(state: Any, member: int, team: int) -> Any:
-        """A team is a power of two within a warp, or a whole block of warps."""
-        state = butterfly(state, int32(team))
+    def merge_along(states: Any, member: int, team: int) -> Any:
+        state = butterfly(states[0], int32(team))
         if team <= WARP:
-            return state
+            return (state,)
         first = cuda.shared.array(slots, real)
         last = cuda.shared.array(slots, real) if parts > 1 else first
         warp, warps = uint32(member >> 5), int32(team >> 5)
@@ -62,52 +100,64 @@ def _merger(reduction: Reduction, start: tuple[Any, ...], across: bool) -> Any:
         cuda.syncthreads()
         # Each group of 2^k lanes reads every warp's state, so that a few warps need few exchanges.
         slot = uint32(member & (1 << 32 - cuda.clz(int32(warps - 1))) - 1)
-        return butterfly((first[slot], last[slot])[:parts] if int32(slot) < warps else start, warps)
+        return (butterfly((first[slot], last[slot])[:parts] if int32(slot) < warps else start, warps),)
 
-    return merge_across if across else merge_along
+    return merge_across if work.across else merge_along
 
 
-def _reducer(reduction: Reduction, term: Formula, access: Access, locate: Any, resident: bool, across: bool) -> Any:
+def _reducer(reduction: Reduction, term: Formula, access: Access, locate: Any, work: Teamwork) -> Any:
     """One pass. It returns the results so far, and the terms of the tile that the thread holds."""
-    start = tuple(map(np.dtype(term.outputs[0].width.dtype).type, reduction.start))
-    load, term_of, merged = access.vectors(term).load, on_cuda_vectors(term), _merger(reduction, start, across)
-    add, settle, index = on_values(reduction.add), on_values(reduction.settle), access.index
+    real, rows = np.dtype(term.outputs[0].width.dtype).type, access.lanes if work.across else 1
+    start, index, (_, vectors, resident, full, _) = tuple(map(real, reduction.start)), access.index, work
+    load, term_of, merged = access.vectors(term).load, on_cuda_vectors(term), _merger(reduction, real, access, work)
+
+    @on_values
+    def add(states: list[State], tile: list[list[list[Real]]]) -> list[State]:
+        terms = tuple(lane for (vector,) in tile for lane in vector)
+        return [reduction.add(state, terms[k::rows]) for k, state in enumerate(states)]
+
+    settle = on_values(lambda states: list(map(reduction.settle, states)))
+    as_vectors = on_values(lambda states: list(zip(*states, strict=True)))
 
     @cuda.jit(device=True)
     def reduce_row(held: Any, member: int, team: int, length: int, starts: Any, along: Any, known: Any) -> Any:
-        def with_tile(state: Any, terms: Any, first: int) -> Any:
-            for k in range(VECTORS):
-                added = add(state, terms[k][0])
-                state = added if index(first + k * team) < length else state
+        def with_tile(states: Any, terms: Any, first: int) -> Any:
+            for k in range(vectors):
+                added = add(states, (terms[k],))
+                states = added if index(first + k * team) < length else states
             unroll_loops()
-            return state
+            return states
 
-        state, terms = start, term_of(held, known)
-        if resident:
-            state = with_tile(state, terms, member)
+        states, terms = copies(start, rows), term_of(held, known)
+        if full:
+            states = add(states, terms)
+        elif resident:
+            states = with_tile(states, terms, member)
         else:
             first = member
             while first < length:
-                state = with_tile(state, term_of(load(locate(first, team, length, starts, along)), known), first)
+                states = with_tile(states, term_of(load(locate(first, team, length, starts, along)), known), first)
                 if length > _LONG_ROW:
-                    state = settle(state)
-                first = index(first + team * VECTORS)
+                    states = settle(states)
+                first = index(first + team * vectors)
         keep_loops_rolled()
-        return known + merged(state, member, team), terms
+        return known + as_vectors(merged(states, member, team)), terms
 
     return reduce_row
 
 
-def rows_kernel(op: Formula, access: Access, resident: bool, across: bool) -> Any:
+def rows_kernel(op: Formula, access: Access, work: Teamwork) -> Any:
     """For one or two reductions."""
     (*earlier, last), finish, from_terms = passes_of(op)
-    index, vectors, prefetch = access.index, access.vectors(op), prefetcher(range(len(op.inputs)))
-    load, store, locate, locate_one = vectors.load, vectors.store, locator(index, VECTORS), locator(index, 1)
-    passes = [_reducer(*each, access, locate, resident, across) for each in (*earlier, last)]
+    across, vectors, resident, full, bounds = work
+    index, operands, prefetch = access.index, access.vectors(op), prefetcher(range(len(op.inputs)))
+    load, store = operands.load, operands.store
+    locate, locate_one = _locator(access, work), locator(index, 1)
+    passes = [_reducer(*each, access, locate, work) for each in (*earlier, last)]
     first_pass, last_pass, two_passes, keeps_terms = passes[0], passes[-1], bool(earlier), resident and bool(from_terms)
     activation, as_indices = on_cuda_vectors(from_terms if from_terms and resident else finish), access.as_indices
 
-    @cuda.jit(launch_bounds=(WARP * LARGEST_TEAM_ACROSS, 2) if across else LARGEST_TEAM, lto=False)
+    @cuda.jit(launch_bounds=bounds, lto=False)
     def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
         rows, between, length, along, ahead = as_indices(geometry)
         x, y, width, height = cuda.threadIdx.x, cuda.threadIdx.y, cuda.blockDim.x, cuda.blockDim.y
@@ -116,14 +166,14 @@ def rows_kernel(op: Formula, access: Access, resident: bool, across: bool) -> An
         (starts,) = locate_one(row, 0, rows, addresses, between)
 
         def write(places: Any, results: Any, first: int) -> None:
-            for k in range(VECTORS):
-                if index(first + k * team) < length and row < rows:
+            for k in range(vectors):
+                if (full or index(first + k * team) < length) and row < rows:
                     store(places[k], results[k])
             unroll_loops()
 
         places = locate(member, team, length, starts, along)
         held = load(places)
-        if resident and ahead > 0 and index(row + ahead) < rows:  # or memory would idle while a large team computes
+        if resident and ahead > 0 and index(row + ahead) < rows:
             (later,) = locate_one(index(row + ahead), 0, rows, addresses, between)
             prefetch(locate(member, team, length, later, along))
         so_far = first_pass(held, member, team, length, starts, along, parameters)[0] if two_passes else parameters
@@ -135,7 +185,7 @@ def rows_kernel(op: Formula, access: Access, resident: bool, across: bool) -> An
             while first < length:
                 places = locate(first, team, length, starts, along)
                 write(places, activation(load(places), known), first)
-                first = index(first + team * VECTORS)
+                first = index(first + team * vectors)
         keep_loops_rolled()
 
     return kernel

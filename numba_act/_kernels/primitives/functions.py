@@ -1,6 +1,7 @@
 """A formula as a function that compiled code calls, on a number or on a vector of them."""
 
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import Any
 
 from llvmlite import ir
@@ -79,22 +80,30 @@ def on_usual_vectors(formula: Formula) -> Any:
 
 
 def on_cuda_vectors(formula: Formula, *, shortcut: bool | None = None) -> Any:
-    """`function(inputs, parameters)`, from a vector for each input to one for each output; or on a tile of those."""
+    """`function(inputs, parameters)`, from a vector for each input to one for each output; or on a tile of those.
 
-    def function(builder: ir.IRBuilder, inputs: list[Any], parameters: list[ir.Value]) -> Any:
-        emitter = CudaEmitter(builder)
-        known = _parameters(emitter, formula, parameters) | _assuming(emitter, formula, shortcut)
+    A parameter is a number, or a vector that the lanes take in turn.
+    """
+
+    def function(builder: ir.IRBuilder, inputs: list[Any], parameters: list[Any]) -> Any:
+        emitter, is_tile = CudaEmitter(builder), isinstance(inputs[0][0], list)
+        spread = [each if isinstance(each, list) else [each] for each in parameters]
+
+        def known_in(lane: int) -> Values:
+            known = _parameters(emitter, formula, [each[lane % len(each)] for each in spread])
+            known |= _assuming(emitter, formula, shortcut)
+            for node in list(walk(formula.outputs, known)) if is_tile else ():  # what a tile shares is computed once
+                if node.kind != "argument" and all(operand.key in known for operand in node.operands):
+                    emitter.evaluate([node], known)
+            return known
+
+        shared = list(map(known_in, range(max(map(len, spread), default=1))))
 
         def outputs(vectors: list[Any]) -> list[Any]:
-            lanes = (known | bind(formula.inputs, lane) for lane in zip(*vectors, strict=True))
+            lanes = (known | bind(formula.inputs, lane) for *lane, known in zip(*vectors, cycle(shared), strict=False))
             return list(zip(*(emitter.evaluate(formula.outputs, lane) for lane in lanes), strict=True))
 
-        if not isinstance(inputs[0][0], list):
-            return outputs(inputs)
-        for node in list(walk(formula.outputs, known)):  # what a whole tile shares is computed once
-            if node.kind != "argument" and all(operand.key in known for operand in node.operands):
-                emitter.evaluate([node], known)
-        return list(map(outputs, inputs))
+        return list(map(outputs, inputs)) if is_tile else outputs(inputs)
 
     return primitive(function)
 
