@@ -52,6 +52,15 @@ def order(forward: Signature, count: str) -> Signature:
     return Signature(forward.name, (X,), (X,), lambda op_id, numbers, x: [derivative(op_id, int(count), x, numbers)])
 
 
+@step
+def with_copy(forward: Signature) -> Signature:
+    """It gives a copy of x too, for the backward pass of a call that overwrites x."""
+    return Signature(forward.name, (X,), (X, X), lambda op_id, numbers, x: [*forward.trace(op_id, numbers, x), x])
+
+
+WITH_COPY = then(FORWARD, "with_copy")
+
+
 class Activation(Defined):
     """An elementwise op of one input."""
 

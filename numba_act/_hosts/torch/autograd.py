@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..._api.activation import FORWARD, WITH_COPY
 from ..._dispatch.arrays.adapter import adapter_of, check_dtype
 from ..._dispatch.arrays.numpy import NUMBERS
 from ..._dispatch.call import Call, run
@@ -23,14 +24,12 @@ def check_no_out(call: Call) -> None:
         raise ValueError("out is given while autograd records an operand; leave it out, or use torch.no_grad()")
 
 
-def save(context: Any, call: Call, output: Any, lost_input: bool = False) -> None:
+def save(context: Any, call: Call, output: Any) -> None:
     """Keep what the backward pass will read, and no other tensor."""
     signature, op, inputs, parameters, precision, axis, _ = call
     reads = "inputs"
     if signature.gradients_from_output:
         reads = op._definition.backward_reads if signature.gradients else "output"
-    if lost_input and reads == "inputs":
-        reads = "output"
     context.call = signature, op, reads, parameters, precision, axis
     if reads == "inputs":
         context.save_for_backward(*inputs)
@@ -85,17 +84,25 @@ class NumbaAct(torch.autograd.Function):
 
 
 class NumbaActInPlace(torch.autograd.Function):
-    """A call that overwrites x. Its backward pass reads the output, unless its source is a copy of x."""
+    """An elementwise op overwrites x. A copy of x is a second result, so that derivatives of any order reach x."""
 
     @staticmethod
-    def forward(context: Any, call: Call, x: Any, source: Any) -> Any:
-        context.mark_dirty(run(*call[:-1], x, False))
-        save(context, call, x, lost_input=source is x)
-        return x
+    def forward(context: Any, x: Any, op: Any, parameters: Any, precision: str, reads: str) -> tuple[Any, ...]:
+        context.call, context.biases = (FORWARD, op, reads, parameters, precision, -1), ()
+        context.mark_dirty(x)
+        context.set_materialize_grads(False)
+        if reads == "inputs":
+            results = run(WITH_COPY, op, (x,), parameters, precision, -1, (x, None), False)
+        else:
+            results = (run(FORWARD, op, (x,), parameters, precision, -1, x, False),)
+        if reads != "nothing":
+            context.save_for_backward(results[-1])
+        return results
 
     @staticmethod
-    def backward(context: Any, dy: Any) -> tuple[Any, ...]:
-        return None, *gradients(context, [dy], [True]), None
+    def backward(context: Any, dy: Any, by_copy: Any = None) -> tuple[Any, ...]:
+        (dx,) = gradients(context, (dy,), (True,))
+        return dx if by_copy is None else by_copy if dx is None else dx + by_copy, None, None, None, None
 
 
 _apply, apply_in_place = map(internals.applying, (NumbaAct, NumbaActInPlace))

@@ -6,7 +6,7 @@ import torch
 
 from ..._api import activation
 from ..._api.registry import get
-from ..._dispatch.call import Call, compilers, run
+from ..._dispatch.call import compilers, run
 from ..._dispatch.checks import check_axis
 from ..._graph.accuracy import check_precision
 from ..._messages import shown
@@ -81,8 +81,8 @@ def overwrite(x: Any, op: Any, /, precision: str = "default", **params: Any) -> 
         return x.copy_(op(x.clone(), precision=precision, **params))
     if not traced and not autograd.is_recorded(x):
         return run(activation.FORWARD, op, (x,), parameters, precision, -1, x)
-    source = x.clone() if op._definition.backward_reads == "inputs" else x
-    call = Call(activation.FORWARD, op, (source,), parameters, precision)
+    reads = op._definition.backward_reads
     if traced or x.is_leaf or internals.is_view(x) or internals.is_watched():
-        return x.copy_(run(*call))  # PyTorch decides whether x may be written, and does so before the write
-    return autograd.apply_in_place(call, x, source)
+        y = run(activation.FORWARD, op, (x.clone() if reads == "inputs" else x,), parameters, precision)
+        return x.copy_(y)  # PyTorch decides whether x may be written, and does so before the write
+    return autograd.apply_in_place(x, op, parameters, precision, reads)[0]

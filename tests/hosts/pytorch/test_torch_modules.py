@@ -9,7 +9,7 @@ import pytest
 import torch
 from timm_alone import import_timm
 from torch import nn
-from torch.autograd import gradcheck
+from torch.autograd import gradcheck, gradgradcheck
 from torch_cases import assert_same, normal, on_each_device, serf, with_gradients
 
 import numba_act as na
@@ -76,6 +76,7 @@ def test_in_place_under_autograd(op, part, place):
 
     x = normal(3, 4, place=place, dtype=torch.float64, grad=True)
     assert gradcheck(function, x)
+    assert gradgradcheck(lambda x: function(x) ** 2, x)
     for mode in (torch.enable_grad, torch.no_grad):
         with mode():
             assert_same(part(function(x)), na.get(op)(part(x * 2)))
@@ -94,6 +95,16 @@ def test_tensors_among_the_params_belong_to_the_module(inplace):
 def test_relu_in_place_keeps_no_second_tensor():
     y = Activation("relu", inplace=True)(normal(3, grad=True) * 2)
     assert [saved.data_ptr() for saved in y.grad_fn.saved_tensors] == [y.data_ptr()]
+
+
+@on_each_device
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_silu_in_place_keeps_x_as_it_was_and_nothing_else(place, dtype):
+    x = normal(2, 24, 50, 50, place=place, dtype=dtype, grad=True)
+    y = Activation("silu", inplace=True)((x * 40).contiguous(memory_format=torch.channels_last))
+    (saved,) = y.grad_fn.saved_tensors
+    assert_same(saved, x * 40)
+    assert_same(y, na.silu(x * 40))
 
 
 def test_in_place_refuses_a_leaf_and_has_a_second_derivative():

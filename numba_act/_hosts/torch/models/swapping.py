@@ -8,7 +8,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from ...._api import activation
-from ...._dispatch.call import Call, run
+from ...._dispatch.call import run
 from ...._ops.prelu import prelu
 from .. import autograd, internals
 from ..modules import Activation, overwrite
@@ -65,12 +65,12 @@ class Swapped(StandIn, Activation):
         if x.is_leaf or internals.is_view(x) or internals.is_transformed():
             return None
         op, _, parameters, _ = settled
-        source = x
-        if not self._match.in_place_keeps_output:
-            source = x.clone()
-        elif parameters:
-            op._check_from_output(parameters)
-        return autograd.apply_in_place(Call(activation.FORWARD, op, (source,), parameters), x, source)
+        reads = op._definition.backward_reads
+        if self._match.in_place_keeps_output:
+            reads = "output"
+            if parameters:
+                op._check_from_output(parameters)
+        return autograd.apply_in_place(x, op, parameters, "default", reads)[0]
 
     def _stock_dtype(self, x: Any, *_: Any) -> Any:
         return self._stock.forward(self, x.new_zeros((0, *x.shape[1:]) if x.ndim else ())).dtype
