@@ -97,7 +97,7 @@ def gpu_normal(sized, pytestconfig):
     def pool(dtype, seed):
         torch.manual_seed(seed)
         return torch.randn(
-            2**23 if pytestconfig.option.precompile else 2**28, dtype=getattr(torch, dtype), device="cuda"
+            2**26 if pytestconfig.option.precompile else 2**28, dtype=getattr(torch, dtype), device="cuda"
         )
 
     def gpu_normal(shape, dtype="float32", seed=0):

@@ -28,6 +28,7 @@ THREADS = numba.config.NUMBA_NUM_THREADS  # for every contender
 WARM_UP_SECONDS = 0.02
 GPU_ROUNDS = 7
 GPU_CALLS_PER_ROUND = 5
+HEAD_START_CYCLES = 30_000_000  # about 15 ms
 
 
 def cases(keep=lambda case: True, **parameters):
@@ -79,7 +80,7 @@ class Measure:
             times.append(time.perf_counter() - start)
 
         self(ours, rounds=rounds, setup=time_rival)
-        self._notes[who] = statistics.median(times[-rounds:])
+        self._notes[who] = statistics.median(times[-rounds:] or [math.nan])
 
     def against_one_thread(self, call, *, bursts=6, seconds=0.15):
         """Mean times, with all of Numba's threads and with one, in alternation. A median would hide the stalls."""
@@ -117,12 +118,14 @@ class Measure:
         benchmark.pedantic(lambda: readings.append(run()), rounds=rounds)
         return _median(benchmark)
 
-    def on_gpu(self, call):
-        """Device time, between two CUDA events."""
+    def on_gpu(self, call, *, head_start=False, rounds=GPU_ROUNDS):
+        """Time between two CUDA events. That is the device's, unless the host is slower and has no `head_start`."""
         import torch
 
         def run():
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            if head_start:
+                torch.cuda._sleep(HEAD_START_CYCLES)
             call()
             call()  # the host is now ahead of the device, which will not wait for a launch
             start.record()
@@ -133,7 +136,7 @@ class Measure:
             return start.elapsed_time(end) / 1000 / GPU_CALLS_PER_ROUND
 
         run()
-        return self.reported(run, rounds=GPU_ROUNDS)
+        return self.reported(run, rounds=rounds)
 
     def note(self, name, unit, value):
         """Keep a figure that is not a time with this case. A target finds it as "name (unit)"."""

@@ -48,7 +48,8 @@ def test_gpu_anti_aliased(measure, gpu_normal, stage, passes, who):
     if who == "copy":
         source = gpu_normal(PASSES[passes] * x.numel() // 2)
         target = torch.empty_like(source)
-    measure.on_gpu((lambda: target.copy_(source)) if who == "copy" else call_of(who, passes, x, dy))
+    call = (lambda: target.copy_(source)) if who == "copy" else call_of(who, passes, x, dy)
+    measure.on_gpu(call, head_start=True)
 
 
 @cases(layout=["contiguous", "channels-last"], dtype=["float32", "bfloat16"])

@@ -68,17 +68,25 @@ def test_cpu_learnable(measure, normal, work, who):
     measure(call, rounds=9)
 
 
-@cases(work=WORK, who=["ours", "copy", "torch", "torch.compile"])
+def on_gpu(who, work, gpu_normal):
+    dtype = "bfloat16" if work == "gpt-oss" else "float32"
+    return both_passes(who, work, lambda shape, seed: gpu_normal(shape, dtype, seed))
+
+
+@cases(work=WORK, who=["ours", "torch", "torch.compile"])
 def test_gpu_learnable(measure, gpu_normal, work, who):
     """GPU, both passes: snake (8, 96, 16000), xielu 2^24, gpt-oss's gate (4096, 5760, bfloat16), LSTM (1024, 4096)."""
-    dtype = "bfloat16" if work == "gpt-oss" else "float32"
-    call, moved = both_passes(
-        "ours" if who == "copy" else who, work, lambda shape, seed: gpu_normal(shape, dtype, seed)
-    )
+    measure.on_gpu(on_gpu(who, work, gpu_normal)[0], rounds=201)
+
+
+@cases(work=WORK, who=["ours", "copy", "torch", "torch.compile"])
+def test_gpu_learnable_queued(measure, gpu_normal, work, who):
+    """GPU, the same with the host far ahead, as in a large model, so that only the kernels count."""
+    call, moved = on_gpu("ours" if who == "copy" else who, work, gpu_normal)
     if who == "copy":
         source = gpu_normal(moved // 2 // 4)
         target = torch.empty_like(source)
-    measure.on_gpu((lambda: target.copy_(source)) if who == "copy" else call)
+    measure.on_gpu((lambda: target.copy_(source)) if who == "copy" else call, head_start=True)
 
 
 @cases(sums=["channel", "column", "scalar"], dtype=["float32", "bfloat16"])

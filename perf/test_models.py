@@ -17,7 +17,7 @@ LANGUAGE = ["llama", "distilgpt2"]
 FUSED = ["bigvgan", "dac", *LANGUAGE]
 SWAPPED = ["resnet18", "efficientnet_b0", "cspdarknet53"]
 CONTENDERS = ["ours", "torch.compile"]
-SECONDS = 15  # for the rounds of a case
+SECONDS = {"cpu": 15, "cuda": 3}  # for the rounds of a case
 FEWEST_ROUNDS = 7  # a shared machine can halve its speed from one step to the next
 
 
@@ -62,7 +62,7 @@ def compare(measure, stock, x, step, who, change):
     if who == "torch.compile":
         with torch.compiler.config.patch(force_disable_caches=True):
             measure.note("torch.compile's first call", "s", seconds_of(call))
-    rounds = min(max(round(SECONDS / 2 / seconds_of(rival)), FEWEST_ROUNDS), 201)
+    rounds = min(max(round(SECONDS[x.device.type] / 2 / seconds_of(rival)), FEWEST_ROUNDS), 201)
     measure.in_turn(call, rival=rival, who="torch" if who == "ours" else f"torch beside {who}", rounds=rounds)
     if step == "training":
         measure.note(f"{who} memory", "%", 100 * training_memory(model, x) / training_memory(stock, x))
