@@ -62,6 +62,7 @@ def compare(measure, stock, x, step, who, change):
     if who == "torch.compile":
         with torch.compiler.config.patch(force_disable_caches=True):
             measure.note("torch.compile's first call", "s", seconds_of(call))
+    rival()  # its first call is slow too
     rounds = min(max(round(SECONDS[x.device.type] / 2 / seconds_of(rival)), FEWEST_ROUNDS), 201)
     measure.in_turn(call, rival=rival, who="torch" if who == "ours" else f"torch beside {who}", rounds=rounds)
     if step == "training":

@@ -19,7 +19,6 @@ from .places import WARP, Access, cuda, locator
 from .teams import Teamwork
 
 _LONG_ROW = 1 << 12  # vectors
-_MERGED_AT_ONCE = 8
 
 
 def _locator(access: Access, work: Teamwork) -> Any:
@@ -36,7 +35,7 @@ def _locator(access: Access, work: Teamwork) -> Any:
         (place,) = locate(first, team, length, starts, along[0])
         places = copies(place, vectors)
         for k in range(1, vectors):
-            places = replaced(places, k, advanced(place, index(k), along[1]))
+            places = replaced(places, k, advanced(places[k - 1], index(1), along[1]))
         unroll_loops()
         return places
 
@@ -46,36 +45,35 @@ def _locator(access: Access, work: Teamwork) -> Any:
 def _merger(reduction: Reduction, real: Any, access: Access, work: Teamwork) -> Any:
     """A function that gives every member of a team the merged states of them all. A state has one or two parts."""
     merge, start, parts = on_values(reduction.merge), tuple(map(real, reduction.start)), len(reduction.start)
-    lanes, pitch = access.lanes, work.bounds[0] + 2 * WARP + 8  # room for the padding below, on other banks
+    lanes, members, stride = access.lanes, work.across, work.across | 1  # an odd one spreads teams over the banks
+    pitch = work.bounds[0] + 2 * WARP + 8  # room for that padding, and other banks for the next lane
     slots = lanes * pitch if work.across else WARP
 
     @cuda.jit(device=True)
     def merge_across(states: Any, member: int, team: int) -> Any:
         """One member merges each lane, and leaves the result in the first member's slot."""
+        if members == 1:
+            return states
         first = cuda.shared.array(slots, real)
         last = cuda.shared.array(slots, real) if parts > 1 else first
-        column = uint32(cuda.threadIdx.x * (team | 1))  # an odd pitch spreads them over the banks
+        column = uint32(cuda.threadIdx.x * stride)
+        own = uint32(column + member)
         for k in range(lanes):
-            own = uint32(k * pitch + column + member)
-            first[own], last[own] = states[k][0], states[k][-1]
+            first[own + k * pitch], last[own + k * pitch] = states[k][0], states[k][-1]
         unroll_loops()
         cuda.syncthreads()
         lane = uint32(member)
         while lane < lanes:
             home = uint32(lane * pitch + column)
-            state, slot, end = start, home, uint32(home + team)
-            while slot < end:
-                for k in range(_MERGED_AT_ONCE):  # their loads overlap, for the rest of the team is waiting
-                    at = uint32(slot + k)
-                    state = merge(state, (first[at], last[at])[:parts] if at < end else start)
-                unroll_loops()
-                slot = uint32(slot + _MERGED_AT_ONCE)
-            first[home], last[home], lane = state[0], state[-1], uint32(lane + team)
+            state = (first[home], last[home])[:parts]
+            for k in range(1, members):
+                state = merge(state, (first[home + k], last[home + k])[:parts])
+            unroll_loops()
+            first[home], last[home], lane = state[0], state[-1], uint32(lane + members)
         keep_loops_rolled()
         cuda.syncthreads()
         for k in range(lanes):
-            home = uint32(k * pitch + column)
-            states = replaced(states, k, (first[home], last[home])[:parts])
+            states = replaced(states, k, (first[column + k * pitch], last[column + k * pitch])[:parts])
         unroll_loops()
         return states
 

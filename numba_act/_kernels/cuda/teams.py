@@ -15,7 +15,7 @@ _PREFETCH_BYTES = 1 << 23  # beyond the rows that are running, and well within t
 class Teamwork(NamedTuple):
     """What is fixed while the kernel compiles."""
 
-    across: bool
+    across: int  # the size of a team whose lanes lie across rows, or else 0
     vectors: int  # that a thread has in flight
     resident: bool  # the team's registers hold all of a row, which is then read once
     full: bool  # they hold nothing else, so no vector is past the row's end
@@ -50,9 +50,7 @@ def along(formula: Formula, length: int, lanes: int) -> Teams:
     needed = ceiling(length, vectors)
     members = _power_of_two(needed) if needed <= WARP else min(ceiling(needed, WARP) * WARP, _LARGEST_TEAM)
     full = resident and is_lean and length == members * vectors  # any other formula would run out of registers
-    return Teams(
-        Teamwork(False, vectors, resident, full, bounds), members, THREADS // members if members <= WARP else 1
-    )
+    return Teams(Teamwork(0, vectors, resident, full, bounds), members, THREADS // members if members <= WARP else 1)
 
 
 def across(formula: Formula, length: int, lanes: int) -> Teams:
@@ -62,5 +60,5 @@ def across(formula: Formula, length: int, lanes: int) -> Teams:
     members = min(_power_of_two(ceiling(length, most)), _LARGEST_BUSY_TEAM // narrowest)
     vectors, in_block = min(2 * ceiling(length, 2 * members), most), max(narrowest, THREADS // members)
     held, threads = members * vectors, members * in_block
-    work = Teamwork(True, vectors, length <= held, length == held, (threads, _LARGEST_BUSY_TEAM // threads))
+    work = Teamwork(members, vectors, length <= held, length == held, (threads, _LARGEST_BUSY_TEAM // threads))
     return Teams(work, members, in_block)
