@@ -9,6 +9,7 @@ from .places import THREADS, WARP
 
 _LARGEST_TEAM = 1024  # which leaves each thread 64 registers
 _LARGEST_BUSY_TEAM = 512  # and this one 128
+_CACHE_LINE = 128
 _PREFETCH_BYTES = 1 << 23  # beyond the rows that are running, and well within the L2 cache
 
 
@@ -58,7 +59,8 @@ def across(formula: Formula, length: int, lanes: int) -> Teams:
     vector_bytes = lanes * formula.itemsizes[0]
     most, narrowest = 16 if vector_bytes * formula.reads <= 16 else 8, max(8, 64 * formula.reads // vector_bytes)
     members = min(_power_of_two(ceiling(length, most)), _LARGEST_BUSY_TEAM // narrowest)
-    vectors, in_block = min(2 * ceiling(length, 2 * members), most), max(narrowest, THREADS // members)
+    vectors = min(2 * ceiling(length, 2 * members), most)
+    in_block = max(narrowest, THREADS // members, min(_CACHE_LINE // vector_bytes, 2 * THREADS // members))
     held, threads = members * vectors, members * in_block
     work = Teamwork(members, vectors, length <= held, length == held, (threads, _LARGEST_BUSY_TEAM // threads))
     return Teams(work, members, in_block)
