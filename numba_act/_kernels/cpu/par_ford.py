@@ -53,6 +53,8 @@ def spread(
     serial, most = launcher(inner, b""), numba.config.NUMBA_NUM_THREADS
     if count <= grain or most == 1 or nanoseconds <= _NANOSECONDS_TO_ENTER + _NANOSECONDS_PER_THREAD * most:
         return serial
+    # A gap that is long beside the call may hold a small matrix product, whose own threads need the cores.
+    longest_gap = min(_SECONDS_BETWEEN_CALLS_IN_A_ROW, nanoseconds * 1e-9 / 2)
 
     @cache
     def in_team() -> Launch:
@@ -73,7 +75,7 @@ def spread(
         if team and layer == "omp":
             in_team()(addresses, parameters, stream)
         else:
-            in_pool(perf_counter() - _last_call_ended < _SECONDS_BETWEEN_CALLS_IN_A_ROW)(addresses, parameters, stream)
+            in_pool(perf_counter() - _last_call_ended < longest_gap)(addresses, parameters, stream)
             _last_call_ended = perf_counter()
 
     def launch(addresses: list[int], parameters: bytes, stream: int) -> None:
