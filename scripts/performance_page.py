@@ -50,7 +50,7 @@ def write_machine_page(results: Results, folder: Path) -> None:
     paragraphs = [
         f"# {results.hardware}",
         "Every figure measured on this machine. `scripts/performance_page.py` writes this page, and "
-        "[Performance](../performance.md) gives the method.",
+        "[Performance](../performance.md) gives the method, and [the benchmarks' page](../../perf/README.md) the terms.",
         f"Software: {versions}; Numba's `{results.machine['threading']}` threading layer.",
         *[f"![Speed beside the peers, op by op]({results.stem}.png)"] * has_chart,
         "## Summary",

@@ -8,6 +8,8 @@ from .perf_tables import number
 
 PEERS = {"torch": "PyTorch", "jax": "JAX", "onnxruntime": "ONNX Runtime"}
 POPULAR = ("gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+FUSED = {"silu_and_mul": "`silu_and_mul`", "bias_gelu_tanh": "Bias + `gelu_tanh`", "softmax": "`softmax`"}
+PHYSICS = ("Tanh", "GELU", "SiLU", "Mish")
 LEARNABLE = {
     "learnable: snake": "`snake`, an alpha for each channel",
     "learnable: xielu": "`xielu`, learnable scalars",
@@ -18,39 +20,39 @@ LEARNABLE = {
 
 
 class Row(NamedTuple):
-    """A case on each device, as "group: case", against the fastest of `peers`."""
+    """A case on each device, as "group: case", against the fastest of `peers`, and in brackets against `beside`."""
 
     title: str
     cpu: str
     gpu: str
     peers: tuple[str, ...] = ("torch",)
+    beside: str = ""
 
 
-def _on_both(title: str, case: str, peer: str = "torch") -> Row:
-    return Row(title, f"cpu_{case}", f"gpu_{case}", (peer,))
+def _on_both(title: str, case: str, beside: str = "") -> Row:
+    return Row(title, f"cpu_{case}", f"gpu_{case}", beside=beside)
+
+
+def _popular(title: str, cpu: str, gpu: str, ops: tuple[str, ...] = POPULAR) -> list[Row]:
+    return [Row(title.format(op), cpu.format(op), gpu.format(op)) for op in ops]
 
 
 SUMMARIES = {
     "forward": [Row(f"`{op}`", f"cpu_peers: {op}", f"gpu_forward: {op} float32", tuple(PEERS)) for op in POPULAR],
-    "backward": [
-        Row(f"`{op}`", f"cpu_backward: {op}", f"gpu_backward{'_from_y' * (op in POPULAR[3:])}: {op} float32")
-        for op in POPULAR
+    "eager": [
+        *_popular("`{}`, backward", "cpu_backward: {}", "gpu_backward: {} float32", POPULAR[:3]),
+        *_popular("`{}`, backward from y", "cpu_backward: {}", "gpu_backward_from_y: {} float32", POPULAR[3:]),
+        *_popular("`{}`, bfloat16", "cpu_dtypes: {} bfloat16", "gpu_forward: {} bfloat16"),
+        *(
+            _on_both(f"{title}, {direction}", f"fused: {work} {direction}")
+            for work, title in FUSED.items()
+            for direction in ("forward", "backward")
+        ),
     ],
-    "bfloat16": [Row(f"`{op}`", f"cpu_dtypes: {op} bfloat16", f"gpu_forward: {op} bfloat16") for op in POPULAR],
-    "fused": [
-        _on_both(f"{title}, {direction}", f"fused: {work} {direction}")
-        for work, title in {"silu_and_mul": "`silu_and_mul`", "bias_gelu_tanh": "Bias + `gelu_tanh`"}.items()
-        for direction in ("forward", "backward")
+    "training": [
+        *(_on_both(title, work, beside="torch.compile") for work, title in LEARNABLE.items()),
+        *(_on_both(f"Physics-informed, {name}", f"physics_informed: {name}") for name in PHYSICS),
     ],
-    "learnable": [
-        row
-        for work, title in LEARNABLE.items()
-        for row in (
-            _on_both(title, work),
-            _on_both("… against `torch.compile`", work, "torch.compile"),
-        )
-    ],
-    "physics": [_on_both(name, f"physics_informed: {name}") for name in ("Tanh", "GELU", "SiLU", "Mish")],
 }
 
 
@@ -67,4 +69,6 @@ def _cell(row: Row, case: Case) -> str:
     if not (present := [peer for peer in row.peers if peer in case]):
         return ""
     fastest = min(present, key=case.__getitem__)
-    return f"{number(case[fastest] / case['ours'])}x" + (f" {PEERS[fastest]}" if len(row.peers) > 1 else "")
+    name = f" {PEERS[fastest]}" if len(row.peers) > 1 else ""
+    beside = f" ({number(case[row.beside] / case['ours'])}x)" if row.beside in case else ""
+    return f"{number(case[fastest] / case['ours'])}x{name}{beside}"

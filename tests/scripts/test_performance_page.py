@@ -91,6 +91,12 @@ def test_a_summary_names_each_ops_fastest_peer(run):
     assert lines == ["|gelu|2.00xJAX|", "|gelu_tanh|0.50xPyTorch|", "|silu|notmeasured|"]
 
 
+def test_a_second_peer_stands_in_brackets_where_it_was_measured(run):
+    results = run("g", PEERS | {"silu": {"ours": 1, "torch": 4}})
+    rows = [Row(op, f"g: {op}", "", beside="jax") for op in ("gelu", "silu")]
+    assert summary_table(rows, [results]).replace(" ", "").split()[2:] == ["|gelu|8.00x(2.00x)|", "|silu|4.00x|"]
+
+
 @pytest.fixture
 def pages(tmp_path):
     (tmp_path / "docs").mkdir()
