@@ -49,8 +49,8 @@ def write_machine_page(results: Results, folder: Path) -> None:
     has_chart = draw_chart(results, folder / f"{results.stem}.png")
     paragraphs = [
         f"# {results.hardware}",
-        "Every figure measured on this machine. `scripts/performance_page.py` writes this page, and "
-        "[Performance](../performance.md) gives the method, and [the benchmarks' page](../../perf/README.md) the terms.",
+        "Every figure measured on this machine. `scripts/performance_page.py` writes this page. "
+        "[Performance](../performance.md) gives the method, and [Benchmarks](../../perf/README.md) the terms.",
         f"Software: {versions}; Numba's `{results.machine['threading']}` threading layer.",
         *[f"![Speed beside the peers, op by op]({results.stem}.png)"] * has_chart,
         "## Summary",
