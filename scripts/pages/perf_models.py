@@ -22,8 +22,8 @@ MEMORY = {"cpu": "Kept for the backward pass", "gpu": "Peak training memory"}
 
 def models_tables(machines: list[Results], shown: Container[str] = (*MODELS, *PEERS)) -> str:
     """Speeds as multiples of the stock model's, and memory as a share of it. A device with no figures is left out."""
-    devices = [(results, "cpu", results.cpu) for results in machines]
-    devices += [(results, "gpu", results.machine["gpu"]) for results in machines]
+    devices = [(results, "gpu", results.machine["gpu"]) for results in machines]
+    devices += [(results, "cpu", results.cpu) for results in machines]
     return "\n\n".join(
         table([name, "With", *STEPS.values(), MEMORY[device]], rows)
         for results, device, name in devices
