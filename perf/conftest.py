@@ -9,6 +9,7 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numba
 import numpy as np
 import pytest
+from contenders import peer
 from llvmlite.binding import get_host_cpu_name
 from measuring import THREADS, Measure
 
@@ -104,3 +105,13 @@ def gpu_normal(sized, pytestconfig):
         return pool(dtype, seed)[: math.prod(sized(shape))].view(sized(shape))
 
     return gpu_normal
+
+
+@pytest.fixture
+def copy(gpu_normal):
+    """The memory limit: makes a copy that moves so many bytes, reads and writes together."""
+
+    def copy(moved):
+        return peer("torch").copy(gpu_normal(moved // 2 // 4, "float32"))
+
+    return copy

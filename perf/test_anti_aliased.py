@@ -41,14 +41,11 @@ def test_cpu_anti_aliased(measure, normal, stage, passes, who):
 
 
 @cases(stage=STAGES, passes=PASSES, who=["ours", "copy", "torch", "torch.compile"])
-def test_gpu_anti_aliased(measure, gpu_normal, stage, passes, who):
+def test_gpu_anti_aliased(measure, gpu_normal, copy, stage, passes, who):
     """GPU, an anti-aliased Snake, float32, in BigVGAN's first stage (8, 768, 4000) and its last (8, 24, 192000)."""
     channels, rate = STAGES[stage]
     x, dy = (gpu_normal((8, channels, 800 * rate), seed=seed) for seed in (0, 1))
-    if who == "copy":
-        source = gpu_normal(PASSES[passes] * x.numel() // 2)
-        target = torch.empty_like(source)
-    call = (lambda: target.copy_(source)) if who == "copy" else call_of(who, passes, x, dy)
+    call = copy(PASSES[passes] * x.nbytes) if who == "copy" else call_of(who, passes, x, dy)
     measure.on_gpu(call, head_start=True)
 
 

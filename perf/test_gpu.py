@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import pytest
 from contenders import EVERY_OP, HEADLINE_OPS, TORCH_READS_Y, backward, forward, in_domain, peer
 from fused import GATES, WORK, fused
 from measuring import cases
@@ -14,16 +13,6 @@ SIZE = 2**27
 DTYPES = ["float32", "bfloat16", "float16"]
 ROWS, IMAGES, PACKED = (32768, 4096), (128, 256, 64, 64), (8192, 28672)
 CONSTANT_SLOPE = ["identity", "linear"]  # their backward does not read x
-
-
-@pytest.fixture
-def copy(gpu_normal):
-    """The memory limit: makes a copy that moves so many bytes, reads and writes together."""
-
-    def copy(moved):
-        return peer("torch").copy(gpu_normal(moved // 2 // 4, "float32"))
-
-    return copy
 
 
 def torch_on_headline_ops(case):

@@ -80,13 +80,10 @@ def test_gpu_learnable(measure, gpu_normal, work, who):
 
 
 @cases(work=WORK, who=["ours", "copy", "torch", "torch.compile"])
-def test_gpu_learnable_queued(measure, gpu_normal, work, who):
+def test_gpu_learnable_queued(measure, gpu_normal, copy, work, who):
     """GPU, the same with the host far ahead, as in a large model, so that only the kernels count."""
     call, moved = on_gpu("ours" if who == "copy" else who, work, gpu_normal)
-    if who == "copy":
-        source = gpu_normal(moved // 2 // 4)
-        target = torch.empty_like(source)
-    measure.on_gpu((lambda: target.copy_(source)) if who == "copy" else call, head_start=True)
+    measure.on_gpu(copy(moved) if who == "copy" else call, head_start=True)
 
 
 @cases(sums=["channel", "column", "scalar"], dtype=["float32", "bfloat16"])
