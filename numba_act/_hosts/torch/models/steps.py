@@ -22,7 +22,8 @@ from .sites import Site
 from .stand_ins import StockDtypes, suits_kernels
 
 _exp = get("exp")
-_verdicts: dict[int, tuple[Any, bool]] = {}  # by each filter's id, since reading its values would wait for the GPU
+# Reading a filter's values would wait for the GPU. Keyed by id, since a WeakIdKeyDictionary takes over 1 µs a look-up.
+_verdicts: dict[int, tuple[Any, bool]] = {}
 
 
 @step
