@@ -1,83 +1,19 @@
-"""Files written by the release 0.1.0 still open, and give the results that they gave then.
+"""Files written by the release 0.1.0 still open, and give the results that they gave then."""
 
-Each is opened in a process that has not imported numba_act, as a user's would be.
-"""
-
-import io
-import json
-import pickle
-import re
-import sys
-import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
-from fresh_process import run
+from stored_files import TOLERANCE, TORCH_INPUTS, Format, assert_close, need_a_reader_of_programs
 
-FOLDER = Path(__file__).parent / "format_1"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text())
-FILES = sorted(path for path in FOLDER.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-
-# The stored result and today's may each be 8 ULP from the exact one. Where terms cancel, that is a ULP of 1.
-TOLERANCE = 16 * float(np.finfo(np.float32).eps)
+STORED = Format(Path(__file__).parent / "format_1")
+EXPECTED, printed_by, run_program = STORED.expected, STORED.printed_by, STORED.run_program
 OPERATORS = """forward backward from_output biased biased_backward biased_from_output gate gate_backward packed
     packed_backward glu glu_backward prelu prelu_backward softmax softmax_backward log_softmax log_softmax_backward"""
-
-PRELUDE = f"""
-import json, pickle, sys
-from pathlib import Path
-
-FOLDER = Path({str(FOLDER)!r})
-EXPECTED = json.loads((FOLDER / "expected.json").read_text())
-
-def load(name):
-    return pickle.loads((FOLDER / name).read_bytes())
-
-def listed(results):
-    return [result.tolist() for result in (results if isinstance(results, tuple) else [results])]
-
-def repeat(target, call, arrays):
-    inputs = [arrays[name] for name in call["inputs"]]
-    keywords = {{name: arrays.get(value, value) for name, value in call["keywords"].items()}}
-    return listed(getattr(target, call["method"])(*inputs, **keywords))
-
-assert "numba_act" not in sys.modules
-"""
-NUMPY_INPUTS = """
-import numpy as np
-arrays = {name: np.array(values, np.float32) for name, values in EXPECTED["inputs"].items()}
-"""
-TORCH_INPUTS = """
-import torch
-arrays = {name: torch.tensor(values) for name, values in EXPECTED["inputs"].items()}
-"""
-
-
-def printed_by(*parts):
-    return json.loads(run(PRELUDE, *parts))
-
-
-def assert_close(results, expected, name, tolerance=TOLERANCE):
-    for result, stored in zip(results, expected, strict=True):
-        np.testing.assert_allclose(result, stored, rtol=tolerance, atol=tolerance, err_msg=name, strict=True)
 
 
 @pytest.mark.parametrize("folder", ["ops", "notebook", "miopen", "cann", "onnx", "torch"])
 def test_pickled_objects_give_the_same_results(folder):
-    if folder in ("onnx", "torch"):
-        pytest.importorskip(folder)
-    if folder == "notebook" and sys.version_info[:2] != (3, 11):
-        pytest.skip("these pickles hold the bytecode of Python 3.11")
-    names = [name for name in EXPECTED if name.startswith(f"{folder}/")]
-    found = printed_by(
-        TORCH_INPUTS if folder == "torch" else NUMPY_INPUTS,
-        f"print(json.dumps([[repeat(load(name), call, arrays) for call in EXPECTED[name]] for name in {names}]))",
-    )
-    assert names
-    for name, results_of_calls in zip(names, found, strict=True):
-        for results, call in zip(results_of_calls, EXPECTED[name], strict=True):
-            assert_close(results, call["results"], name)
+    STORED.assert_pickles_give_the_same_results(folder)
 
 
 PUBLIC_NAMES = {
@@ -153,19 +89,6 @@ def test_a_swapped_model_runs_trains_and_can_be_saved_again():
     assert_close(results, expected["results"], "the model", 5 * TOLERANCE)  # five layers
 
 
-def run_program(name, definitions=""):
-    """The operators that it names, and its results."""
-    pytest.importorskip("torch", minversion="2.13", reason="PyTorch need not read a later version's programs")
-    script = f"""
-        import numba_act.torch
-
-        program = torch.export.load(FOLDER / {name!r})
-        operators = [str(node.target) for node in program.graph.nodes if str(node.target).startswith("numba_act.")]
-        print(json.dumps([operators, listed(tuple(program.module()(*arrays.values())))]))
-    """
-    return printed_by(TORCH_INPUTS, definitions, script)
-
-
 def test_an_exported_program_with_every_operator():
     operators, results = run_program("every_operator.pt2")
     assert sorted(operators) == sorted(f"numba_act.{name}.default" for name in OPERATORS.split())
@@ -174,14 +97,14 @@ def test_an_exported_program_with_every_operator():
 
 def test_an_exported_program_finds_a_users_ops_once_they_are_defined():
     """It names them by digests of their graphs in that release, with gelu, sin and exp as they were then."""
-    operators, results = run_program("own_ops.pt2", (FOLDER / "notebook.py").read_text())
+    operators, results = run_program("own_ops.pt2", STORED.notebook)
     assert len(operators) == 4
     assert_close(results, EXPECTED["own_ops.pt2"], "the program")
 
 
 def test_a_program_whose_op_has_changed_finds_it_by_name_or_not_at_all():
     """In a process of its own, since the ops that it defines stay for good."""
-    pytest.importorskip("torch", minversion="2.13", reason="PyTorch need not read a later version's programs")
+    need_a_reader_of_programs()
     script = """
         import pytest
         import numba_act as na
@@ -218,26 +141,5 @@ def test_a_program_whose_op_has_changed_finds_it_by_name_or_not_at_all():
             run_stored()
         print(json.dumps("done"))
     """
-    notebook = (FOLDER / "notebook.py").read_text().replace("def wavy", "def renamed")
+    notebook = STORED.notebook.replace("def wavy", "def renamed")
     assert printed_by(TORCH_INPUTS, notebook, script) == "done"
-
-
-def paths_in(data):
-    if data.startswith(b"PK") and zipfile.is_zipfile(io.BytesIO(data)):
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            return [path for member in archive.namelist() for path in paths_in(archive.read(member))]
-    return re.findall(rb"(?:/[\w.-]+){2,}|[\w-]+\.py\b", data)
-
-
-def test_no_stored_file_holds_a_path():
-    assert {path.suffix for path in FILES} >= {".pickle", ".pt", ".pt2"}
-    assert {path.name: found for path in FILES if (found := paths_in(path.read_bytes()))} == {}
-
-
-def test_a_path_is_found_even_in_an_archive_within_an_archive():
-    data = pickle.dumps("/somewhere/private")
-    for _ in range(2):
-        with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr("member", data)
-        data = file.getvalue()
-    assert paths_in(data) == [b"/somewhere/private"]
