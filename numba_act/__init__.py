@@ -38,6 +38,7 @@ from ._api.devices import cuda_available, to_device, to_host
 from ._api.operation import Operation as _Operation
 from ._api.registry import activations, get
 from ._api.several import packed
+from ._migrations import pickles as _pickles  # noqa: F401
 from ._ops.anti_aliasing import anti_aliased
 from ._ops.gates import clamped_swiglu, gated, geglu, gelu_and_mul, gelu_tanh_and_mul, glu, reglu, silu_and_mul, swiglu
 from ._ops.prelu import prelu

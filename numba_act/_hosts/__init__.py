@@ -1,7 +1,7 @@
-"""The programs that ops live inside: PyTorch, Dask, the user's own Numba code, and pickle."""
+"""The programs that ops live inside: PyTorch, Dask, and the user's own Numba code."""
 
 from .._dispatch.arrays.adapter import Adapter, adapts
-from . import numba, pickle  # noqa: F401  (each registers itself)
+from . import numba  # noqa: F401  (it registers itself)
 
 
 @adapts("torch", "Tensor")

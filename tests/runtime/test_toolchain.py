@@ -98,4 +98,4 @@ def test_nothing_is_cached_where_the_generators_cannot_be_seen(tmp_path, monkeyp
 def test_a_freezer_finds_every_module_by_its_import_statement():
     computed = re.compile(r"\b(import_module|__import__)\(")
     importers = {path.name for path in PACKAGE.rglob("*.py") if computed.search(path.read_text("utf-8"))}
-    assert importers <= {"pickle.py", "rebinding.py"}  # they import only what a user's own file or formula names
+    assert importers <= {"pickles.py", "rebinding.py"}  # they import only what a user's own file or formula names

@@ -5,7 +5,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from .numba import numba_type
+from .._hosts.numba import numba_type
 
 # Each old module: the public one that now has its objects, and their names there.
 _MOVED = {
