@@ -164,6 +164,13 @@ PROBLEMS = [
         of_root(lambda t: t**3 / mp.atan(t)),
         polynomials((0, 1), 3, 5, 7, 11, 19),
     ),
+    Problem(
+        "ASIN",
+        "asin s = s + s³ P(s²); relative error",
+        of_root(lambda s: (mp.asin(s) - s) / s**3),
+        of_root(lambda s: s**3 / mp.asin(s)),
+        polynomials((0, 0.25), 2, 3, 4, 7, 11),
+    ),
 ]
 
 

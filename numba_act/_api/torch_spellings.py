@@ -76,6 +76,16 @@ def _subtract(input: Number, other: Number, *, alpha: Number = 1) -> Real:
     return FUNCTIONS["subtract"](input, other * alpha)
 
 
+def _logit(input: Real, eps: Number | None = None) -> Real:
+    if eps is not None:
+        input = where(input < eps, eps, where(input > 1 - eps, 1 - eps, input))
+    return FUNCTIONS["logit"](input)
+
+
+def _atan2(input: Number, other: Number) -> Real:
+    return FUNCTIONS["atan2"](input, other)
+
+
 def _full_like(input: Real, fill_value: Number, **_: Any) -> Real:
     return lift(fill_value, input)[0]
 
@@ -87,6 +97,9 @@ TORCH_NAMES.update({f"special_{name}": FUNCTIONS[name] for name in ("erf", "erfc
 TORCH_NAMES.update(dict.fromkeys(("float", "double", "half", "bfloat16", "type_as", "clone", "contiguous"), _unchanged))
 TORCH_NAMES.update(dict.fromkeys(("div", "divide", "true_divide"), _divide))
 TORCH_NAMES.update(dict.fromkeys(("sub", "subtract"), _subtract))
+TORCH_NAMES.update({name: FUNCTIONS[name] for name in ("asin", "arcsin", "acos", "arccos", "atanh", "arctanh")})
+TORCH_NAMES.update(atan2=_atan2, arctan2=_atan2, logit=_logit, special_logit=_logit, special_ndtr=FUNCTIONS["ndtr"])
+TORCH_NAMES["logaddexp"] = lambda input, other: FUNCTIONS["logaddexp"](input, other)
 TORCH_NAMES["Tensor.where"] = lambda input, condition, other: where(condition, input, other)
 TORCH_NAMES.update(
     special_expit=_op("sigmoid"),

@@ -5,12 +5,13 @@ import math
 from .._graph.accuracy import wanted
 from .._graph.derivatives import with_slopes
 from .._graph.primitives import absorbing
-from .._graph.real import Number, Real, clip, copysign, fma, maximum, minimum, operation, where
-from .arithmetic import cheapest, horner, huge, quotient, sqrt
+from .._graph.real import Number, Real, clip, copysign, fma, keep_nan, maximum, minimum, operation, where
+from .arithmetic import cheapest, divide, horner, huge, quotient, sqrt
 from .coefficients import LN2, LOG, LOG_TO_TWO
 from .exponential import clipped_decay, exp, headroom, plus_scaled, unbounded_exp, unscaled
 from .logistic import sigmoid
 from .powers import reciprocal
+from .systems import System
 from .unbounded import Gain, Unbounded, binary_parts, bounded, is_extreme
 
 
@@ -54,6 +55,38 @@ def asinh(x: Real) -> Real:
     return copysign(log1p(where(a > huge(), a, a + excess)) + where(a > huge(), LN2, 0), x)
 
 
+def atanh(x: Real) -> Real:
+    a = abs(x)
+    return copysign(0.5 * log1p(divide(2 * a, 1 - a)), x)
+
+
+def logit(p: Real) -> Real:
+    """±log1p(|2p - 1| / min(p, 1 - p)), which does not cancel near ½; or log p, where that quotient may overflow."""
+    centred = fma(p, 2, -1)
+    rarer = where(p > 0.5, 1 - p, p)
+    excess = divide(abs(centred), rarer)
+    is_tiny = rarer < 1 / huge()  # or negative, and then its log is NaN
+    high = where(is_tiny, rarer, maximum(excess, 1))
+    low = where(is_tiny, 0, minimum(excess, 1))
+    return copysign(log_of_sum(high, low), centred)
+
+
+# Each has its function's slope, and the distance from the centre. No two terms of a derivative differ in sign.
+_ATANH = System(lambda x: [divide(1, fma(-x, x, 1)), x], lambda slope, x: [2 * x * slope**2, 1])
+_LOGIT = System(
+    lambda p: [divide(1, abs(p) * (1 - p)), fma(p, 2, -1)],
+    lambda slope, centred: [centred * slope**2, 2],
+)
+
+
+def atanh_slope(x: Real) -> Real:
+    return _ATANH.value(lambda slope, x: slope, x)
+
+
+def logit_slope(p: Real) -> Real:
+    return where((p >= 0) & (p <= 1), _LOGIT.value(lambda slope, centred: slope, p), math.nan)
+
+
 def _atanh_excess(s: Real) -> Real:
     """atanh(s) / s - 1, for s in [0, 1/3]."""
     square = s * s
@@ -71,6 +104,27 @@ def log1p_exp_negative(a: Real, gain: Gain = 1) -> Real:
     # A floor that is far too small to matter keeps the square clear of the subnormals.
     small = maximum(s, 2.0 ** (headroom() - 40)) * 2.0 ** -headroom() if headroom() else s
     return unscaled(fma(s, _atanh_excess(small), s) * (2 * gain), gain)
+
+
+def _difference(a: Real, b: Real) -> Real:
+    """a - b, which is 0 for equal infinities too."""
+    return where((a == b) & (abs(a) == math.inf), 0, a - b)
+
+
+def logaddexp(a: Real, b: Real) -> Real:
+    larger = maximum(a, b)
+    smaller = minimum(a, b)
+    gap = _difference(larger, smaller)
+    tail = log1p_exp_negative(gap)
+    if wanted().tight:  # the gap's absolute error is the tail's relative one
+        lost = larger - (gap + smaller)
+        tail = fma(tail, where(abs(lost) < 1, -lost, 0), tail)
+    return keep_nan(larger + tail, a, b)
+
+
+def logaddexp_slope(a: Real, b: Real) -> Real:
+    """The slope by a."""
+    return keep_nan(sigmoid(_difference(a, b)), a, b)
 
 
 def finite_exponent(exponent: Number) -> Real:

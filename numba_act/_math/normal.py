@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from .._graph.accuracy import DOUBLE, SINGLE, wanted
 from .._graph.derivatives import with_slopes
-from .._graph.real import Number, Real, copysign, fma, minimum, operation, where
+from .._graph.real import Number, Real, copysign, fma, keep_nan, minimum, operation, where
 from .arithmetic import cheapest, horner, quotient, split
 from .coefficients import ERF, ERF_FAR_TAIL, ERF_TAIL, LN2, MILLS, ROUGH_TAIL, SQRT2, SQRT_2PI
 from .exponential import Rate, decay, exp_factors, unscaled, vanishing
@@ -72,6 +72,18 @@ def times_normal_slope(x: Real) -> Real:
     bell = _bell(a, _HALF, -1 if wanted().absolute else 0)
     w = unscaled(bell * fma(a, -1 / SQRT_2PI, quotient(q, denominator)), -1)
     return where(x < 0, w, 1 - w)
+
+
+def ndtr(x: Real) -> Real:
+    """Φ(x)."""
+    a = _within_reach(x, _HALF)
+    q, _, denominator = _mills(a, 2)
+    tail = unscaled(quotient(_bell(a, _HALF, 2, q), denominator), 1)
+    return where(x < 0, tail, 1 - tail)
+
+
+def density(x: Real) -> Real:
+    return keep_nan(_DENSITY.value(lambda bell, x: bell * (1 / SQRT_2PI), x), x)
 
 
 def erfc(x: Real) -> Real:

@@ -10,7 +10,7 @@ from .._graph.accuracy import wanted
 from .._graph.derivatives import differentiable, sloping_like, with_slopes
 from .._graph.primitives import absorbing
 from .._graph.real import FUNCTIONS, Number, Real, constant, copysign, keep_nan, lift, where
-from . import arithmetic, exponential, logarithm, logistic, normal, rounding, trigonometry
+from . import angles, arithmetic, exponential, logarithm, logistic, normal, rounding, trigonometry
 from .coefficients import LN2, SQRT2, SQRT_2PI
 
 _LARGEST_UNROLLED_POWER = 16
@@ -41,7 +41,17 @@ erf = differentiable(normal.erf, _bell, name="erf")
 erfc = _function("erfc", normal.erfc, lambda x: -_bell(x))
 sin: Callable[..., Real] = _function("sin", trigonometry.sin, lambda x: cos(x))
 cos: Callable[..., Real] = _function("cos", trigonometry.cos, lambda x: -sin(x))
-atan = _function("atan", trigonometry.atan, lambda x: 1 / (1 + x * x))
+atan = _function("atan", angles.atan, lambda x: 1 / (1 + x * x))
+asin = differentiable(angles.asin, angles.asin_slope, name="asin")
+acos = differentiable(angles.acos, lambda x: -angles.asin_slope(x), name="acos")
+atan2 = differentiable(angles.atan2, angles.atan2_slope, lambda y, x: -angles.atan2_slope(x, y), name="atan2")
+atanh = _function("atanh", logarithm.atanh, logarithm.atanh_slope)
+logit = _function("logit", logarithm.logit, logarithm.logit_slope)
+expit = _function("expit", logistic.sigmoid, lambda x: keep_nan(logistic.sigmoid_slope(x), x))
+ndtr = _function("ndtr", normal.ndtr, normal.density)
+logaddexp = differentiable(
+    logarithm.logaddexp, logarithm.logaddexp_slope, lambda a, b: logarithm.logaddexp_slope(b, a), name="logaddexp"
+)
 
 
 def _hypot_slope(a: Real, b: Real) -> Real:
@@ -165,6 +175,18 @@ FUNCTIONS.update(
     tan=lambda x: sin(x) / cos(x),
     atan=atan,
     arctan=atan,
+    asin=asin,
+    arcsin=asin,
+    acos=acos,
+    arccos=acos,
+    atan2=atan2,
+    arctan2=atan2,
+    atanh=atanh,
+    arctanh=atanh,
+    logit=logit,
+    expit=expit,
+    ndtr=ndtr,
+    logaddexp=logaddexp,
     asinh=asinh,
     arcsinh=asinh,
     hypot=lambda first, *others: reduce(hypot, others, first) if others else abs(first),

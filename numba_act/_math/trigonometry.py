@@ -1,17 +1,17 @@
-"""sin, cos and atan."""
+"""sin and cos."""
 
 import math
 from collections.abc import Sequence
 from fractions import Fraction
 
 from .._graph.accuracy import wanted
-from .._graph.real import Real, clip, copysign, fma, where
-from .arithmetic import cheapest, divide, horner, split
-from .coefficients import ATAN, COS, PI, SIN, WIDE_SIN, Fit
+from .._graph.real import Real, clip, fma, where
+from .arithmetic import cheapest, horner, split
+from .coefficients import COS, PI, SIN, WIDE_SIN, Fit
 from .systems import System
 
 
-def _odd_series(ladder: Sequence[Fit], x: Real, extra_bits: float = 1) -> Real:
+def odd_series(ladder: Sequence[Fit], x: Real, extra_bits: float = 1) -> Real:
     square = x * x
     return fma(x * square, horner(cheapest(ladder, extra_bits).p, square), x)
 
@@ -47,7 +47,7 @@ def sine_up_to_sign(x: Real) -> Real:
     Beyond 2²¹ it is that of an x within one rounding. It is finite even if x is not.
     """
     extra_bits = 9 if wanted().absolute else 2  # a large factor, in a sum that cancels, would break an absolute bound
-    return _odd_series(WIDE_SIN, _within_half_turn(x), extra_bits)
+    return odd_series(WIDE_SIN, _within_half_turn(x), extra_bits)
 
 
 def bounded_sine(x: Real) -> Real:
@@ -71,7 +71,7 @@ def _sine(x: Real, quarter_turns: int) -> Real:
     r, n = _reduced(x, PI / 2, 3)
     quadrant = fma(_nearest_integer(n + quarter_turns, 0.25), -4, n + quarter_turns)  # from -2 to 2
     cosine = horner((1, *cheapest(COS, 1).p), r * r)
-    size = clip(where(abs(quadrant) == 1, cosine, _odd_series(SIN, r)), -1, 1)
+    size = clip(where(abs(quadrant) == 1, cosine, odd_series(SIN, r)), -1, 1)
     return where(abs(x) == math.inf, math.nan, where((quadrant == 0) | (quadrant == 1), size, -size))
 
 
@@ -81,9 +81,3 @@ def sin(x: Real) -> Real:
 
 def cos(x: Real) -> Real:
     return _sine(x, 1)
-
-
-def atan(x: Real) -> Real:
-    a = abs(x)
-    angle = _odd_series(ATAN, where(a > 1, divide(1, a), a))
-    return copysign(where(a > 1, PI / 2 - angle, angle), x)

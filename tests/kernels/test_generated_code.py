@@ -4,6 +4,7 @@ import math
 import re
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from fresh_process import PACKAGE
 from own_ops import lstm_cell
@@ -210,6 +211,13 @@ def test_higher_derivatives_by_x_and_a_parameter_compile_for_the_gpu(ptx_of, op)
     dtype = ("float32", "bfloat16")[op.id % 2]
     kernel = signature.traced(form, op, len(op._defaults), "default", True, dtype, (dtype,) * (len(form.inputs) + 1))
     assert kernel.cost < 250
+    assert_lean(ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_inverse_functions_compile_for_the_gpu(ptx_of, dtype):
+    own = na.activation(lambda x: math.atan2(math.asin(x), math.acos(x)) + np.logaddexp(math.atanh(x), x))
+    kernel = traced("gate_backward", own, dtype)
     assert_lean(ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True)))
 
 
