@@ -16,6 +16,7 @@ from ._hosts.torch.models.swapping import swap
 from ._hosts.torch.modules import Activation
 from ._hosts.torch.modules import WideningActivation as _WideningActivation
 from ._hosts.torch.tracing import TorchCompiler as _TorchCompiler
+from ._migrations import operators as _operators  # noqa: F401  (it registers them)
 
 __all__ = ["Activation", "fuse", "restore", "swap"]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._dispatch.call import run
 from .._dispatch.signature import Operand, Role, Signature, X
-from .._dispatch.steps import step, stored, then
+from .._dispatch.steps import root, step, then
 from .._graph.accuracy import check_precision, strain_of, wanted, wanting
 from .._graph.derivatives import differentiable
 from .._graph.real import Real, has_reals, keep_nan, lift
@@ -38,12 +38,12 @@ def _gradients_from_output(op_id: int, parameters: Sequence[Real], dy: Real, y: 
     return [product(dy, op_id, "slope_from_output", y, parameters)] * (1 + len(bias))
 
 
-FORWARD = stored(Signature("forward", (X,), (X,), _value, _gradients, _gradients_from_output))
-BACKWARD = stored(then(FORWARD, "backward"), "backward")
-FROM_OUTPUT = stored(then(FORWARD, "from_output"), "from_output")
-BIASED = stored(replace(FORWARD, name="biased", inputs=(X, Operand("bias", Role.BROADCAST, may_be_wider=True))))
-BIASED_BACKWARD = stored(then(BIASED, "backward"), "biased_backward")
-BIASED_FROM_OUTPUT = stored(then(BIASED, "from_output"), "biased_from_output")
+FORWARD = root(Signature("forward", (X,), (X,), _value, _gradients, _gradients_from_output))
+BACKWARD = then(FORWARD, "backward")
+FROM_OUTPUT = then(FORWARD, "from_output")
+BIASED = root(replace(FORWARD, name="biased", inputs=(X, Operand("bias", Role.BROADCAST, may_be_wider=True))))
+BIASED_BACKWARD = then(BIASED, "backward")
+BIASED_FROM_OUTPUT = then(BIASED, "from_output")
 
 
 @step

@@ -65,7 +65,8 @@ class Signature:
         self.resamples = self.inputs[self.lead].filter is not None
 
     def label(self, op: Op) -> str:
-        words = " ".join(step.split()[0] for step in self.name.split(", ")[:3])
+        steps = self.name.removeprefix("forward, ").split(", ")
+        words = " ".join(step.split()[0] for step in steps[:3])
         return f"{op.name} {words}" if self.takes_op else words
 
 

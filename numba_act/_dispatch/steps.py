@@ -17,7 +17,6 @@ from .signature import Operand, Role, Signature, Trace
 
 Step = Callable[..., Signature]  # of a signature, and then of the step's own words
 
-STORED: dict[str, Signature] = {}  # those with a name of one word, each of which is a PyTorch operator
 _named: dict[str, Signature] = {}
 _steps: dict[str, Step] = {}
 
@@ -39,11 +38,10 @@ def then(signature: Signature, word: str, words: Iterable[object] = ()) -> Signa
     return signature_named(" ".join([f"{signature.name}, {word}", *[str(each) for each in words]]))
 
 
-def stored(signature: Signature, name: str = "") -> Signature:
-    """Give a signature a name of one word, if it lacks one, and let other names start from it."""
-    made = replace(signature, name=name or signature.name)
-    STORED[made.name] = _named[made.name] = _named[signature.name] = made
-    return made
+def root(signature: Signature, name: str = "") -> Signature:
+    """Let names start from this signature, under its own name or another."""
+    _named[name or signature.name] = signature
+    return signature
 
 
 def backward_of(forward: Signature, given: Sequence[int], wanted: Sequence[int], word: str = "backward") -> Signature:

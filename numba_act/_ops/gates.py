@@ -12,7 +12,7 @@ from .._api.several import Packed, Several, builtin_of_several, values
 from .._dispatch.call import run
 from .._dispatch.checks import check_axis
 from .._dispatch.signature import Operand, Role, Signature
-from .._dispatch.steps import step, stored, then
+from .._dispatch.steps import root, step, then
 from .._graph.real import Number, Real, where
 from .gaussian import gelu, gelu_tanh
 from .logistic import sigmoid, silu
@@ -27,12 +27,12 @@ def _gradients(op_id: int, parameters: Sequence[Real], dy: Real, gate: Real, up:
     return [product(dy * up, op_id, "slope", gate, parameters), product(dy, op_id, "value", gate, parameters)]
 
 
-GATE = stored(Signature("gate", (Operand("gate"), Operand("up")), (Operand("gate"),), _value, _gradients))
-GATE_BACKWARD = stored(then(GATE, "backward"), "gate_backward")
-PACKED = stored(then(GATE, "packed", [2]), "packed")
-PACKED_BACKWARD = stored(then(PACKED, "backward"), "packed_backward")
-GLU = stored(replace(GATE, name="glu", inputs=(Operand("x", Role.PACKED, parts=(1, 0)),)))
-GLU_BACKWARD = stored(then(GLU, "backward"), "glu_backward")
+GATE = root(Signature("gate", (Operand("gate"), Operand("up")), (Operand("gate"),), _value, _gradients))
+GATE_BACKWARD = then(GATE, "backward")
+PACKED = then(GATE, "packed", [2])
+PACKED_BACKWARD = then(PACKED, "backward")
+GLU = root(replace(GATE, name="glu", inputs=(Operand("x", Role.PACKED, parts=(1, 0)),)))
+GLU_BACKWARD = then(GLU, "backward")
 
 
 class Gate(Several):

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._api.several import Several
 from .._dispatch.signature import Operand, Role, Signature, X
-from .._dispatch.steps import stored, then
+from .._dispatch.steps import root, then
 from .._graph.derivatives import guarded, sloping_like
 from .._graph.real import Real, minimum, where
 from .._math.arithmetic import times
@@ -23,8 +23,8 @@ def _gradients(_: int, __: Sequence[Real], dy: Real, x: Real, weight: Real) -> l
 
 
 _WEIGHT = Operand("weight", Role.BROADCAST, may_be_wider=True)
-PRELU = stored(Signature("prelu", (X, _WEIGHT), (X,), _value, _gradients, takes_op=False))
-PRELU_BACKWARD = stored(then(PRELU, "backward"), "prelu_backward")
+PRELU = root(Signature("prelu", (X, _WEIGHT), (X,), _value, _gradients, takes_op=False))
+PRELU_BACKWARD = then(PRELU, "backward")
 
 
 class Prelu(Several):

@@ -8,7 +8,7 @@ from .._api.operation import Backward, Operation
 from .._dispatch.call import run
 from .._dispatch.checks import check_axis
 from .._dispatch.signature import Signature, Trace, X
-from .._dispatch.steps import stored, then
+from .._dispatch.steps import root, then
 from .._graph.accuracy import wanted
 from .._graph.real import Real, convert, keep_nan, where
 from .._graph.reductions import lost_or_zero, row_max, row_sum
@@ -62,8 +62,8 @@ class Softmax(Operation):
     def __init__(self, name: str, doc: str, value: Callable[..., Real], gradient: Callable[..., Real]) -> None:
         super().__init__(name, doc, {})
         traces = _in_working_width(value), None, _in_working_width(gradient)
-        self._signature = stored(Signature(name, (X,), (X,), *traces, takes_op=False, along_rows=True))
-        self._backward_signature = stored(then(self._signature, "from_output"), f"{name}_backward")
+        self._signature = root(Signature(name, (X,), (X,), *traces, takes_op=False, along_rows=True))
+        self._backward_signature = then(self._signature, "from_output")
         self.backward = SoftmaxBackward(self)
 
     def __call__(self, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:

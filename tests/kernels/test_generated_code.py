@@ -14,7 +14,7 @@ from numba_act._dispatch import signature
 from numba_act._dispatch.arrays.layout import Layout, dense_strides
 from numba_act._dispatch.checks import check_inputs
 from numba_act._dispatch.plan import Plan
-from numba_act._dispatch.steps import STORED, signature_named
+from numba_act._dispatch.steps import signature_named
 from numba_act._graph.accuracy import Strain, strained
 from numba_act._graph.formula import ITEMSIZE
 from numba_act._graph.real import walk
@@ -32,8 +32,9 @@ each_op = pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name
 
 
 def traced(form, op, dtype, precision="default", on_gpu=True):
-    dtypes = (dtype,) * (len(STORED[form].inputs) + len(STORED[form].results))
-    return signature.traced(STORED[form], op, len(op._defaults), precision, on_gpu, dtype, dtypes, processor().avx512)
+    named = signature_named(form)
+    dtypes = (dtype,) * (len(named.inputs) + len(named.results))
+    return signature.traced(named, op, len(op._defaults), precision, on_gpu, dtype, dtypes, processor().avx512)
 
 
 def resampled(steps, dtype, on_gpu):
@@ -84,10 +85,10 @@ def assert_lean(ptx):
 
 
 @each_op
-@pytest.mark.parametrize("form", ["forward", "backward"])
+@pytest.mark.parametrize("form", ["forward", "forward, backward"])
 def test_gpu_maps_move_vectors_and_stay_in_float32(ptx_of, form, op):
     """An op's two passes take turns with two dtypes, since 16-bit results use other primitives."""
-    kernel = traced(form, op, ("float32", "bfloat16")[(op.id + (form == "backward")) % 2])
+    kernel = traced(form, op, ("float32", "bfloat16")[(op.id + (form != "forward")) % 2])
     ptx = ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True))
     assert moves_vectors(ptx)
     assert_lean(ptx)
@@ -104,7 +105,7 @@ def test_gpu_maps_move_vectors_and_stay_in_float32(ptx_of, form, op):
     ],
 )
 def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
-    gate, biased = traced("gate_backward", na.silu, dtype), traced("biased_backward", na.silu, dtype)
+    gate, biased = traced("gate, backward", na.silu, dtype), traced("biased, backward", na.silu, dtype)
     softmax, size = traced("softmax", na.identity, dtype), gate.itemsizes[0]
     row, launches = 4096 * size, gpu(capability)
     kernels = [
@@ -129,7 +130,7 @@ def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
     [
         ("softmax", "bfloat16", "default", 256),
         ("softmax", "float32", "high", 1000),
-        ("softmax_backward", "float64", "default", 21),
+        ("softmax, from_output", "float64", "default", 21),
     ],
 )
 def test_gpu_softmax_over_channels_moves_vectors_across_its_rows(ptx_of, form, dtype, precision, channels):
@@ -199,7 +200,7 @@ def test_gpu_resampling_compiles_and_keeps_its_tile_in_shared_memory(ptx_of, ste
 @pytest.mark.parametrize("strain", [Strain.INNER, Strain.EXTREME], ids=lambda strain: strain.name)
 @pytest.mark.parametrize("op", [na.power, na.tanh], ids=lambda op: op.name)
 def test_gpu_maps_for_straining_parameters_compile(ptx_of, op, strain):
-    kernel = traced("gate_backward", op, "float32", strained("default", strain))
+    kernel = traced("gate, backward", op, "float32", strained("default", strain))
     ptx = ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True))
     assert (".f64" in ptx) == (strain is Strain.EXTREME)
 
@@ -237,7 +238,7 @@ def test_an_op_in_a_users_kernel_stays_in_float32(compile_ptx):
 @each_op
 @pytest.mark.skipif(processor().vector_bytes < 32, reason="without AVX there may be no fused multiply-add")
 def test_cpu_loops_are_vectors_with_no_library_call(op):
-    gate_backward = traced("gate_backward", op, "float32", on_gpu=False)
+    gate_backward = traced("gate, backward", op, "float32", on_gpu=False)
     code = assembly(compiled(map_kernel(gate_backward, prefetching=True), f"probe_{op.name}"))
     (kernel,) = re.findall(r"^_ZN\w*probe\w*:.*?^\.Lfunc_end", code, re.DOTALL | re.MULTILINE)
     once = 2 * len(op._defaults)  # what depends on a parameter alone, such as 1 / β, is a scalar before each loop

@@ -1,7 +1,4 @@
-"""Calls as custom operators: one for each stored signature, and one that takes any other by name.
-
-The op is an argument, so users' own need no operator of their own.
-"""
+"""The custom operator `numba_act::call`. The signature and the op are its arguments, so it serves every call."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,14 +8,14 @@ import torch
 from ..._dispatch.arrays.layout import memory_order
 from ..._dispatch.call import Call
 from ..._dispatch.checks import check_inputs
-from ..._dispatch.signature import Role, Signature
-from ..._dispatch.steps import STORED, refuse_derivative, signature_named
+from ..._dispatch.signature import Role
+from ..._dispatch.steps import refuse_derivative, signature_named
 from . import autograd, internals
 from .names import op_named
 from .tensors import UNKNOWN, example_layout
 from .transforms import batched
 
-_SETTINGS = "str op, float[] parameters, str precision, int axis"
+SETTINGS = "str op, float[] parameters, str precision, int axis"
 
 
 def refuse_tangents() -> None:
@@ -61,16 +58,25 @@ def _refused(grads: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.d
 _refused.register_fake(lambda grads, shape, dtype: grads[0].new_empty(shape, dtype=dtype))
 
 
-def _gradients(context: Any, dys: Sequence[Any], needed: Sequence[bool]) -> Sequence[Any]:
+def gradients(context: Any, dys: Sequence[Any], needed: Sequence[bool]) -> Sequence[Any]:
     if context.call[0].derivatives < 1:
         given = [dy for dy in dys if dy is not None]
         return [_refused(given, x.shape, x.dtype) if given else None for x in context.saved_tensors]
     return autograd.gradients(context, dys, needed)
 
 
-def _define(name: str, schema: str, call_of: Callable[..., Call], backward: Any, as_returned: Any) -> Any:
+def define(
+    name: str,
+    schema: str,
+    call_of: Callable[..., Call],
+    backward: Callable[..., tuple[Any, ...]],
+    as_returned: Callable[[Any], Any],
+) -> Any:
+    """An operator whose arguments `call_of` turns into a call, and whose results `as_returned` fits to the schema."""
+
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        autograd.save(ctx, call_of(*inputs), output)
+        first = output[0] if isinstance(output, list) else output  # only a call of one result may keep it
+        autograd.save(ctx, call_of(*inputs), first)
         ctx.set_materialize_grads(False)  # zeros for a result that nobody used would turn an infinite slope into NaN
 
     def vmap(batch: Any, dims: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
@@ -92,29 +98,14 @@ def call_named(inputs: Sequence[Any], signature: str, op: str, parameters: Seque
     return Call(signature_named(signature), op_named(op), tuple(inputs), tuple(parameters), *settings)
 
 
-def _define_stored(signature: Signature) -> Any:
-    def call_of(*arguments: Any) -> Call:
-        return call_named(arguments[:-4], signature.name, *arguments[-4:])
-
-    def backward(context: Any, *dys: Any) -> tuple[Any, ...]:
-        return *_gradients(context, dys, context.needs_input_grad[:-4]), *[None] * 4
-
-    tensors, results = (f"Tensor {name}" for name in signature.names), ["Tensor"] * len(signature.results)
-    schema = f"({', '.join(tensors)}, {_SETTINGS}) -> ({', '.join(results)})"
-    return _define(signature.name, schema, call_of, backward, lambda results: results)
-
-
-def _backward_of_any(context: Any, dys: Sequence[Any]) -> tuple[Any, ...]:
+def _backward(context: Any, dys: Sequence[Any]) -> tuple[Any, ...]:
     """PyTorch takes an empty list of parameters for one of tensors, and wants a list back."""
     needed, *settings = context.needs_input_grad
-    return list(_gradients(context, dys, needed)), *[[] if each == [] else None for each in settings]
+    return list(gradients(context, dys, needed)), *[[] if each == [] else None for each in settings]
 
 
-OPERATORS = {name: _define_stored(signature) for name, signature in STORED.items()}
-ANY_OTHER = _define(
-    "call",
-    f"(Tensor[] inputs, str signature, {_SETTINGS}) -> Tensor[]",
-    call_named,
-    _backward_of_any,
-    lambda results: list(results) if isinstance(results, tuple) else [results],
-)
+def _as_list(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+CALL = define("call", f"(Tensor[] inputs, str signature, {SETTINGS}) -> Tensor[]", call_named, _backward, _as_list)

@@ -28,7 +28,7 @@ def tangent(call: Call, tangents: Sequence[Any]) -> Any:
             result = y * (t - total(t * y))
         case "log_softmax":
             result = t - total(t * y.exp())
-        case "softmax_backward":
+        case "softmax, from_output":
             result = y * (t - total(t * y + dy * ty)) + ty * (dy - total(dy * y))
         case _:
             result = t - y.exp() * (total(t) + ty * total(dy))
@@ -38,7 +38,7 @@ def tangent(call: Call, tangents: Sequence[Any]) -> Any:
 def gradients(call: Call, ddx: Any) -> tuple[Any, ...]:
     """Of a backward pass's dy and y."""
     total, (ddx, dy, y) = _widened(call, ddx, *call.inputs)
-    if call.signature.name == "softmax_backward":
+    if call.signature.name == "softmax, from_output":
         found = y * (ddx - total(ddx * y)), ddx * (dy - total(dy * y)) - dy * total(ddx * y)
     else:
         found = ddx - total(ddx * y.exp()), -ddx * y.exp() * total(dy)

@@ -12,7 +12,7 @@ from ..._dispatch.steps import signature_named
 from ..._graph.accuracy import check_precision
 from . import internals
 from .names import name_of
-from .operators import ANY_OTHER, OPERATORS, call_named, refuse_tangents
+from .operators import CALL, call_named, refuse_tangents
 from .tensors import written
 from .transforms import transform
 
@@ -45,10 +45,8 @@ class TorchCompiler:
         settings = op, list(call.parameters), check_precision(call.precision), call.axis
         if internals.is_transformed():
             results = _transformed(inputs, call.signature.name, *settings)
-        elif call.signature.name in OPERATORS:
-            results = OPERATORS[call.signature.name](*inputs, *settings)
         else:
-            listed = ANY_OTHER(inputs, call.signature.name, *settings)
+            listed = CALL(inputs, call.signature.name, *settings)
             results = tuple([listed[k] for k in range(len(call.signature.results))])
             results = results if len(results) > 1 else results[0]
         return results if call.out is None else written(call, results)

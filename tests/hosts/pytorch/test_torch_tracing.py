@@ -13,7 +13,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch_cases import CALLS, X, assert_same, for_each_call, normal, on_each_device, operands, serf, with_gradients
 
 import numba_act as na
-from numba_act._dispatch.steps import STORED
+from numba_act._dispatch.steps import signature_named
+from numba_act._migrations.operators import SIGNATURES
 from numba_act.torch import Activation
 
 
@@ -42,9 +43,9 @@ def block(x, bias):
 
 
 @on_each_device
-@pytest.mark.parametrize("form", STORED)
-def test_opcheck(form, place):
-    signature = STORED[form]
+@pytest.mark.parametrize("form", SIGNATURES)
+def test_opcheck_of_the_operators_in_stored_programs(form, place):
+    signature = signature_named(form)
     shapes = {"bias": (4,), "weight": (3, 1), "dy": (3, 2) if signature.parts > 1 else X}
     inputs = operands([shapes.get(name, X) for name in signature.names], place=place, grad=signature.lead == 0)
     op = "sigmoid" if signature.takes_op else "identity"
@@ -215,8 +216,9 @@ def test_compile_vmap():
     assert_same(compiled(function)(x, beta), function(x, beta))
 
 
-def test_opcheck_of_the_operator_for_any_other_call():
-    inputs = operands([X, (4,)], grad=True)
+@on_each_device
+def test_opcheck(place):
+    inputs = operands([X, (4,)], place=place, grad=True)
     arguments = inputs, "forward, arrays 0=beta", "silu", [1.0], "default", -1
     assert set(torch.library.opcheck(torch.ops.numba_act.call.default, arguments).values()) == {"SUCCESS"}
 
@@ -274,8 +276,14 @@ def test_a_saved_program_names_built_in_ops():
     file = io.BytesIO()
     torch.export.save(torch.export.export(Activation("elu", alpha=0.5), (normal(3),)), file)
     file.seek(0)
-    [node] = [node for node in torch.export.load(file).graph.nodes if node.op == "call_function"]
-    assert (str(node.target), *node.args[1:]) == ("numba_act.forward.default", "elu", [0.5], "default", -1)
+    [node] = [node for node in torch.export.load(file).graph.nodes if "numba_act" in str(node.target)]
+    assert (str(node.target), *node.args[1:]) == ("numba_act.call.default", "forward", "elu", [0.5], "default", -1)
+
+
+def test_a_signatures_name_in_a_stored_program_may_start_from_an_old_operators():
+    dy, gate, up = torch.tensor([[2.0], [3.0], [5.0]])
+    (by_up,) = torch.ops.numba_act.call([dy, gate, up], "gate_backward, only 1", "square", [], "default", -1)
+    assert by_up.item() == 2 * 3**2
 
 
 @pytest.mark.parametrize(
