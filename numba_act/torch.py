@@ -10,13 +10,13 @@ from ._hosts.torch.models.fusing import Fused as _Fused
 from ._hosts.torch.models.fusing import fuse
 from ._hosts.torch.models.stand_ins import blank as _blank
 from ._hosts.torch.models.stand_ins import restore
-from ._hosts.torch.models.swapping import StoredPReLU as _PReLU
 from ._hosts.torch.models.swapping import Swapped as _Swapped
 from ._hosts.torch.models.swapping import swap
 from ._hosts.torch.modules import Activation
-from ._hosts.torch.modules import WideningActivation as _WideningActivation
 from ._hosts.torch.tracing import TorchCompiler as _TorchCompiler
 from ._migrations import operators as _operators  # noqa: F401  (it registers them)
+from ._migrations.saved_modules import PReLU as _PReLU
+from ._migrations.saved_modules import WideningActivation as _WideningActivation
 
 __all__ = ["Activation", "fuse", "restore", "swap"]
 

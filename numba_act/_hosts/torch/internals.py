@@ -7,13 +7,18 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
-from torch._C import _are_functorch_transforms_active, _functorch, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _functorch, _is_fwd_grad_enabled, _len_torch_dispatch_stack
+from torch._C._autograd import _top_saved_tensors_default_hooks
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
+from torch.utils import checkpoint
 from torch.utils._python_dispatch import _disable_current_modes
 
 STAND_INS = (FakeTensor, FunctionalTensor)  # tensors that a compiler passes in place of real ones
+REPLICATE = "_replicate_for_data_parallel"  # the method of a module by which DataParallel copies it
+# Given True, it returns the innermost pair of hooks that pack and unpack saved tensors, or None.
+saved_tensor_hooks = _top_saved_tensors_default_hooks
 _OLD_LEVELS = 64
 _GLOBAL_HOOKS = [
     getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
@@ -50,7 +55,7 @@ def applying(function: Any) -> Callable[..., Any]:
 
 
 def has_tangents() -> bool:
-    return forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
+    return forward_ad._current_level >= 0 and _is_fwd_grad_enabled()
 
 
 def is_transformed() -> bool:
@@ -163,10 +168,46 @@ def children_of(module: Any) -> dict[str, Any]:
     return module._modules
 
 
+def replica_of(module: Any) -> Any:
+    """What DataParallel would make of a module that had no method of its own for that."""
+    return getattr(type(module), REPLICATE)(module)
+
+
 def can_hook_saved_tensors() -> bool:
     """Only the innermost hooks run, so ours would put an end to those of checkpointing or offloading."""
-    hooks = torch._C._autograd
-    return hooks._saved_tensors_hooks_is_enabled() and hooks._top_saved_tensors_default_hooks(True) is None
+    return torch._C._autograd._saved_tensors_hooks_is_enabled() and saved_tensor_hooks(True) is None
+
+
+class Checkpoint:
+    """One call of PyTorch's non-reentrant `checkpoint`."""
+
+    HAS_ENOUGH = checkpoint._StopRecomputationError  # it ends a recomputation at the last tensor that is needed
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+        self.saved: Sequence[Any] = frame.weak_holders  # it grows by one for each tensor that the forward pass saves
+
+    @property
+    def recompute(self) -> Callable[..., None]:
+        return self._frame.recompute_fn
+
+    @recompute.setter
+    def recompute(self, function: Callable[..., None]) -> None:
+        self._frame.recompute_fn = function
+
+
+def checkpoint_of(pack_hook: Any) -> Checkpoint | None:
+    """The checkpoint whose forward pass has set this hook for saved tensors, if one has."""
+    if getattr(pack_hook, "__module__", None) == checkpoint.__name__:
+        for cell in getattr(pack_hook, "__closure__", None) or ():
+            if isinstance(cell.cell_contents, checkpoint._CheckpointFrame):
+                return Checkpoint(cell.cell_contents)
+    return None
+
+
+def may_be_run_again() -> bool:
+    """It is inside an autograd function's `forward`, as the first pass of a reentrant checkpoint is."""
+    return not _is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def base_of(tensor: Any) -> Any:

@@ -55,15 +55,6 @@ class Activation(torch.nn.Module):
         return ", ".join([self.op.name, *(f"{name}={value!r}" for name, value in settings.items())])
 
 
-class WideningActivation(Activation):
-    """What the release 0.1.0 made of the modules that CUDA's autocast runs in float32. Only stored models hold it."""
-
-    def forward(self, input: Any) -> Any:
-        if input.is_cuda is True and input.element_size() == 2 and torch.is_autocast_enabled("cuda"):
-            input = input.float()
-        return super().forward(input)
-
-
 def _check_params(op: Any, /, precision: str = "default", **params: Any) -> None:
     check_precision(precision)
     if isinstance(op, Glu | Softmax):

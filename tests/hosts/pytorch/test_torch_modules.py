@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import inspect
 import pickle
 import re
 
@@ -141,7 +142,7 @@ def test_each_class_that_swap_matches_computes_what_it_did(path, name):
         pytest.skip("not in this version")
     original = kind(*SETTINGS.get(name, ())) if path.startswith("torch") else kind()
     model = pickle.loads(pickle.dumps(swapped(original.double())))
-    assert isinstance(model, Activation) and model.inplace == getattr(original, "inplace", False)
+    assert type(model) is kind and inspect.signature(model.forward) == inspect.signature(original.forward)
     assert_alike(model, original, 3 * normal(2, 4, 6, dtype=torch.float64, grad=True))
 
 
@@ -152,11 +153,14 @@ def test_the_docs_list_the_classes_that_swap_matches(pytestconfig):
 
 
 def test_classes_match_by_name_with_no_import():
-    stand_in = type("Swish", (nn.Module,), {"__module__": "timm.layers.activations"})()
-    stand_in.inplace = True
-    namesake = type("Swish", (nn.Module,), {})()
-    assert swap(nn.Sequential(stand_in, namesake)) == 1
-    assert (stand_in.op, stand_in.inplace) == (na.silu, True)
+    def swish_of(path):
+        scope = {"__name__": path, "nn": nn}
+        exec("class Swish(nn.Module):\n    def forward(self, x): return None", scope)
+        return scope["Swish"]()
+
+    known, namesake = swish_of("timm.layers.activations"), swish_of("mine")
+    assert swap(nn.Sequential(known, namesake)) == 1
+    assert_same(known(normal(3)), na.silu(normal(3)))
 
 
 def test_a_module_that_kept_one_of_its_own_methods_still_pickles():

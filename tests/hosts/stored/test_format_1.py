@@ -78,14 +78,15 @@ def test_a_swapped_model_runs_trains_and_can_be_saved_again():
         torch.save(model, file := io.BytesIO())
         assert torch.equal(torch.load(io.BytesIO(file.getvalue()), weights_only=False)(arrays["x"]), y)
 
-        from numba_act.torch import Activation
+        from numba_act.torch import restore
 
-        swapped = [k for k, module in enumerate(model) if isinstance(module, Activation)]
-        print(json.dumps([swapped, list(model.state_dict()), listed((y, *gradients))]))
+        classes = [type(module).__name__ for module in model]
+        print(json.dumps([classes, restore(model), list(model.state_dict()), listed((y, *gradients))]))
     """
-    swapped, keys, results = printed_by(TORCH_INPUTS, script)
+    classes, restored, keys, results = printed_by(TORCH_INPUTS, script)
     expected = EXPECTED["swapped_model.pt"]
-    assert (swapped, keys) == ([0, 2, 3, 4], expected["keys"])
+    assert classes == ["PReLU", "Linear", "Activation", "Softplus", "Activation"]
+    assert (restored, keys) == (2, expected["keys"])
     assert_close(results, expected["results"], "the model", 5 * TOLERANCE)  # five layers
 
 

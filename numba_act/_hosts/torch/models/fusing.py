@@ -1,119 +1,145 @@
-"""`fuse`, and the modules that it makes."""
+"""`fuse`, and the stand-ins that it makes."""
 
 from contextlib import ExitStack
-from functools import wraps
+from functools import cache
 from typing import Any
 
-import torch
+from torch import Tensor, is_grad_enabled
 from torch.compiler import is_compiling
+from torch.nn import Module
 
-from ..internals import is_watched
+from ..internals import is_watched, may_be_run_again
 from .reading import Facts, inputs_of
 from .rewriting import Rewritten, rewritten
-from .stand_ins import MEMO, StandIn, check_model, stand_in
+from .stand_ins import StandIn, Way, check_model, install_all, is_changed, leave_alone, obstacle, stand_in_of
 
 _MOST_REWRITINGS = 4  # of one module. If its settings keep changing, the stock method is the quicker
 # With a smaller input the time is the host's, and a few of PyTorch's operators cost it less than one of ours.
 LEAST_ELEMENTS = {"cpu": 2**15, "cuda": 2**21}
-_OWN_WAYS = ("__deepcopy__", "__reduce__", "__reduce_ex__", "__init_subclass__")
+_inputs_of = cache(inputs_of)  # DataParallel makes new stand-ins at each step
 
 
-def _method_of(kind: type) -> str:
-    """transformers has several kernels for a layer of experts, and they call this method for the gate."""
-    return "_apply_gate" if hasattr(kind, "_apply_gate") else "forward"
+class _Version:
+    """A method as it was rewritten for one state of its module."""
+
+    def __init__(self, found: Rewritten, input_names: list[str]) -> None:
+        self.facts = found.facts
+        self.is_short = found.is_short
+        self.has_our_ops = found.function is not None
+        self._found: Any = found
+        self._input_names = input_names
+
+    def call(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        found = self._found
+        inputs = _in_order(self._input_names, args, named) if named else args
+        if not (found.recomputes and is_grad_enabled()):
+            return found.function(module, None, *inputs)
+        with ExitStack() as scope:
+            return found.function(module, scope, *inputs)
 
 
-def _rewritten(module: Any) -> Rewritten:
-    try:
-        return rewritten(module, _method_of(type(module)))
-    except (TypeError, ValueError):  # it has a parameter that the op refuses
-        return Rewritten(Facts())
-
-
-def _in_force(module: Any) -> Rewritten | None:
-    known = module.__dict__.get(MEMO, ())
-    for each in known:
-        if each.facts.hold(module):
-            return each
-    if len(known) >= _MOST_REWRITINGS:
-        return None
-    module.__dict__[MEMO] = *known, (new := _rewritten(module))
-    return new
+def _in_order(names: list[str], args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+    return *args, *map(named.get, names[len(args) :])
 
 
 class Fused(StandIn):
     """Under a compiler it runs the stock method, since that can be fused with its neighbours and our ops cannot."""
 
-    @classmethod
-    def _members(cls, stock: Any) -> dict[str, Any]:
-        name = _method_of(stock)
-        names = inputs_of(getattr(stock, name))
+    memo: list[_Version]
 
-        @wraps(getattr(stock, name))
-        def method(self: Any, *args: Any, **named: Any) -> Any:
-            if not (is_compiling() or is_watched() or _is_too_small(self, args)):
-                inputs = (*args, *map(named.get, names[len(args) :])) if named else args
-                found = len(args) + len(named) == len(names) and _are_tensors(inputs) and _in_force(self)
-                if found and found.function:
-                    return _call(found, self, inputs)
-            return getattr(stock, name)(self, *args, **named)
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self._input_names = _inputs_of(self.stock)
 
-        return {name: method}
+    @staticmethod
+    def method_of(stock_class: type) -> str:
+        """transformers has several kernels for a layer of experts, and they call this method for the gate."""
+        return "_apply_gate" if hasattr(stock_class, "_apply_gate") else "forward"
 
-    def _get_name(self) -> str:
-        return f"Fused{type(self).__name__}"
+    def remember(self, found: Rewritten) -> _Version:
+        version = _Version(found, self._input_names)
+        self.memo.append(version)
+        return version
 
+    def way_for(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Way | None:
+        if is_compiling() or self._is_too_small(args) or is_watched() or not self._takes(args, named):
+            return None
+        for version in self.memo:
+            if version.facts.hold(module):
+                break
+        else:
+            if len(self.memo) >= _MOST_REWRITINGS:
+                return None
+            version = self._read_again(module)
+        return version.call if version.has_our_ops else None
 
-def _is_too_small(module: Any, args: tuple[Any, ...]) -> bool:
-    """It asks as little as it can: after a matrix product, all that it touches has left the cache."""
-    known = module.__dict__.get(MEMO)
-    if not (known and known[-1].is_short and args and type(x := args[0]) is torch.Tensor):
-        return False
-    if x.is_cpu:  # where a training step is slow enough to hide the cost, and gains memory
-        return x.numel() < LEAST_ELEMENTS["cpu"] and not torch.is_grad_enabled()
-    return x.numel() < LEAST_ELEMENTS["cuda"]
-
-
-def _are_tensors(inputs: tuple[Any, ...]) -> bool:
-    for x in inputs:  # noqa: SIM110  (a generator is slower)
-        if not isinstance(x, torch.Tensor):
+    def _is_too_small(self, args: tuple[Any, ...]) -> bool:
+        """It asks as little as it can: after a matrix product, all that it touches has left the cache."""
+        if not (self.memo and self.memo[-1].is_short and args and type(args[0]) is Tensor):
             return False
-    return True
+        x = args[0]
+        if x.is_cpu:  # where a training step is slow enough to hide the cost, and gains memory
+            return x.numel() < LEAST_ELEMENTS["cpu"] and not is_grad_enabled() and not may_be_run_again()
+        return x.numel() < LEAST_ELEMENTS["cuda"]
+
+    def _takes(self, args: tuple[Any, ...], named: dict[str, Any]) -> bool:
+        """The method was read with a tensor for each argument that has no default, and with no others."""
+        if len(args) + len(named) != len(self._input_names):
+            return False
+        for x in _in_order(self._input_names, args, named) if named else args:  # noqa: SIM110  (a generator is slower)
+            if not isinstance(x, Tensor):
+                return False
+        return True
+
+    def _read_again(self, module: Module) -> _Version:
+        version = self.remember(_rewritten("a changed module", module, self.name))
+        if len(self.memo) == _MOST_REWRITINGS:
+            reason = "its settings keep changing, so any new ones get the stock code"
+            leave_alone("fuse", "a changed module", module, reason)
+        return version
 
 
-def _call(found: Any, module: Any, inputs: tuple[Any, ...]) -> Any:
-    if not (found.recomputes and torch.is_grad_enabled()):
-        return found.function(module, None, *inputs)
-    with ExitStack() as scope:
-        return found.function(module, scope, *inputs)
+def _rewritten(name: str, module: Module, method: str) -> Rewritten:
+    try:
+        return rewritten(module, method)
+    except (TypeError, ValueError) as refusal:  # the op refuses a parameter
+        leave_alone("fuse", name, module, str(refusal))
+        return Rewritten(Facts())
 
 
-def _can_stand_in(module: Any) -> bool:
-    """Not if it is patched, if it is a layer of experts that has no gate, or if its class would notice a subclass."""
-    method = _method_of(type(module))
-    if isinstance(module, StandIn) or method in vars(module):
-        return False
+def _obstacle(module: Module, method: str) -> str | None:
     if method != "forward" and not getattr(module, "has_gate", True):
-        return False
-    return not any(name in vars(kind) for kind in type(module).__mro__[:-1] for name in _OWN_WAYS)
+        return "it is a layer of experts that has no gate"
+    return obstacle(module, method)
 
 
 def fuse(model: Any) -> dict[str, str]:
     """Make `model` faster or smaller, in place, and return each changed module's name with the op that it now runs.
 
     It changes gated MLPs, Snakes, anti-aliased activations, and activations that take PyTorch several operators. It
-    knows them by what they compute, and leaves alone all that it cannot prove. Parameters, `state_dict` keys, sharing,
-    hooks and training mode are kept. `restore` undoes it.
+    knows them by what they compute, and leaves alone all that it cannot prove; the logger `numba_act` says why, at
+    level INFO. Classes, parameters, `state_dict` keys, sharing, hooks and training mode are kept. `restore` undoes it.
     """
     check_model(model)
-    changes, absorbed = {}, set()
+    report: dict[str, str] = {}
+    stand_ins: list[StandIn] = []
+    absorbed: set[int] = set()
     for name, module in model.named_modules():
-        if id(module) in absorbed or not (isinstance(module, Fused) or _can_stand_in(module)):
+        if id(module) in absorbed:
             continue
-        found = _rewritten(module)
+        method = Fused.method_of(type(module))
+        if is_changed(module) and not isinstance(stand_in_of(module), Fused):
+            leave_alone("fuse", name, module, "swap has changed it")
+            continue
+        if reason := _obstacle(module, method):
+            leave_alone("fuse", name, module, reason)
+            continue
+        found = _rewritten(name, module, method)
         absorbed |= {id(module.get_submodule(".".join(path))) for path in found.absorbed}
-        if found.function and not isinstance(module, Fused):
-            changes[name] = module, stand_in(Fused, module.__class__), found
-    for module, kind, found in changes.values():  # only now, so that a failure above leaves the model whole
-        module.__class__, module.__dict__[MEMO] = kind, (found,)
-    return {name: found.summary for name, (_, _, found) in changes.items()}
+        if found.function and not is_changed(module):
+            stand_in = Fused(module)
+            stand_in.remember(found)
+            stand_ins.append(stand_in)
+            report[name] = found.summary
+    install_all(stand_ins)
+    return report

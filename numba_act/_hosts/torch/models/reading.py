@@ -20,7 +20,7 @@ from torch.fx.proxy import GraphAppendingTracer
 
 from .. import internals
 from ..internals import children_of, has_hooks
-from .stand_ins import stock_class
+from .stand_ins import is_patched
 
 Path = tuple[str, ...]  # from the module that is read to one inside it
 
@@ -46,13 +46,13 @@ class Facts:
     elsewhere: list[tuple[Callable[[], Any], Any]] = field(default_factory=list)  # a global, or a field of a config
 
     def hold(self, module: Any) -> bool:
-        if self.opened and (type(module) is not self.opened or has_hooks(module) or "forward" in module.__dict__):
+        if self.opened and (type(module) is not self.opened or has_hooks(module) or is_patched(module)):
             return False
         for name, value in self.settings.items():
             if getattr(module, name, _MISSING) is not value:
                 return False
         for name, function in self.methods.items():
-            if name in module.__dict__ or getattr(stock_class(type(module)), name, None) is not function:
+            if name in module.__dict__ or getattr(type(module), name, None) is not function:
                 return False
         for name in self.tensors:
             if internals.tensor_of(module, name) is None:
@@ -142,7 +142,7 @@ class Reading(GraphAppendingTracer):
     def read(self, module: Any, method: str) -> Any:
         """The graph, or None."""
         try:
-            names = inputs_of(getattr(stock_class(type(module)), method))
+            names = inputs_of(getattr(type(module), method))
             inputs = [self.create_proxy("placeholder", f"input_{k}", (), {}) for k in range(len(names))]
             result = self._method(module, (), self.facts, method)(*inputs)
             self.create_node("output", "output", (self.create_arg(result),), {})
@@ -172,7 +172,7 @@ class Reading(GraphAppendingTracer):
         return result
 
     def _method(self, module: Any, path: Path, facts: Facts, name: str) -> Callable[..., Any]:
-        look_up = partial(getattr, stock_class(type(module)), name)
+        look_up = partial(getattr, type(module), name)
         self.facts.elsewhere.append((look_up, look_up()))
         return partial(self._inlined(look_up()), self._module(module, path, facts))
 
@@ -191,7 +191,7 @@ class Reading(GraphAppendingTracer):
             return self._attributes[*path, name]
         is_method = isinstance(value, MethodType) and value.__self__ is module
         if is_method and name not in vars(module):
-            facts.methods[name] = getattr(stock_class(type(module)), name)
+            facts.methods[name] = getattr(type(module), name)
             return self._method(module, path, facts, name)
         facts.settings[name] = value
         if is_method:

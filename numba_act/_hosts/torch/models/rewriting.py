@@ -10,6 +10,7 @@ import torch
 from ..internals import children_of, has_hooks, tensor_of
 from .reading import Facts, Path, Reading
 from .sites import Site, sites_in
+from .stand_ins import is_patched
 from .steps import Step, is_standard
 from .terms import terms_of
 
@@ -29,7 +30,7 @@ class Rewritten(NamedTuple):
 
 def _is_transparent(path: Path, child: Any) -> bool:
     """Calling it does nothing but run PyTorch's operators."""
-    if has_hooks(child) or "forward" in vars(child) or type(child).__call__ is not torch.nn.Module.__call__:
+    if has_hooks(child) or is_patched(child) or type(child).__call__ is not torch.nn.Module.__call__:
         return False
     graph = Reading(_is_transparent).read(child, "forward")
     return graph is not None and all(node.op != "call_module" for node in graph.nodes)

@@ -16,10 +16,11 @@ from ...._dispatch.steps import step, then
 from ...._graph.real import Real
 from ...._math.coefficients import LOW_PASS
 from .. import internals
+from .checkpoints import as_fallback
 from .formulas import Keeps
+from .operands import StockDtypes, suits_kernels
 from .recomputing import recomputing
 from .sites import Site
-from .stand_ins import StockDtypes, suits_kernels
 
 _exp = get("exp")
 # Reading a filter's values would wait for the GPU. Keyed by id, since a WeakIdKeyDictionary takes over 1 µs a look-up.
@@ -67,7 +68,7 @@ class Step:
     """It takes a scope that lasts until the module returns, or None, and then the site's inputs."""
 
     def __init__(self, site: Site, stock: Callable[..., Any], module: Any) -> None:
-        self._stock, self._dtypes = stock, StockDtypes()
+        self._stock, self._dtypes = as_fallback(stock), StockDtypes()
         self._data, self._operands = len(site.data), len(site.data) + len(site.arrays)
         self._keeps = Keeps.ALWAYS if _has_x_to_itself(site, module) else site.keeps
         self.recomputes = site.is_gate and any(user.op == "call_module" for user in site.root.users)

@@ -1,145 +1,169 @@
-"""`swap`, and the modules that it makes."""
+"""`swap`, and the stand-ins that it makes."""
 
-from contextlib import suppress
-from functools import lru_cache
-from typing import Any, ClassVar
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
+from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
+from torch.nn import Module
 
-from ...._api import activation
+from ...._api.activation import FORWARD
 from ...._dispatch.call import run
 from ...._ops.prelu import prelu
 from .. import autograd, internals
-from ..modules import Activation, overwrite
+from ..modules import overwrite
 from ..tensors import PLAIN
+from .checkpoints import as_fallback
 from .matches import Match, Settled, match_of
-from .stand_ins import StandIn, StockDtypes, check_model, stand_in, suits_kernels
+from .operands import StockDtypes, suits_kernels
+from .reading import inputs_of
+from .stand_ins import StandIn, Way, check_model, install_all, is_changed, leave_alone, obstacle
 
 _IN_PROGRAMS = (*PLAIN, *internals.STAND_INS)
 
 
-class Swapped(StandIn, Activation):
-    """It reads its settings at each call, and leaves to the stock `forward` whatever our kernels do not take."""
+class _Ways:
+    """Those of one stock class. Each turns to the stock `forward` for tensors that our kernels do not take."""
 
-    _match: ClassVar[Match]
-    _remembered: ClassVar[Any]
-    _dtypes: ClassVar[StockDtypes]
-    inplace = False
+    def __init__(self, match: Match, stock: Callable[..., Any]) -> None:
+        self.match = match
+        self.input_name = inputs_of(stock)[0]
+        self.at_once = lru_cache(self._at_once_with)
+        self._stock = stock
+        self._fallback = as_fallback(stock)
+        self._dtypes = StockDtypes()
 
-    @classmethod
-    def _members(cls, stock: Any) -> dict[str, Any]:
-        match: Any = match_of(stock)
-        return {"_match": match, "_remembered": staticmethod(lru_cache(match.settled)), "_dtypes": StockDtypes()}
+    def _at_once_with(self, *settings: Any) -> Way:
+        return partial(self._at_once, self.match.settled(*settings))
 
-    def forward(self, input: Any = None, x: Any = None) -> Any:  # the stock classes use both names
-        x = x if input is None else input
-        if is_dynamo_compiling() or internals.is_traced():
-            y = self._in_a_program(x)
-        elif suits_kernels(x):
-            try:
-                y = self._at_once(x)
-            except (TypeError, ValueError):  # a call refuses before it writes
-                y = None
-        else:
-            y = None
-        return self._stock.forward(self, x) if y is None else y
-
-    def _at_once(self, x: Any) -> Any:
-        """The result, or None if the stock `forward` is to give it."""
-        op, params, parameters, inplace = settled = self._remembered(*map(self.__dict__.get, self._match.settings))
+    def _at_once(self, settled: Settled, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        given = x = args[0] if args else named[self.input_name]
+        op, params, parameters, inplace = settled
         is_recorded = x.requires_grad and torch.is_grad_enabled()
-        if inplace and (is_recorded or internals.is_transformed()):
-            return self._recorded_in_place(x, settled)
-        given = x
-        if internals.is_autocasting() and not inplace:
-            dtype = self._dtypes.of((x, *self._parameters.values()), self._stock_dtype)
-            x = x if x.dtype is dtype else x.to(dtype)
-        if is_recorded and self._match.frees_input and x is given:
-            x = x.clone()
-        if parameters is not None:
-            return run(activation.FORWARD, op, (x,), parameters, "default", -1, x if inplace else None)
-        return self._prelu(x) if op is prelu else op(x, **params)
+        try:
+            if inplace and (is_recorded or internals.is_transformed()):
+                y = self._recorded_in_place(settled, x)
+            else:
+                if internals.is_autocasting() and not inplace:
+                    x = self._in_the_stock_dtype(module, x)
+                if is_recorded and self.match.frees_input and x is given:
+                    x = x.clone()
+                if parameters is not None:
+                    return run(FORWARD, op, (x,), parameters, "default", -1, x if inplace else None)
+                y = _prelu(x, module.weight) if op is prelu else op(x, **params)
+        except (TypeError, ValueError):  # a call refuses before it writes
+            y = None
+        return self._fallback(module, given) if y is None else y
 
-    def _recorded_in_place(self, x: Any, settled: Settled) -> Any:
+    def _recorded_in_place(self, settled: Settled, x: Any) -> Any:
         if x.is_leaf or internals.is_view(x) or internals.is_transformed():
             return None
         op, _, parameters, _ = settled
         reads = op._definition.backward_reads
-        if self._match.in_place_keeps_output:
+        if self.match.in_place_keeps_output:
             reads = "output"
             if parameters:
                 op._check_from_output(parameters)
         return autograd.apply_in_place(x, op, parameters, "default", reads)[0]
 
-    def _stock_dtype(self, x: Any, *_: Any) -> Any:
-        return self._stock.forward(self, x.new_zeros((0, *x.shape[1:]) if x.ndim else ())).dtype
+    def _in_the_stock_dtype(self, module: Module, x: Any) -> Any:
+        def try_out(x: Any, *weights: Any) -> Any:
+            return self._stock(module, x.new_zeros((0, *x.shape[1:]) if x.ndim else ())).dtype
 
-    def _prelu(self, x: Any) -> Any:
-        weight = self.weight
-        if not suits_kernels(weight, _IN_PROGRAMS) or weight.ndim > 1:
-            return None
-        if internals.is_autocasting():
-            weight = weight.to(x.dtype)
-        if weight.numel() == 1:
-            return prelu(x, weight.reshape(()))
-        return prelu(x, weight.view([-1] + [1] * (x.ndim - 2))) if x.ndim > 1 else None
+        dtype = self._dtypes.of((x, module.weight) if self.match.op is prelu else (x,), try_out)
+        return x if x.dtype is dtype else x.to(dtype)
 
-    def _in_a_program(self, x: Any) -> Any:
+    def in_a_program(self, settled: Settled, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """Dynamo reads this, so it remembers nothing."""
-        if not suits_kernels(x, _IN_PROGRAMS) or x.is_nested or x.layout is not torch.strided:
-            return None
-        if internals.is_autocasting() or torch.onnx.is_in_onnx_export() or (settled := self._settled()) is None:
-            return None
+        x = args[0] if args else named[self.input_name]
         op, params, _, inplace = settled
         if inplace:
             return overwrite(x, op, **params)
-        if self._match.frees_input and autograd.is_recorded(x):
+        if self.match.frees_input and autograd.is_recorded(x):
             x = x.clone()
-        return self._prelu(x) if op is prelu else op(x, **params)
+        y = _prelu(x, module.weight) if op is prelu else op(x, **params)
+        return self._stock(module, x) if y is None else y
 
-    def _settled(self) -> Settled | None:
-        """None for settings that the op refuses, such as a softmax with no `dim`."""
+
+def _prelu(x: Any, weight: Any) -> Any:
+    if not suits_kernels(weight, _IN_PROGRAMS) or weight.ndim > 1:
+        return None
+    if internals.is_autocasting():
+        weight = weight.to(x.dtype)
+    if weight.numel() == 1:
+        return prelu(x, weight.reshape(()))
+    return prelu(x, weight.view([-1] + [1] * (x.ndim - 2))) if x.ndim > 1 else None
+
+
+@cache
+def _ways_of(stock_class: type, stock: Callable[..., Any]) -> _Ways | None:
+    """None unless `stock` is the `forward` that a known class was written with. FSDP's subclasses inherit that."""
+    home = getattr(stock, "__globals__", {}).get("__name__")
+    for kind in stock_class.__mro__:
+        if (match := match_of(kind)) and kind.__module__ == home:
+            return _Ways(match, stock)
+    return None
+
+
+def _settled(match: Match, module: Module) -> Settled:
+    return match.settled(*[getattr(module, name, None) for name in match.settings])
+
+
+class Swapped(StandIn):
+    """It reads its module's settings at each call."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self._ways = _ways_of(type(module), self.stock)
+
+    def way_for(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Way | None:
+        ways = self._ways
+        if ways is None or len(args) + len(named) != 1:
+            return None
+        x = args[0] if args else named.get(ways.input_name)
         try:
-            return self._match.settled(*[getattr(self, name, None) for name in self._match.settings])
-        except (TypeError, ValueError):
+            if not (is_dynamo_compiling() or internals.is_traced()):
+                return ways.at_once(*map(module.__dict__.get, ways.match.settings)) if suits_kernels(x) else None
+            return partial(ways.in_a_program, _settled(ways.match, module)) if _suits_a_program(x) else None
+        except (TypeError, ValueError):  # the op refuses these settings, such as a softmax with no `dim`
             return None
 
-    @property
-    def op(self) -> Any:
-        return settled.op if (settled := self._settled()) else self._match.op
 
-    @property
-    def params(self) -> dict[str, Any]:  # type: ignore[override]
-        return settled.params if (settled := self._settled()) else {}
-
-    def _get_name(self) -> str:
-        return "Activation"
+def _suits_a_program(x: Any) -> bool:
+    if not suits_kernels(x, _IN_PROGRAMS) or x.is_nested or x.layout is not torch.strided:
+        return False
+    return not internals.is_autocasting() and not torch.onnx.is_in_onnx_export()
 
 
-class StoredPReLU(torch.nn.Module):
-    """What the release 0.1.0 made of torch.nn.PReLU. It becomes today's stand-in as it loads."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.__class__ = stand_in(Swapped, torch.nn.PReLU)
-
-
-def _can_swap(module: Any) -> bool:
-    if (match := match_of(type(module))) and "forward" not in vars(module):  # a patched one may compute anything
-        with suppress(TypeError, ValueError):
-            return bool(match.settled(*[getattr(module, name, None) for name in match.settings]))
-    return False
+def _obstacle(module: Module) -> str | None:
+    kind = type(module)
+    match = match_of(kind)
+    if match is None:
+        return "it is of a subclass, which may compute anything"
+    if _ways_of(kind, kind.forward) is None:
+        return "its class's forward was patched"
+    try:
+        _settled(match, module)
+    except (TypeError, ValueError) as refusal:
+        return str(refusal)
+    return obstacle(module, "forward")
 
 
 def swap(model: Any) -> int:
     """Make the activation modules of `model` run our kernels, in place, and return how many. A shared one counts once.
 
-    Only exact classes of torch.nn, transformers and timm match. Parameters, `state_dict` keys, sharing, hooks,
+    Only exact classes of torch.nn, transformers and timm match. Classes, parameters, `state_dict` keys, sharing, hooks,
     training mode and `inplace` are kept. `restore` undoes it.
     """
     check_model(model)
-    changes = [(module, stand_in(Swapped, module.__class__)) for module in model.modules() if _can_swap(module)]
-    for module, kind in changes:
-        module.__class__ = kind
-    return len(changes)
+    stand_ins: list[StandIn] = []
+    for name, module in model.named_modules():
+        if is_changed(module) or not any(map(match_of, type(module).__mro__)):
+            continue
+        if reason := _obstacle(module):
+            leave_alone("swap", name, module, reason)
+        else:
+            stand_ins.append(Swapped(module))
+    install_all(stand_ins)
+    return len(stand_ins)

@@ -82,6 +82,6 @@ def test_ddp_fsdp_and_tensor_parallelism(tmp_path):
         processes[1].kill()
     assert len(results[0]) == 8
     for case, (changes, restored, runs, error) in (item for result in results for item in result.items()):
-        assert changes == restored == (1 if case == "fsdp, after" else 2), case  # FSDP's own classes are left alone
+        assert changes == restored == 2, case
         assert runs == changes * RUNS_OF_A_GATE[case.partition(",")[0]], case
         assert error < 1e-5, case

@@ -1,7 +1,7 @@
 """A fused module takes what the stock one takes, and follows whatever is done to it afterwards."""
 
 import copy
-from functools import partial
+from functools import partial, wraps
 from types import SimpleNamespace
 
 import pytest
@@ -241,7 +241,10 @@ def test_second_derivatives_and_transforms(kind):
 def test_offloading_sees_every_saved_tensor():
     model, stock = pair(Mlp)
     expected, packed = outcome(stock, normal(2, 4)), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: packed.append(x.shape) or x.clone(), lambda x: x):
+    offloading = torch.autograd.graph.save_on_cpu()
+    pack = offloading.pack_hook
+    offloading.pack_hook = wraps(pack)(lambda x: packed.append(x.shape) or pack(x))
+    with offloading:
         assert_near(outcome(model, normal(2, 4)), expected)
     assert packed.count((2, 8)) == 3
 
@@ -249,5 +252,5 @@ def test_offloading_sees_every_saved_tensor():
 def test_a_shared_module_is_reported_once_and_a_shallow_copy_works():
     mlp = Mlp()
     assert fuse(nn.Sequential(mlp, mlp)) == {"0": "swiglu"}
-    assert isinstance(mlp, Mlp) and repr(mlp).startswith("FusedMlp(")
+    assert type(mlp) is Mlp
     assert_same(copy.copy(mlp)(normal(2, 4)), mlp(normal(2, 4)))

@@ -183,11 +183,11 @@ def test_a_saved_model_exports_in_a_fresh_process(tmp_path):
     assert run(script) == "True [-1.0, 2.0]"
 
 
-def test_restore_gives_back_the_stock_classes_and_nothing_else_changes():
+def test_restore_leaves_nothing_behind():
     shared = nn.ELU(0.5)
     stock = nn.Sequential(shared, nn.PReLU(), shared, Activation("relu"))
     model = changed(swap, stock)
-    assert isinstance(model[0], nn.ELU) and repr(model[0]) == "Activation(elu, alpha=0.5)"
+    assert repr(model) == repr(stock)
     for each in (saved_and_loaded(model), copy.deepcopy(model), model):
         assert (restore(each), restore(each)) == (2, 0)
         assert [(type(m), vars(m).keys()) for m in each] == [(type(m), vars(m).keys()) for m in stock]
@@ -199,5 +199,5 @@ def test_restore_keeps_a_parametrisation_that_came_after():
     module = changed(swap, nn.PReLU(init=-2.0))
     nn.utils.parametrize.register_parametrization(module, "weight", nn.Hardtanh())
     assert module(torch.tensor([-3.0])).item() == 3
-    assert restore(module) == 1 and not isinstance(module, Activation)
+    assert restore(module) == 1
     assert module(torch.tensor([-3.0])).item() == 3
