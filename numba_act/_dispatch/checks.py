@@ -2,10 +2,12 @@
 
 import operator
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
 
+from .._kernels.resampling import TAPS
 from .._messages import shown
 from .arrays.adapter import check_dtype
 from .arrays.layout import MOST_DIMENSIONS, Layout, broadcasts, device_name, result_like
@@ -40,6 +42,13 @@ def looped_shape(signature: Signature, lead: Layout, axis: int) -> tuple[int, ..
     return tuple(shape)
 
 
+def _check_taps(signature: Signature, name: str, layout: Layout) -> None:
+    if prod(layout.shape) != TAPS or layout.shape[-1] != TAPS:
+        raise ValueError(f"{name} has shape {layout.shape}; it must be one row of {TAPS} taps")
+    if any(result.role is Role.TAPS for result in signature.results):
+        raise TypeError(f"{name} has no gradient; use PyTorch's own ops for a filter that learns")
+
+
 def check_inputs(signature: Signature, layouts: Sequence[Layout], axis: int) -> list[Layout]:
     """The layouts of the results, if the inputs fit together."""
     lead_name, lead = signature.names[signature.lead], layouts[signature.lead]
@@ -55,6 +64,9 @@ def check_inputs(signature: Signature, layouts: Sequence[Layout], axis: int) -> 
         if layout.real not in dtypes and not (operand.may_be_mask and layout.dtype == "bool"):
             found = f"{name} has dtype {layout.dtype}, but {lead_name} has {lead.dtype}"
             raise TypeError(f"{found}; make it {' or '.join(dtypes)}")
+        if role is Role.TAPS:
+            _check_taps(signature, name, layout)
+            continue
         if role is Role.BROADCAST and not broadcasts(layout.shape, shape):
             raise ValueError(f"{name} has shape {layout.shape}; it must broadcast to {shape}, from the last axis")
         if signature.resamples and not operand.filter and layout.shape[-1:] not in ((), (1,)):

@@ -40,6 +40,10 @@ def backend_for(device: int, team: Team) -> Any:
 
 def _views(operand: Operand, array: int, layout: Layout, shape: Sequence[int], axis: int) -> list[View]:
     """The kernel's operands within one array."""
+    if operand.role is Role.TAPS:
+        if layout.strides[-1] != ITEMSIZE[layout.dtype]:
+            raise ValueError(f"{operand.name} has gaps between its taps; pass a contiguous copy")
+        return [View(array, 0, layout.dtype, (0,) * len(shape))]
     view = stretched(array, layout, len(shape))
     if not operand.interleaved:
         return [view._replace(offset=part and part * shape[axis] * view.strides[axis]) for part in operand.parts]

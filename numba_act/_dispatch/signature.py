@@ -30,6 +30,7 @@ class Role(Enum):
     FULL = auto()
     BROADCAST = auto()  # as a result, it is the sum over the axes that it would be stretched along
     PACKED = auto()  # several full parts along the call's axis
+    TAPS = auto()  # those of a filter, which every element reads. They have no gradient
 
 
 class Operand(NamedTuple):

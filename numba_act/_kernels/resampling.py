@@ -3,6 +3,9 @@
 A kernel takes a tile of a row through three stages, with buffers between them: it reads the signals, computes the
 formula at the even and odd samples of the doubled rate, and decimates those. Where a row ends, the buffers are padded,
 so no formula knows of the ends.
+
+A filter's taps are constants of the kernel, or are given with the call. Then the kernel first copies them to a table,
+one for each operand that has a filter, and they are the last parameters of its formulas.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,28 +18,44 @@ from .._graph.accuracy import Width, carrier
 from .._graph.derivatives import substituted
 from .._graph.formula import Formula
 from .._graph.real import Real, argument, convert, fma, keep_nan
+from .primitives.loops import unroll_loops
 
-REACH = 3  # of 12 taps, to either side, in samples of the lower rate
+TAPS = 12
+REACH = 3  # of the taps, to either side, in samples of the lower rate
 WINDOW = 2 * REACH + 1
 MARGIN = 2 * REACH  # what a buffer holds to either side of a tile, in samples of its own rate
+_BELOW_ROUNDING = 128
 
 
 class Filter(NamedTuple):
-    """Sample n of the doubled rate meets sample t of the lower one at the tap n + 5 - 2t. The 12 taps are symmetric.
+    """Sample n of the doubled rate meets sample t of the lower one at the tap n + 5 - 2t.
 
     An input is always upsampled, and a result decimated. Where that is not the filter's own direction, its transpose
     is applied, as a backward pass needs.
     """
 
-    taps: tuple[float, ...]
+    taps: tuple[float, ...] | None  # symmetric ones; or None for any, which are given with the call
     upsamples: bool
+
+    @property
+    def gain(self) -> int:
+        """What given taps are multiplied by. Upsampling makes up for the zeros that it puts between the samples."""
+        return 2 if self.upsamples else 1
+
+
+def _taps_of(low_pass: Filter, name: str, width: Width) -> tuple[Sequence[Real | float], tuple[Real, ...]]:
+    """The taps in a formula, and the parameters that it needs for them."""
+    if low_pass.taps:
+        return low_pass.taps, ()
+    given = tuple(argument(f"tap {k} of {name}", width) for k in range(TAPS))
+    return given, given
 
 
 def _samples(count: int, width: Width) -> tuple[Real, ...]:
     return tuple(argument(f"sample {k}", width) for k in range(count))
 
 
-def _dot(taps: Sequence[float], samples: Sequence[Real]) -> Real:
+def _dot(taps: Sequence[Real | float], samples: Sequence[Real]) -> Real:
     return reduce(lambda total, k: fma(samples[k], taps[k], total), range(1, len(taps)), samples[0] * taps[0])
 
 
@@ -49,14 +68,24 @@ def moving(width: Width, sources: Sequence[str], targets: Sequence[str]) -> Form
 def halving(low_pass: Filter, width: Width, dtype: str) -> Formula:
     """From a window of the even samples and one of the odd samples to the result."""
     samples = _samples(2 * WINDOW, width)
-    total = convert(_dot(low_pass.taps[1::2], samples[1:]) + _dot(low_pass.taps[::2], samples[WINDOW:]), carrier(dtype))
-    return Formula("halve", samples, (), (keep_nan(total, total),), (width.dtype,) * len(samples) + (dtype,))
+    taps, parameters = _taps_of(low_pass, "the result", width)
+    total = convert(_dot(taps[1::2], samples[1:]) + _dot(taps[::2], samples[WINDOW:]), carrier(dtype))
+    return Formula("halve", samples, parameters, (keep_nan(total, total),), (width.dtype,) * len(samples) + (dtype,))
+
+
+class Table(NamedTuple):
+    """How a kernel comes by the given taps of one operand's filter."""
+
+    source: int  # the input that holds them
+    gain: int
+    is_transposed: bool
 
 
 class Resampling(NamedTuple):
     """The operands of `op` that have a filter are signals, and come first among its inputs and among its outputs.
 
-    The other inputs are constant along a row, and the other outputs are summed along it.
+    The other inputs are constant along a row, and the other outputs are summed along it. If taps are given, the last
+    two inputs are where they start: the upsampling filter's, and then the decimating one's.
     """
 
     op: Formula
@@ -79,59 +108,114 @@ class Resampling(NamedTuple):
     def sums(self) -> int:
         return self.filters[self.op.reads :].count(None)
 
+    @property
+    def tables(self) -> list[Table]:
+        """One for each signal, and then one for the result. There are none if the taps are constants."""
+        reads = self.op.reads
+        return [
+            Table(reads - 2 if each.upsamples else reads - 1, each.gain, is_transposed=each.upsamples == (k >= reads))
+            for k, each in enumerate(self.filters)
+            if each and each.taps is None
+        ]
+
     def doubling(self) -> Formula:
         """From a window of each signal to the result's even and odd sample, and then to each sum's term for both.
 
-        The row's constants follow the op's parameters.
+        The row's constants follow the op's parameters, and the signals' given taps follow those.
         """
         op, signals, results = self.op, self.signals, len(self.op.outputs) - self.sums
         samples = _samples(len(signals) * WINDOW, self.width)
+        filters = [_taps_of(each, f"signal {k}", self.width) for k, each in enumerate(signals)]
+        given_taps = tuple(tap for _, parameters in filters for tap in parameters)
 
         def at(phase: int) -> list[Real]:
             upsampled = {
                 op.inputs[k].key: _dot(taps[11 - phase :: -2], samples[k * WINDOW + phase :])
-                for k, (taps, _) in enumerate(signals)
+                for k, (taps, _) in enumerate(filters)
             }
             return [substituted(output, upsampled) for output in op.outputs]
 
         even, odd = at(0), at(1)
         outputs = *even[:results], *odd[:results], *map(Real.__add__, even[results:], odd[results:])
         dtypes = (self.width.dtype,) * (len(samples) + len(outputs))
-        return Formula(op.name, samples, op.parameters + op.inputs[len(signals) :], outputs, dtypes)
+        return Formula(op.name, samples, op.parameters + op.inputs[len(signals) :] + given_taps, outputs, dtypes)
+
+
+def end_keeper(width: Width) -> Callable[..., None]:
+    """A function for either device to compile, which readies the table of a filter that is applied transposed.
+
+    A padder divides by the end taps. So one that is 0, or nearly, is raised to far below the filter's own rounding.
+    """
+    least_share = np.dtype(width.dtype).type(np.finfo(width.dtype).eps / _BELOW_ROUNDING)
+
+    def keep_ends(table: Any) -> None:
+        largest = abs(table[0])
+        for k in range(1, TAPS):
+            largest = max(largest, abs(table[k]))
+        least = largest * least_share
+        if abs(table[0]) < least:
+            table[0] = least
+        if abs(table[TAPS - 1]) < least:
+            table[TAPS - 1] = least
+
+    return keep_ends
 
 
 def signal_padder(low_pass: Filter, width: Width) -> Callable[..., None]:
-    taps = low_pass.taps
-    folds = [] if low_pass.upsamples else [sum(taps[: 5 - 2 * t]) / taps[11] for t in range(REACH)]
-    return _padder(width, 1, 0, folds)
+    beyond = [] if low_pass.upsamples else [range(5 - 2 * t) for t in range(REACH)]
+    return _padder(low_pass, width, 1, 0, beyond, farthest=TAPS - 1)
 
 
 def result_padder(low_pass: Filter, width: Width, pitch: int) -> Callable[..., None]:
     """The odd samples lie `pitch` after the even ones."""
-    taps = low_pass.taps
-    folds = [sum(taps[n + 7 :: 2]) / taps[0] for n in range(2 * REACH - 1)] if low_pass.upsamples else []
-    return _padder(width, 2, pitch, folds)
+    beyond = [range(n + 7, TAPS, 2) for n in range(2 * REACH - 1)] if low_pass.upsamples else []
+    return _padder(low_pass, width, 2, pitch, beyond, farthest=0)
 
 
-def _padder(width: Width, phases: int, pitch: int, folds: Sequence[float]) -> Callable[..., None]:
+def _padder(
+    low_pass: Filter, width: Width, phases: int, pitch: int, beyond: Sequence[range], farthest: int
+) -> Callable[..., None]:
     """A function for either device to compile, which fills what a buffer holds beyond the ends of its row.
 
     A filter repeats a row's end samples, so its transpose has to add what lies beyond an end to that end. It sees
-    zeros there, but for the farthest sample that the end reaches, which nothing else does: that carries the sum. The
-    `folds` of a transpose weigh the samples nearest to the end in that sum.
-    """
-    number, reach = np.dtype(width.dtype).type, len(folds)
-    is_transposed, weights, zero = reach > 0, tuple(map(number, folds)), number(0)
+    zeros there, but for the farthest sample that the end reaches, which nothing else does: that carries the sum.
 
-    def pad(buffer: Any, first: int, count: int, length: int) -> None:
+    For each of the samples nearest to a row's start, `beyond` has the taps that lead past the start. The start meets
+    the farthest sample at the tap `farthest`. At the row's other end, the taps count backwards.
+    """
+    number = np.dtype(width.dtype).type
+    zero = number(0)
+    reach = len(beyond)
+    is_transposed = reach > 0
+    is_given = low_pass.taps is None
+    leads_past = tuple(k in span for span in beyond for k in range(TAPS))
+    taps = low_pass.taps or (1.0,) * TAPS
+    weights = tuple(number(sum(taps[k] for k in span) / taps[farthest]) for span in beyond)
+
+    def pad(buffer: Any, table: Any, first: int, count: int, length: int) -> None:
         def at(n: int) -> int:
             return n % phases * pitch + n // phases
 
+        def tap(k: int, outward: int) -> Any:
+            return table[k if outward < 0 else TAPS - 1 - k]
+
+        def weight(k: int, outward: int) -> Any:
+            if not is_given:
+                return weights[k]
+            total = zero
+            for each in range(TAPS):
+                if leads_past[k * TAPS + each]:
+                    total += tap(each, outward)
+            return total
+
         def pad_end(end: int, outward: int, room: int) -> None:
-            filler, folded = zero if is_transposed else buffer[at(end)], zero
+            filler = zero if is_transposed else buffer[at(end)]
+            folded = zero
             for k in range(MARGIN):
                 if is_transposed and k < min(reach, phases * length):
-                    folded += weights[k] * buffer[at(end - outward * k)]
+                    folded += weight(k, outward) * buffer[at(end - outward * k)]
+                if is_given and k + 1 == reach and folded != 0:  # a filter of only zeros has no end to divide by
+                    folded /= tap(farthest, outward)
                 if k < room:
                     buffer[at(end + outward * (k + 1))] = folded if k + 1 == reach else filler
 
@@ -140,5 +224,7 @@ def _padder(width: Width, phases: int, pitch: int, folds: Sequence[float]) -> Ca
             pad_end(MARGIN, -1, MARGIN)
         if after < MARGIN:
             pad_end(MARGIN + phases * count + after - 1, 1, MARGIN - after)
+        if is_given:
+            unroll_loops()
 
     return pad

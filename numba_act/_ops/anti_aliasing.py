@@ -1,13 +1,15 @@
 """Anti-aliased activations: an op at twice the rate of its input, between two low-pass filters."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from .._api.activation import FORWARD, Activation
 from .._api.registry import get
 from .._api.several import Several
-from .._dispatch.signature import Signature, X
+from .._dispatch.signature import Operand, Role, Signature, X
 from .._dispatch.steps import step, then
+from .._graph.real import Real
 from .._kernels.resampling import Filter
 from .._math.coefficients import LOW_PASS
 
@@ -18,6 +20,25 @@ def resampled(forward: Signature) -> Signature:
     up, down = Filter(tuple(2 * tap for tap in LOW_PASS), upsamples=True), Filter(LOW_PASS, upsamples=False)
     inputs, results = (X._replace(filter=up),), (X._replace(filter=down),)
     return replace(forward, inputs=inputs, results=results, gradients_from_output=None, derivatives=1)
+
+
+@step
+def given_taps(forward: Signature) -> Signature:
+    """The taps of the two filters come as the last inputs, and may be any. The kernel reads them at each call."""
+    x, *arrays = forward.inputs
+    (y,) = forward.results
+    taps = [Operand(name, Role.TAPS, may_be_wider=True) for name in ("up_taps", "down_taps")]
+    backward = then(forward, "backward")
+
+    def trace(op_id: int, numbers: Sequence[Real], *operands: Real) -> Sequence[Real]:
+        return forward.trace(op_id, numbers, *operands[: -len(taps)])
+
+    def gradients(op_id: int, numbers: Sequence[Real], *operands: Real) -> Sequence[Real]:
+        return backward.trace(op_id, numbers, *operands[: -len(taps)])
+
+    inputs = x._replace(filter=Filter(None, upsamples=True)), *arrays, *taps
+    results = (y._replace(filter=Filter(None, upsamples=False)),)
+    return replace(forward, inputs=inputs, results=results, trace=trace, gradients=gradients)
 
 
 class AntiAliased(Several):

@@ -185,13 +185,17 @@ def test_gpu_ops_of_several_arrays_are_one_lean_pass_in_vectors(ptx_of, monkeypa
         (", arrays 0=alpha 1=beta, backward", "bfloat16", HOPPER),
         (", arrays 1=beta, backward, only 1", "float16", TURING),
         (", backward", "float64", TURING),
+        (", given_taps", "bfloat16", HOPPER),
+        (", arrays 0=alpha 1=beta, given_taps, backward, only 0 1 2", "float32", TURING),
     ],
 )
 def test_gpu_resampling_compiles_and_keeps_its_tile_in_shared_memory(ptx_of, steps, dtype, capability):
     formula, filters = resampled(steps, dtype, on_gpu=True)
     tiles, row = Axis(5, (0,) * len(filters) + (gpu().resampled_tile,)), Axis(4000, formula.itemsizes)
     ptx = ptx_of(gpu(capability).resample_kernel(formula, filters, [tiles], row), capability)
-    assert 0 < ptx.count("ld.shared") < 7 * 12  # what decimating a run would take alone, if no window were shared
+    unshared = 7 * 12  # what decimating a run would take alone, if no window were shared
+    for_tables = 2 * 12 * len(Resampling(formula, filters).tables)  # for the filter, and for the ends of a row
+    assert 0 < ptx.count("ld.shared") < unshared + for_tables
     assert ".local" not in ptx
     assert not re.search(r"\bcall\b", ptx)
     assert (".f64" in ptx) == (dtype == "float64")

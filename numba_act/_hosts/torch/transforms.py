@@ -28,7 +28,7 @@ def batched(call: Call, size: int, dims: Sequence[int | None]) -> Any:
     ]
     rank = max(inputs[signature.lead].ndim, 2)  # a 0-d sample is a row of one element
     for k, (operand, x) in enumerate(zip(signature.inputs, inputs, strict=True)):
-        shared = dims[k] is None and operand.role is Role.BROADCAST and k not in signature.likes
+        shared = dims[k] is None and operand.role in (Role.BROADCAST, Role.TAPS) and k not in signature.likes
         inputs[k] = x.expand(1 if shared else size, *x.shape[1:])[(slice(None), *[None] * (rank - x.ndim))]
     results = run(*call._replace(inputs=tuple(inputs), axis=call.axis + (call.axis >= 0)))
     if len(shapes) == 1:

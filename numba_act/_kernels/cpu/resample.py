@@ -16,18 +16,63 @@ from ..primitives.cpu_vectors import Vectors, advanced, constants, exchanged, on
 from ..primitives.functions import on_cpu_vectors, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
 from ..primitives.memory import call, doubles, floats, read, stack
-from ..resampling import MARGIN, REACH, WINDOW, Filter, Resampling, halving, moving, result_padder, signal_padder
+from ..resampling import (
+    MARGIN,
+    REACH,
+    TAPS,
+    WINDOW,
+    Filter,
+    Resampling,
+    Table,
+    end_keeper,
+    halving,
+    moving,
+    result_padder,
+    signal_padder,
+)
 from ..tasks import packed, task
 from .map import native_lanes
 
 TILE = 1024
 _PITCH = TILE + 80  # room for the margins, and for a vector that runs past them
 _REGISTERS_IN_FLIGHT = 2  # for the even samples, and as many for the odd ones
+_LANES_FOR_TAPS = 16  # one vector holds them all
 
 
 def _offsets(width: Width, buffers: range, window: int = 1) -> tuple[int, ...]:
     """Those of a window of samples in each of these buffers."""
     return tuple(width.size // 8 * (buffer * _PITCH + k) for buffer in buffers for k in range(window))
+
+
+def _tap_loader(count: int, width: Width, lanes: int) -> Any:
+    """A function from the address of some tables to a vector full of each of their first `count` taps."""
+    if not count:
+        return njit(inline="always", **BARE)(lambda tables: ())
+    offsets = tuple(k * width.size // 8 for k in range(count))
+    ones = (1,) * count
+    load = Vectors(moving(width, [width.dtype] * count, []), lanes, (0,) * count).load
+    return njit(inline="always", **BARE)(lambda tables: load(advanced(offsets, tables, ones)))
+
+
+def _table_filler(table: Table, width: Width, dtype: str) -> Any:
+    numbers = floats if width is SINGLE else doubles
+    vectors = Vectors(moving(width, [dtype], [width.dtype]), _LANES_FOR_TAPS)
+    load, store = vectors.load, vectors.store
+    keep_ends = njit(**BARE)(end_keeper(width))
+    _, gain, is_transposed = table
+
+    @njit(**BARE)
+    def fill_table(address: int, source: int) -> int:
+        places = source, address
+        store(places, load(places, TAPS), TAPS)
+        taps = numbers(address)
+        for k in range(TAPS):
+            taps[k] *= gain
+        if is_transposed:
+            keep_ends(taps)
+        return 0
+
+    return fill_table
 
 
 def _reader(low_pass: Filter, width: Width, dtype: str, spacing: int | None) -> Any:
@@ -37,13 +82,13 @@ def _reader(low_pass: Filter, width: Width, dtype: str, spacing: int | None) -> 
     load, store, pad = vectors.load, vectors.store, njit(**BARE)(signal_padder(low_pass, width))
 
     @njit(**BARE)
-    def read_tile(buffer: int, row: int, stride: int, first: int, count: int, length: int) -> int:
+    def read_tile(buffer: int, table: int, row: int, stride: int, first: int, count: int, length: int) -> int:
         stop = min(first + count + MARGIN, length)
         for t in range(max(first - MARGIN, 0), stop, lanes):
             places = row + t * stride, buffer + (t - first + MARGIN) * size
             store(places, load(places, stop - t, (stride, size)))
         keep_loops_rolled()
-        pad(numbers(buffer), first, count, length)
+        pad(numbers(buffer), numbers(table), first, count, length)
         return 0
 
     return read_tile
@@ -54,14 +99,16 @@ def _writer(low_pass: Filter, width: Width, dtype: str, spacing: int | None) -> 
     lanes, windows, sizes = native_lanes(halve), _offsets(width, range(2), WINDOW), halve.itemsizes[:-1]
     vectors, decimate, ones = Vectors(halve, lanes, (*sizes, spacing)), on_cpu_vectors(halve), (1,) * len(windows)
     load, store, pad = vectors.load, vectors.store, njit(**BARE)(result_padder(low_pass, width, _PITCH))
+    load_taps = _tap_loader(len(halve.parameters), width, lanes)
 
     @njit(**BARE)
-    def write_tile(buffers: int, row: int, stride: int, first: int, count: int, length: int) -> int:
-        pad(numbers(buffers), first, count, length)
+    def write_tile(buffers: int, table: int, row: int, stride: int, first: int, count: int, length: int) -> int:
+        pad(numbers(buffers), numbers(table), first, count, length)
+        taps = load_taps(table)
         starts, strides = (*advanced(windows, buffers, ones), row + first * stride), (*sizes, stride)
         for t in range(0, count, lanes):
             places = advanced(starts, t, strides)
-            store(places, decimate(load(places), ()), count - t, strides)
+            store(places, decimate(load(places), taps), count - t, strides)
         keep_loops_rolled()
         return 0
 
@@ -71,7 +118,8 @@ def _writer(low_pass: Filter, width: Width, dtype: str, spacing: int | None) -> 
 def resample_words(resampling: Resampling, loops: Sequence[Axis], row: Axis, spacing: Sequence[int | None]) -> bytes:
     """The end of the kernel's job: two sizes, each operand's stride within a row, and each one's reader or writer.
 
-    Then come the loops, from the innermost out: each its size and its strides.
+    Then come each table's filler and the operand that it reads, and last the loops, from the innermost out: each its
+    size and its strides.
     """
 
     def stage(k: int) -> int:
@@ -81,8 +129,14 @@ def resample_words(resampling: Resampling, loops: Sequence[Axis], row: Axis, spa
         way = resampling.op.dtypes[k], spacing[k]
         return task("resample" + define.__name__, lambda: define(low_pass, width, *way), low_pass, width.dtype, way)
 
+    def filler(table: Table) -> tuple[int, int]:
+        width, dtype = resampling.width, resampling.op.dtypes[table.source]
+        way = table.gain, table.is_transposed, width.dtype, dtype
+        return task("resample_table", lambda: _table_filler(table, width, dtype), way), table.source
+
+    fillers = (word for table in resampling.tables for word in filler(table))
     nest = (word for axis in reversed(loops) for word in (axis.size, *axis.strides))
-    return packed(row.size, len(loops), *row.strides, *map(stage, range(len(spacing))), *nest)
+    return packed(row.size, len(loops), *row.strides, *map(stage, range(len(spacing))), *fillers, *nest)
 
 
 def resample_kernel(resampling: Resampling) -> Any:
@@ -100,13 +154,21 @@ def resample_kernel(resampling: Resampling) -> Any:
     store_totals = Vectors(moving(width, [], op.dtypes[first_sum:]), lanes).store
     zeros, add = constants([0] * sums, width, lanes), on_values(lambda a, b: list(map(Real.__add__, a, b)))
     prefetch = prefetcher([lanes * item * bool(f) for item, f in zip(op.itemsizes, resampling.filters, strict=True)])
+    table_count, table_bytes = len(resampling.tables), TAPS * size
+    load_taps = _tap_loader(signals * TAPS if table_count else 0, width, lanes)
 
     @njit(**BARE)
     def kernel(job: int, start: int, stop: int) -> int:
         addresses, parameters, (length, rank), within, stages = read(
             job, operands, parameter_count, 2, operands, operands
         )
-        loops, buffers = job + 8 * (3 * operands + parameter_count + 2), stack((signals + 2) * buffer_bytes)
+        fillers = job + 8 * (3 * operands + parameter_count + 2)
+        loops = fillers + 16 * table_count
+        buffers = stack((signals + 2) * buffer_bytes + table_count * table_bytes)
+        tables = buffers + (signals + 2) * buffer_bytes
+        for k in range(table_count):
+            ((fill, source),) = read(fillers + 16 * k, 2)
+            call(fill, tables + k * table_bytes, addresses[source])
         call("memset", buffers, 0, signals * buffer_bytes)  # so that spare lanes meet no slow subnormals
         for tile in range(start, stop):
             rows, first, rest = addresses, 0, tile
@@ -116,13 +178,16 @@ def resample_kernel(resampling: Resampling) -> Any:
                 rows, first = advanced(rows, step, strides), first + step * samples
             count = min(TILE, length - first)
             for k in range(signals):
-                call(stages[k], buffers + k * buffer_bytes, rows[k], within[k], first, count, length)
+                buffer, table = buffers + k * buffer_bytes, tables + k * table_bytes
+                call(stages[k], buffer, table, rows[k], within[k], first, count, length)
 
-            known, totals = parameters + load_constants(rows)[signals:], zeros()
+            known = parameters + load_constants(rows)[signals:]
+            totals = zeros()
             for t in range(0, count + 2 * REACH, lanes):
                 prefetch(advanced(rows, first + count + t, within))
                 places = advanced(advanced(offsets, buffers, ones), t, sizes)
-                outputs = activation(load(places), known)
+                taps = load_taps(tables)  # loaded before the loop, they would only be spilled
+                outputs = activation(load(places), known + taps)
                 if has_result:
                     store(places, outputs)
                 if has_sums:  # the terms in the margins are other tiles'
@@ -131,7 +196,8 @@ def resample_kernel(resampling: Resampling) -> Any:
             keep_loops_rolled()
 
             if has_result:
-                call(stages[reads], buffers + signals * buffer_bytes, rows[reads], within[reads], first, count, length)
+                buffer, table = buffers + signals * buffer_bytes, tables + signals * table_bytes
+                call(stages[reads], buffer, table, rows[reads], within[reads], first, count, length)
             if has_sums:
                 for level in range(levels):
                     totals = add(totals, exchanged(totals, 1 << level))

@@ -16,7 +16,18 @@ from ..._graph.real import Real
 from ..primitives.cuda_vectors import advanced, copies, exchanged, replaced
 from ..primitives.functions import on_cuda_vectors, on_values
 from ..primitives.loops import unroll_loops
-from ..resampling import MARGIN, REACH, WINDOW, Filter, Resampling, halving, result_padder, signal_padder
+from ..resampling import (
+    MARGIN,
+    REACH,
+    TAPS,
+    WINDOW,
+    Filter,
+    Resampling,
+    end_keeper,
+    halving,
+    result_padder,
+    signal_padder,
+)
 from .places import THREADS, WARP, Access, cuda, locator
 
 _RUN = 7  # an odd length puts the threads of a warp in different banks
@@ -37,6 +48,50 @@ def _windows_of(count: int, zero: Any) -> Any:
         return found
 
     return windows
+
+
+def _tap_loader(count: int, zero: Any) -> Any:
+    """A function that gives `count` taps from the tables, as a formula's parameters."""
+    if not count:
+        return cuda.jit(device=True)(lambda tables, start: ())
+
+    @cuda.jit(device=True)
+    def load_taps(tables: Any, start: int) -> Any:
+        taps = copies(zero, count)
+        for k in range(count):
+            taps = replaced(taps, k, tables[start + k])
+        unroll_loops()
+        return taps
+
+    return load_taps
+
+
+def _table_filler(resampling: Resampling, access: Access) -> Any:
+    """A function for a block's first warp, in which a thread copies one tap of each filter."""
+    if not resampling.tables:
+        return cuda.jit(device=True)(lambda tables, addresses, thread: None)
+    op, index, load = resampling.op, access.index, access.vectors(resampling.op).load
+    sources, gains, are_transposed = zip(*resampling.tables, strict=True)
+    count = len(sources)
+    strides = tuple(size if k in sources else 0 for k, size in enumerate(op.itemsizes))
+    as_indices = access.as_indices
+    number = np.dtype(resampling.width.dtype).type
+    gains = tuple(map(number, gains))
+    keep_ends = cuda.jit(device=True)(end_keeper(resampling.width))
+
+    @cuda.jit(device=True)
+    def fill_tables(tables: Any, addresses: Any, thread: int) -> None:
+        if thread < TAPS:
+            (loaded,) = load((advanced(addresses, index(thread), as_indices(strides)),))
+            for k in range(count):
+                tables[k * TAPS + thread] = gains[k] * loaded[sources[k]][0]
+        cuda.syncwarp()
+        for k in range(count):
+            if are_transposed[k] and thread == 0:
+                keep_ends(tables[k * TAPS :])
+        unroll_loops()
+
+    return fill_tables
 
 
 def _add(totals: list[list[Real]], terms: list[list[Real]]) -> list[list[Real]]:
@@ -62,11 +117,16 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
         cuda.jit(device=True), (signal_padder(leading, width), result_padder(low_pass, width, _PITCH))
     )
     windows, phases = _windows_of(signals, zero), _windows_of(2, zero)
+    tables_size, result_table = (signals + 1) * TAPS, signals * TAPS
+    fill_tables = _table_filler(resampling, access)
+    load_signal_taps = _tap_loader(signals * TAPS if resampling.tables else 0, zero)
+    load_result_taps = _tap_loader(TAPS if resampling.tables else 0, zero)
 
     @cuda.jit(launch_bounds=THREADS, lto=False)
     def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
         staged, doubled = cuda.shared.array(staged_size, number), cuda.shared.array(doubled_size, number)
         shares = cuda.shared.array(shares_size, number)
+        tables = cuda.shared.array(tables_size, number, alignment=16)  # so that several taps load at once
         tiles, nest, length, within = as_indices(geometry)
         (place,) = locate(index(cuda.blockIdx.x), 0, tiles, addresses + (int64(0),), nest)  # noqa: RUF005
         thread = cuda.threadIdx.x & (THREADS - 1)  # or each index into a buffer would be tested for a minus sign
@@ -79,6 +139,8 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
             t = min(max(index(first + thread + k * THREADS - MARGIN), index(0)), index(length - 1))
             places = replaced(places, k, advanced(rows, t, within))
         loaded = load(places)
+        if thread < WARP:
+            fill_tables(tables, addresses, thread)
         for k in range(_RUN):
             for signal in range(signals):
                 staged[signal * _PITCH + thread + k * THREADS] = loaded[k][signal][0]
@@ -86,13 +148,15 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
         cuda.syncthreads()
         if has_dy and is_at_an_end:
             if thread == 0:
-                pad_dy(staged, first, count, length)
+                pad_dy(staged, tables, first, count, length)
             cuda.syncthreads()
 
-        known, totals = parameters + as_numbers(loaded[0])[signals:], copies((zero,), sums)
+        known = parameters + as_numbers(loaded[0])[signals:]
+        totals = copies((zero,), sums)
         if run < count + _RUN:
             for k in range(_RUN):
-                outputs = activation(windows(staged, run + k), known)
+                signal_taps = load_signal_taps(tables, 0)  # here, they take up fewer registers
+                outputs = activation(windows(staged, run + k), known + signal_taps)
                 if has_result:
                     doubled[run + k], doubled[_PITCH + run + k] = outputs[0][0], outputs[1][0]
                 if has_sums and REACH <= run + k < count + REACH:  # the terms in the margins are other tiles'
@@ -116,11 +180,12 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
         if has_result:
             if is_at_an_end:
                 if thread == 0:
-                    pad_doubled(doubled, first, count, length)
+                    pad_doubled(doubled, tables[result_table:], first, count, length)
                 cuda.syncthreads()
             if run < count:
+                taps = load_result_taps(tables, result_table)
                 for k in range(_RUN):
-                    staged[run + k] = decimate(phases(doubled, run + k), ())[0][0]
+                    staged[run + k] = decimate(phases(doubled, run + k), taps)[0][0]
             cuda.syncthreads()
             for k in range(_RUN):
                 sample = thread + k * THREADS

@@ -11,7 +11,7 @@ from ..internals import children_of, has_hooks, tensor_of
 from .reading import Facts, Path, Reading
 from .sites import Site, sites_in
 from .stand_ins import is_patched
-from .steps import Step, is_standard
+from .steps import Step, suits_resampling
 from .terms import terms_of
 
 _FEW_OPERATORS = 5
@@ -36,16 +36,16 @@ def _is_transparent(path: Path, child: Any) -> bool:
     return graph is not None and all(node.op != "call_module" for node in graph.nodes)
 
 
-def _has_standard_filters(module: Any, site: Site) -> bool:
-    """Each call checks again, so filters that have no values yet may pass."""
+def _has_suitable_filters(module: Any, site: Site) -> bool:
+    """Each call checks again."""
     if any(node.op != "get_attr" for node in site.filters):
         return False
-    return all(taps.is_meta or is_standard(taps) for taps in (attrgetter(n.target)(module) for n in site.filters))
+    return all(suits_resampling(attrgetter(node.target)(module)) for node in site.filters)
 
 
 def _read(module: Any, method: str, opens: Callable[[Path, Any], bool]) -> tuple[Reading, list[Site]]:
     graph = (reading := Reading(opens)).read(module, method)
-    return reading, [] if graph is None else sites_in(terms_of(graph), partial(_has_standard_filters, module))
+    return reading, [] if graph is None else sites_in(terms_of(graph), partial(_has_suitable_filters, module))
 
 
 def _function(graph: Any) -> Callable[..., Any]:

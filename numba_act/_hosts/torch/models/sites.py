@@ -23,7 +23,7 @@ class Site(NamedTuple):
     parameters: dict[str, Any]  # numbers and nodes
     keeps: Keeps = Keeps.ALWAYS
     is_gate: bool = False
-    filters: tuple[Node, ...] = ()  # the op is right only while these hold the standard taps
+    filters: tuple[Node, ...] = ()  # the taps of an anti-aliased op, for upsampling and then for decimating
     logarithms: tuple[str, ...] = ()  # the parameters that are the exponentials of their nodes
 
     @property

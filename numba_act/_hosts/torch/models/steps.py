@@ -1,6 +1,5 @@
 """What runs in the place of a site: our op if that takes the tensors, and otherwise the stock operators."""
 
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -14,7 +13,7 @@ from ...._dispatch.call import Call, run
 from ...._dispatch.signature import Signature
 from ...._dispatch.steps import step, then
 from ...._graph.real import Real
-from ...._math.coefficients import LOW_PASS
+from ...._kernels.resampling import TAPS
 from .. import internals
 from .checkpoints import as_fallback
 from .formulas import Keeps
@@ -23,8 +22,6 @@ from .recomputing import recomputing
 from .sites import Site
 
 _exp = get("exp")
-# Reading a filter's values would wait for the GPU. Keyed by id, since a WeakIdKeyDictionary takes over 1 µs a look-up.
-_verdicts: dict[int, tuple[Any, bool]] = {}
 
 
 @step
@@ -45,16 +42,9 @@ def logarithms(signature: Signature, *names: str) -> Signature:
     return replace(signature, trace=trace, gradients=gradients)
 
 
-def is_standard(taps: Any) -> bool:
-    """Whether a filter is the one in our kernels, to within its own rounding."""
-    key, state = id(taps), (internals.version_of(taps), taps.data_ptr())
-    if (verdict := _verdicts.get(key)) is None or verdict[0] != state:
-        rounding, values = max(torch.finfo(taps.dtype).eps, 1e-5), taps.flatten().tolist()
-        near = (abs(value - tap) <= rounding * abs(tap) for value, tap in zip(values, LOW_PASS, strict=True))
-        if verdict is None:
-            weakref.finalize(taps, _verdicts.pop, key, None)
-        verdict = _verdicts[key] = state, len(values) == taps.shape[-1] == len(LOW_PASS) and all(near)
-    return verdict[1] and not taps.requires_grad
+def suits_resampling(taps: Any) -> bool:
+    """It never looks at the values, which would wait for the GPU. The kernel reads them."""
+    return taps.numel() == TAPS and not taps.requires_grad
 
 
 def _has_x_to_itself(site: Site, module: Any) -> bool:
@@ -78,6 +68,8 @@ class Step:
         self._signature, self._op, self._numbers = call.signature, call.op, call.parameters
         if site.logarithms:
             self._signature = then(call.signature, "logarithms", site.logarithms)
+        if site.filters:
+            self._signature = then(self._signature, "given_taps")
 
     def run(self, scope: Any, *inputs: Any) -> Any:
         try:
@@ -95,8 +87,8 @@ class Step:
             is_mixed, learns = is_mixed or tensor.dtype is not x.dtype, learns or tensor.requires_grad
         if self._data > 1 and (inputs[1].shape != x.shape or inputs[1].stride() != x.stride()):
             return None  # PyTorch would broadcast, or might give the product the other factor's layout
-        operands, filters = inputs[: self._operands], inputs[self._operands :]
-        if filters and not (x.ndim == 3 and all(map(is_standard, filters))):
+        operands, filters = inputs, inputs[self._operands :]
+        if filters and (x.ndim != 3 or filters[0].requires_grad or filters[1].requires_grad):
             return None
         if is_mixed:
             dtype, casts = self._dtypes.of(inputs, self._dtypes_for)
@@ -122,7 +114,8 @@ class Step:
         if len(inputs) > self._operands:  # the filters' convolutions may know the number of channels
             data = [data[0].expand(-1, inputs[0].shape[1], -1)]
         arrays = [x.new_ones([1] * x.ndim) for x in inputs[self._data : self._operands]]
-        result = self._stock(*data, *arrays, *inputs[self._operands :]).dtype
+        arrays += inputs[self._operands :]
+        result = self._stock(*data, *arrays).dtype
         common = reduce(torch.promote_types, [x.dtype for x in data], result)
         stays = torch.promote_types(common, torch.float32)
         needed = [common] * len(data) + [stays if x.dtype is stays else common for x in arrays]

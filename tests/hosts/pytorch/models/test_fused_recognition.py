@@ -208,7 +208,7 @@ def test_the_modules_of_bigvgan(name, op, logscale, filters):
     stock = bigvgan.TorchActivation1d(snake, down_kernel_size=16 if filters == "longer" else 12)
     stock.upsample.filter[..., 0] *= 1.01 if filters == "changed" else 1
     model = copy.deepcopy(stock)
-    assert fuse(model) == ({"": f"anti_aliased({op})"} if filters == "standard" else {"act": op})
+    assert fuse(model) == ({"act": op} if filters == "longer" else {"": f"anti_aliased({op})"})
     for length in (1, 40):
         assert_near(*(outcome(m, normal(2, 4, length)) for m in (model, stock)))
 
