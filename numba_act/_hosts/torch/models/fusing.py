@@ -1,6 +1,5 @@
 """`fuse`, and the stand-ins that it makes."""
 
-from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -8,8 +7,10 @@ from torch import Tensor, is_grad_enabled
 from torch.compiler import is_compiling
 from torch.nn import Module
 
-from ..internals import is_watched, may_be_run_again
+from ..internals import can_hook_saved_tensors, is_watched, may_be_run_again
+from .readers import only_reads
 from .reading import Facts, inputs_of
+from .recomputing import Scope
 from .rewriting import Rewritten, rewritten
 from .stand_ins import StandIn, Way, check_model, install_all, is_changed, leave_alone, obstacle, stand_in_of
 
@@ -22,7 +23,8 @@ _inputs_of = cache(inputs_of)  # DataParallel makes new stand-ins at each step
 class _Version:
     """A method as it was rewritten for one state of its module."""
 
-    def __init__(self, found: Rewritten, input_names: list[str]) -> None:
+    def __init__(self, found: Rewritten, module_class: type, input_names: list[str]) -> None:
+        self.module_class = module_class  # a parametrisation changes it, and with it what can be read
         self.facts = found.facts
         self.is_short = found.is_short
         self.has_our_ops = found.function is not None
@@ -32,10 +34,21 @@ class _Version:
     def call(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         found = self._found
         inputs = _in_order(self._input_names, args, named) if named else args
-        if not (found.recomputes and is_grad_enabled()):
+        if not (found.readers and is_grad_enabled() and self._may_recompute(module)):
             return found.function(module, None, *inputs)
-        with ExitStack() as scope:
+        scope = Scope()
+        try:
             return found.function(module, scope, *inputs)
+        finally:
+            scope.close()
+
+    def _may_recompute(self, module: Module) -> bool:
+        if not can_hook_saved_tensors():
+            return False
+        for chain in self._found.readers:  # noqa: SIM110  (a generator is slower)
+            if not only_reads(module, chain):
+                return False
+        return True
 
 
 def _in_order(names: list[str], args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
@@ -56,8 +69,8 @@ class Fused(StandIn):
         """transformers has several kernels for a layer of experts, and they call this method for the gate."""
         return "_apply_gate" if hasattr(stock_class, "_apply_gate") else "forward"
 
-    def remember(self, found: Rewritten) -> _Version:
-        version = _Version(found, self._input_names)
+    def remember(self, module: Module, found: Rewritten) -> _Version:
+        version = _Version(found, type(module), self._input_names)
         self.memo.append(version)
         return version
 
@@ -65,7 +78,7 @@ class Fused(StandIn):
         if is_compiling() or self._is_too_small(args) or is_watched() or not self._takes(args, named):
             return None
         for version in self.memo:
-            if version.facts.hold(module):
+            if (version.has_our_ops or version.module_class is type(module)) and version.facts.hold(module):
                 break
         else:
             if len(self.memo) >= _MOST_REWRITINGS:
@@ -92,7 +105,7 @@ class Fused(StandIn):
         return True
 
     def _read_again(self, module: Module) -> _Version:
-        version = self.remember(_rewritten("a changed module", module, self.name))
+        version = self.remember(module, _rewritten("a changed module", module, self.name))
         if len(self.memo) == _MOST_REWRITINGS:
             reason = "its settings keep changing, so any new ones get the stock code"
             leave_alone("fuse", "a changed module", module, reason)
@@ -138,7 +151,7 @@ def fuse(model: Any) -> dict[str, str]:
         absorbed |= {id(module.get_submodule(".".join(path))) for path in found.absorbed}
         if found.function and not is_changed(module):
             stand_in = Fused(module)
-            stand_in.remember(found)
+            stand_in.remember(module, found)
             stand_ins.append(stand_in)
             report[name] = found.summary
     install_all(stand_ins)

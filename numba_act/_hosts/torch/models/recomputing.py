@@ -9,6 +9,21 @@ import torch
 from ..internals import base_of, version_of
 
 
+class Scope:
+    """It keeps one context open until a module returns. An ExitStack would cost more than a small kernel."""
+
+    is_free = True  # only the innermost hooks run, so a second context would put an end to the first
+
+    def enter(self, context: Any) -> None:
+        context.__enter__()
+        self._context = context
+        self.is_free = False
+
+    def close(self) -> None:
+        if not self.is_free:
+            self._context.__exit__(None, None, None)
+
+
 def _unchanged(tensor: Any, version: int) -> Any:
     if version_of(tensor) != version:
         raise RuntimeError(

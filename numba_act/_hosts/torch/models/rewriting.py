@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..internals import children_of, has_hooks, tensor_of
+from .readers import Chain
 from .reading import Facts, Path, Reading
 from .sites import Site, sites_in
 from .stand_ins import is_patched
@@ -23,7 +24,7 @@ class Rewritten(NamedTuple):
     facts: Facts
     function: Callable[..., Any] | None = None  # None if there is nothing to change
     summary: str = ""
-    recomputes: bool = False
+    readers: tuple[Chain, ...] = ()  # for each product that the backward pass could compute again
     absorbed: frozenset[Path] = frozenset()  # the modules whose work it does
     is_short: bool = False  # its sites stand for only a few of PyTorch's operators
 
@@ -97,5 +98,5 @@ def rewritten(module: Any, method: str) -> Rewritten:
             graph.erase_node(node)
     _find_members_directly(graph, owner)
     summary = ", ".join(dict.fromkeys(site.op.name for site in reversed(sites)))
-    recomputes = any(step.recomputes for step in steps)
-    return Rewritten(reading.facts, _function(graph), summary, recomputes, absorbed, is_short)
+    readers = tuple(step.readers for step in steps if step.readers)
+    return Rewritten(reading.facts, _function(graph), summary, readers, absorbed, is_short)

@@ -18,6 +18,7 @@ from .. import internals
 from .checkpoints import as_fallback
 from .formulas import Keeps
 from .operands import StockDtypes, suits_kernels
+from .readers import chain_after
 from .recomputing import recomputing
 from .sites import Site
 
@@ -61,7 +62,7 @@ class Step:
         self._stock, self._dtypes = as_fallback(stock), StockDtypes()
         self._data, self._operands = len(site.data), len(site.data) + len(site.arrays)
         self._keeps = Keeps.ALWAYS if _has_x_to_itself(site, module) else site.keeps
-        self.recomputes = site.is_gate and any(user.op == "call_module" for user in site.root.users)
+        self.readers = chain_after(site.root) if site.is_gate else ()  # they may keep the product
         op, signature = (site.op, FORWARD) if isinstance(site.op, Activation) else (site.op._op, site.op._signature)
         named = site.parameters | dict.fromkeys(site.arrays, torch.empty(0))  # any array will choose the signature
         call = Call(*op._call(signature, (), (), named, "default", None))
@@ -97,8 +98,8 @@ class Step:
         if is_recorded and operands[0] is x and self._needs_a_copy(operands):
             operands = x.clone(), *operands[1:]
         y = run(self._signature, self._op, operands, self._numbers)
-        if is_recorded and self.recomputes and internals.can_hook_saved_tensors():
-            scope.enter_context(recomputing(y, self._compute, operands))
+        if is_recorded and self.readers and scope is not None and scope.is_free:
+            scope.enter(recomputing(y, self._compute, operands))
         y = y.contiguous() if filters else y  # as a convolution's result is
         return y.to(dtype) if is_mixed and y.dtype is not dtype else y
 

@@ -62,6 +62,37 @@ class SignOfInput(nn.Linear):
         return super().forward(x)
 
 
+class ClampedInput(nn.Linear):
+    def forward(self, x):
+        clamp(self, (x,))
+        return super().forward(x)
+
+
+def clamp(_, inputs, *__):
+    inputs[0].data.clamp_(-0.01, 0.01)
+
+
+class MlpWithDropout(Mlp):
+    def __init__(self, width=8):
+        super().__init__(width)
+        self.drop = nn.Dropout(0)
+
+    def forward(self, x):
+        return self.down(self.drop(self.act(self.gate(x)) * self.up(x)))
+
+
+class MlpThatShowsItsProduct(MlpWithDropout):
+    def forward(self, x):
+        product = self.act(self.gate(x)) * self.up(x)
+        return self.down(product), self.drop(product)
+
+
+def with_lora(mlp):
+    peft = pytest.importorskip("peft")
+    torch.manual_seed(0)
+    return peft.inject_adapter_in_model(peft.LoraConfig(target_modules=["down"], init_lora_weights=False), mlp)
+
+
 class AfterIdentity(nn.Module):
     def __init__(self):
         super().__init__()
@@ -122,6 +153,33 @@ def test_a_later_change_is_followed(what):
     assert not torch.equal(modules[0](x), before)
 
 
+UNSEEN_WRITES = {
+    "a projection's class": lambda m: setattr(m.down, "__class__", ClampedInput),
+    "a projection's own forward": lambda m: setattr(m.down, "forward", lambda x: clamp(m, (x,)) or x @ m.down.weight.T),
+    "a hook before the projection": lambda m: m.down.register_forward_pre_hook(clamp),
+    "a hook after the projection": lambda m: m.down.register_forward_hook(clamp),
+    "a hook on the way there": lambda m: m.drop.register_forward_hook(clamp),
+    "a hook within LoRA": lambda m: with_lora(m).down.base_layer.register_forward_hook(clamp),
+}
+
+
+@pytest.mark.parametrize("writer", UNSEEN_WRITES)
+def test_a_write_to_the_product_through_data_reaches_the_weights_gradient(writer):
+    modules = pair(MlpWithDropout)
+    for module in modules:
+        UNSEEN_WRITES[writer](module)
+    assert_near(*(outcome(module, normal(2, 3, 4)) for module in modules))
+
+
+def test_a_write_to_a_product_that_was_returned_reaches_the_weights_gradient():
+    def call(module, x):
+        y, product = module(x)
+        clamp(module, (product,))
+        return y
+
+    assert_near(*(outcome(m, normal(2, 4), call=partial(call, m)) for m in pair(MlpThatShowsItsProduct)))
+
+
 def test_a_setting_that_changes_at_every_call():
     model, stock = pair(Snake)
     for step in range(8):
@@ -175,9 +233,10 @@ def test_factors_of_different_layouts_give_the_stock_layout():
     assert_near(*(outcome(m, normal(2, 4, 4), call=lambda h, m=m: m(h, 2 * h)) for m in modules))
 
 
-def test_an_mlp_keeps_two_wide_tensors_where_the_stock_one_keeps_four():
+@pytest.mark.parametrize("kind", [Mlp, MlpWithDropout, lambda width: with_lora(Mlp(width)).requires_grad_()])
+def test_an_mlp_keeps_two_wide_tensors_where_the_stock_one_keeps_four(kind):
     x, wide = normal(2, 8, 4), 2 * 8 * 1024 * 4
-    assert [bytes_kept(lambda m=m: m(x)) // wide for m in pair(lambda: Mlp(1024))] == [2, 4]
+    assert [bytes_kept(lambda m=m: m(x)) // wide for m in pair(lambda: kind(1024))] == [2, 4]
 
 
 @pytest.mark.parametrize(

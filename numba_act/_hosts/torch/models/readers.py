@@ -1,0 +1,86 @@
+"""Whether the layers that a gate's product goes to only read it.
+
+The backward pass may compute the product again only if nothing has written to it. A write through `.data`, or by
+someone's own kernel, leaves no trace, so we trust only the layers that are listed here.
+"""
+
+from enum import Enum, auto
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+from torch.fx import Node
+from torch.nn import Module, ModuleDict, ParameterDict
+
+from ..internals import children_of, has_hooks
+from .stand_ins import is_patched
+
+Chain = tuple[list[str], ...]  # the paths of the children that a tensor goes through, in order
+
+
+class _Use(Enum):
+    READS = auto()  # and returns a new tensor
+    HANDS_ON = auto()  # it may return its input itself
+    SHARES_OUT = auto()  # among its children, and returns a new tensor
+    UNKNOWN = auto()
+
+
+_USES = {  # by where a `forward` was written, so that no library need be imported
+    ("torch.nn.modules.linear", "Linear.forward"): _Use.READS,
+    ("torch.nn.modules.conv", "Conv1d.forward"): _Use.READS,
+    ("torch.nn.modules.conv", "Conv2d.forward"): _Use.READS,
+    ("torch.nn.modules.normalization", "LayerNorm.forward"): _Use.READS,
+    ("torch.nn.modules.normalization", "RMSNorm.forward"): _Use.READS,
+    ("transformers.pytorch_utils", "Conv1D.forward"): _Use.READS,
+    ("torch.nn.modules.linear", "Identity.forward"): _Use.HANDS_ON,
+    ("torch.nn.modules.dropout", "Dropout.forward"): _Use.HANDS_ON,
+    ("peft.tuners.lora.layer", "Linear.forward"): _Use.SHARES_OUT,
+}
+_CONTAINERS = (ModuleDict, ParameterDict)
+
+
+def chain_after(node: Node) -> Chain:
+    """The children that are called one after another, each as the only user of the result before it."""
+    paths = []
+    while len(node.users) == 1:
+        (node,) = node.users
+        if node.op != "call_module":
+            break
+        paths.append(node.target.split("."))
+    return tuple(paths)
+
+
+def only_reads(module: Module, chain: Chain) -> bool:
+    """Whether a tensor that enters this chain of a module's children ends in a layer that only reads it."""
+    for path in chain:
+        layer = module
+        for name in path:
+            layer = children_of(layer)[name]
+        use = _use_by(layer)
+        if use is not _Use.HANDS_ON:
+            return use is not _Use.UNKNOWN
+    return False
+
+
+def _use_by(layer: Module) -> _Use:
+    if has_hooks(layer) or is_patched(layer):
+        return _Use.UNKNOWN
+    kind = type(layer)
+    use = _use_in(kind.forward, kind.__call__)
+    return _Use.UNKNOWN if use is _Use.SHARES_OUT and not _are_children_known(layer) else use
+
+
+def _are_children_known(layer: Module) -> bool:
+    for child in children_of(layer).values():
+        is_known = _are_children_known(child) if type(child) in _CONTAINERS else _use_by(child) is not _Use.UNKNOWN
+        if not is_known:
+            return False
+    return True
+
+
+@cache
+def _use_in(forward: Any, call: Any) -> _Use:
+    """A wrapper can take a function's name, but has its own code and globals."""
+    if not isinstance(forward, FunctionType) or call is not Module.__call__:
+        return _Use.UNKNOWN
+    return _USES.get((forward.__globals__.get("__name__", ""), forward.__code__.co_qualname), _Use.UNKNOWN)
