@@ -10,7 +10,7 @@ from fresh_process import finish, start
 # A second run recomputes the product, which is not done for a projection that wraps its input in a DTensor.
 RUNS_OF_A_GATE = {"ddp": 2, "fsdp": 2, "tensor parallel": 1, "dtensors throughout": 0}
 SCRIPT = """
-    import json, logging, os, sys, warnings
+    import copy, json, logging, os, sys, warnings
     warnings.simplefilter("ignore"), logging.disable(logging.WARNING)
     sys.path.insert(0, os.environ["SUPPORT"])
 
@@ -28,6 +28,15 @@ SCRIPT = """
     distributed.init_process_group("gloo", store=distributed.FileStore(os.environ["STORE"], 2), rank=rank, world_size=2)
     mesh, runs, run = init_device_mesh("cpu", (2,)), [], steps.run
     steps.run = lambda *call: runs.append(1) or run(*call)
+
+    class Moody(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gate, self.up, self.down = (torch.nn.Linear(4, 4) for _ in range(3))
+
+        def forward(self, x):
+            y = self.down(torch.nn.functional.silu(self.gate(x)) * self.up(x))
+            return y if self.training else -y
 
     def fsdp(model):
         for module in (model.inner.model.layers[0].mlp, *model.inner.model.layers):
@@ -66,6 +75,15 @@ SCRIPT = """
             errors, restored = [(gradients(model, tokens) - expected).norm() / expected.norm()], restore(model)
             errors.append((gradients(model, tokens) - expected).norm() / expected.norm())
             results[f"{name}, {when}"] = [changes, restored, len(runs), max(errors).item()]
+
+    torch.manual_seed(0)
+    model, x = Moody().eval(), torch.randn(2, 4)
+    expected = copy.deepcopy(model).train()(x)
+    changes = len(fuse(model))
+    fully_shard(model, mesh=mesh).train()
+    runs.clear()
+    (y := model(x)).sum().backward()
+    results["fsdp in a new mode"] = [changes, restore(model), len(runs), (y - expected).abs().max().item()]
     print(json.dumps(results))
     distributed.destroy_process_group()
 """
@@ -80,6 +98,8 @@ def test_ddp_fsdp_and_tensor_parallelism(tmp_path):
         results = [json.loads(finish(process)) for process in processes]
     finally:
         processes[1].kill()
+    for result in results:
+        assert result.pop("fsdp in a new mode") == [1, 1, 2, pytest.approx(0, abs=1e-5)]
     assert len(results[0]) == 8
     for case, (changes, restored, runs, error) in (item for result in results for item in result.items()):
         assert changes == restored == 2, case
