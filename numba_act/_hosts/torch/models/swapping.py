@@ -5,6 +5,7 @@ from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
+from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
@@ -12,6 +13,7 @@ from ...._api.activation import FORWARD
 from ...._dispatch.call import run
 from ...._ops.prelu import prelu
 from .. import autograd, internals
+from ..internals import is_autocasting, is_traced
 from ..modules import overwrite
 from ..tensors import PLAIN
 from .checkpoints import as_fallback
@@ -28,6 +30,7 @@ class _Ways:
 
     def __init__(self, match: Match, stock: Callable[..., Any]) -> None:
         self.match = match
+        self.settings = match.settings
         self.input_name = inputs_of(stock)[0]
         self.at_once = lru_cache(self._at_once_with)
         self._stock = stock
@@ -40,12 +43,12 @@ class _Ways:
     def _at_once(self, settled: Settled, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         given = x = args[0] if args else named[self.input_name]
         op, params, parameters, inplace = settled
-        is_recorded = x.requires_grad and torch.is_grad_enabled()
+        is_recorded = x.requires_grad and is_grad_enabled()
         try:
             if inplace and (is_recorded or internals.is_transformed()):
                 y = self._recorded_in_place(settled, x)
             else:
-                if internals.is_autocasting() and not inplace:
+                if is_autocasting() and not inplace:
                     x = self._in_the_stock_dtype(module, x)
                 if is_recorded and self.match.frees_input and x is given:
                     x = x.clone()
@@ -89,7 +92,7 @@ class _Ways:
 def _prelu(x: Any, weight: Any) -> Any:
     if not suits_kernels(weight, _IN_PROGRAMS) or weight.ndim > 1:
         return None
-    if internals.is_autocasting():
+    if is_autocasting():
         weight = weight.to(x.dtype)
     if weight.numel() == 1:
         return prelu(x, weight.reshape(()))
@@ -123,8 +126,8 @@ class Swapped(StandIn):
             return None
         x = args[0] if args else named.get(ways.input_name)
         try:
-            if not (is_dynamo_compiling() or internals.is_traced()):
-                return ways.at_once(*map(module.__dict__.get, ways.match.settings)) if suits_kernels(x) else None
+            if not (is_dynamo_compiling() or is_traced()):
+                return ways.at_once(*map(module.__dict__.get, ways.settings)) if suits_kernels(x) else None
             return partial(ways.in_a_program, _settled(ways.match, module)) if _suits_a_program(x) else None
         except (TypeError, ValueError):  # the op refuses these settings, such as a softmax with no `dim`
             return None
@@ -133,7 +136,7 @@ class Swapped(StandIn):
 def _suits_a_program(x: Any) -> bool:
     if not suits_kernels(x, _IN_PROGRAMS) or x.is_nested or x.layout is not torch.strided:
         return False
-    return not internals.is_autocasting() and not torch.onnx.is_in_onnx_export()
+    return not is_autocasting() and not torch.onnx.is_in_onnx_export()
 
 
 def _obstacle(module: Module) -> str | None:
