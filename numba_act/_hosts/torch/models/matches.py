@@ -1,6 +1,11 @@
 """The classes that `swap` knows, and the op that each computes."""
 
+import math
+from functools import partial
+from types import MethodType
 from typing import Any, NamedTuple
+
+from torch.nn import functional
 
 from ...._api.activation import Activation
 from ...._api.custom import activation
@@ -31,10 +36,13 @@ class Match(NamedTuple):
     in_place_keeps_output: bool = False  # for the backward pass, where others copy their input first
     frees_input: bool = False  # the stock module does not keep it, so its caller may go on to overwrite it
     op_in_place: Any = None  # if that is another
+    own_values: tuple[Any, ...] = ()  # the op is right only if the one setting is among these, as `_described`
 
     def settled(self, *settings: Any) -> Settled:
         """It raises TypeError or ValueError if no op computes what these settings ask for."""
         op, params = self.op, {name: settings[k] for k, name in enumerate(self.settings)}
+        if self.own_values and _described(params.pop(self.settings[0])) not in self.own_values:
+            raise ValueError(f"its {self.settings[0]} was replaced")
         inplace = bool(params.pop("inplace", False))
         if inplace and self.op_in_place:
             op = self.op_in_place
@@ -49,6 +57,13 @@ class Match(NamedTuple):
             raise TypeError("a setting is an array")
         params.pop("approximate", None)  # it has chosen the op
         return Settled(op, {} if parameters == op._default_values else params, parameters, inplace)
+
+
+def _described(value: Any) -> Any:
+    """A method by its name, since each module has its own; and a partial by its parts."""
+    if isinstance(value, MethodType):
+        return value.__name__
+    return (value.func, value.args, value.keywords) if isinstance(value, partial) else value
 
 
 def _match(name: str, settings: str = "", **traits: Any) -> Match:
@@ -93,14 +108,17 @@ _TORCH = {
     "Tanhshrink": _match("tanhshrink", frees_input=True),
     "Threshold": _match("threshold", "threshold value inplace"),
 }
+_GELU_TANH = _match(
+    "gelu_tanh", "act", own_values=((functional.gelu, (), {"approximate": "tanh"}), "_gelu_tanh_python")
+)
 _TRANSFORMERS = {
-    "AccurateGELUActivation": _match("gelu_tanh"),
+    "AccurateGELUActivation": _match("gelu_tanh", "precomputed_constant", own_values=(math.sqrt(2 / math.pi),)),
     "FastGELUActivation": _match("gelu_tanh"),
-    "GELUActivation": _match("gelu"),
-    "GELUTanh": _match("gelu_tanh"),
-    "MishActivation": _match("mish"),
+    "GELUActivation": _match("gelu", "act", own_values=(functional.gelu, "_gelu_python")),
+    "GELUTanh": _GELU_TANH,
+    "MishActivation": _match("mish", "act", own_values=(functional.mish, "_mish_python")),
     "NewGELUActivation": _match("gelu_tanh"),
-    "PytorchGELUTanh": _match("gelu_tanh"),
+    "PytorchGELUTanh": _GELU_TANH,
     "QuickGELUActivation": _match("faster_gelu"),
     "ReLUSquaredActivation": _match("relu2", frees_input=True),
     "SiLUActivation": _match("silu"),

@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+from functools import partial
 
 import pytest
 import torch
@@ -151,6 +152,26 @@ def test_settings_are_read_at_each_call(stock, name, value):
         module(x := normal(3, 4))
         results.append(outcome(module, normal(3, 4)) | {"the input afterwards": x})
     assert_near(*results)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "setting", "value"),
+    [
+        ("GELUActivation", (), "act", torch.relu),
+        ("GELUActivation", (True,), "act", torch.relu),
+        ("GELUTanh", (), "act", partial(nn.functional.gelu, approximate="none")),
+        ("MishActivation", (), "act", nn.functional.gelu),
+        ("AccurateGELUActivation", (), "precomputed_constant", 2.0),
+    ],
+)
+def test_what_a_module_of_transformers_holds_may_be_replaced(name, arguments, setting, value):
+    stock = getattr(pytest.importorskip("transformers.activations"), name)(*arguments)
+    model, x = changed(swap, stock), normal(3, 4)
+    assert "numba_act" in torch.export.export(model, (x,), strict=True).graph_module.code
+    for module in (model, stock):
+        setattr(module, setting, value)
+    assert_same(model(x), stock(x))
+    assert swap(stock) == 0
 
 
 @pytest.mark.parametrize("act", [nn.LeakyReLU(0.2), nn.LeakyReLU(0.2, True), nn.ELU(inplace=True)], ids=str)
