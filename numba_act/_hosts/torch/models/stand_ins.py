@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from functools import cache, wraps
 from types import MethodType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 from torch import is_grad_enabled
@@ -25,6 +25,7 @@ Way = Callable[..., Any]  # it computes a method's result from the module, and t
 
 _STAND_IN = "_numba_act"  # the attribute that holds it
 _HOOKED_FORWARD = "_old_forward"  # where accelerate keeps the method that its hook wraps
+_BEFORE_SCRIPTING = "__prepare_scriptable__"  # torch.jit.script calls this first
 _OWN_WAYS_TO_COPY = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", REPLICATE)
 _logger = logging.getLogger("numba_act")
 
@@ -55,12 +56,13 @@ class StandIn:
         # These two would otherwise hand a shallow copy the original's stand-in, and with it the original's weights.
         members["__reduce_ex__"] = self._reduce_module
         members[REPLICATE] = self._replicate_module
+        members[_BEFORE_SCRIPTING] = self._refuse_scripting
 
-    def remove(self) -> None:
+    def remove_from(self, module: Module) -> None:
         """Whoever has wrapped the method still calls it, and gets the stock code from now on."""
-        module = self._living_module()
         members = vars(module)
-        self.is_armed = False
+        if module is self.module():  # and not one that was made from its `__dict__`
+            self.is_armed = False
         for name in self._names_in(members):
             del members[name]
         if self._is_bound(members.get(_HOOKED_FORWARD)):
@@ -80,7 +82,7 @@ class StandIn:
 
     def _names_in(self, members: dict[str, Any]) -> list[str]:
         """Those that `install` added, unless something else has taken their place."""
-        methods = (self.name, "__reduce_ex__", REPLICATE)
+        methods = (self.name, "__reduce_ex__", REPLICATE, _BEFORE_SCRIPTING)
         return [_STAND_IN, *(name for name in methods if self._is_bound(members.get(name)))]
 
     def _without_itself(self, members: dict[str, Any]) -> dict[str, Any]:
@@ -100,6 +102,10 @@ class StandIn:
         twin.install()
         vars(replica).update(members)
         return replica
+
+    def _refuse_scripting(self) -> NoReturn:
+        """A failure within TorchScript's compiler would spoil the stock class for it, until the process ends."""
+        raise RuntimeError("torch.jit.script cannot take a fused or swapped module; call numba_act.torch.restore first")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         module = copy.deepcopy(self._living_module(), memo)
@@ -211,8 +217,9 @@ def leave_alone(change: str, name: str, module: Module, reason: str) -> None:
 def install_all(stand_ins: list[StandIn]) -> None:
     """Call it when all are made, so that a failure before then leaves the model whole."""
     for stand_in in stand_ins:
-        if unused := stand_in_of(stand_in.module()):
-            unused.remove()
+        module = stand_in.module()
+        if unused := stand_in_of(module):
+            unused.remove_from(module)
         stand_in.install()
 
 
@@ -224,7 +231,9 @@ def check_model(model: Any) -> None:
 def restore(model: Any) -> int:
     """Undo `fuse` and `swap`, in place, and return how many modules that changed. A shared one counts once."""
     check_model(model)
-    stand_ins = list(filter(None, map(stand_in_of, model.modules())))
-    for stand_in in stand_ins:
-        stand_in.remove()
-    return len(stand_ins)
+    count = 0
+    for module in model.modules():
+        if stand_in := stand_in_of(module):
+            stand_in.remove_from(module)
+            count += 1
+    return count

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import CheckpointError, checkpoint, create_selective
 from torch.utils.flop_counter import FlopCounterMode
 from torch_cases import normal, on_each_device
 
-from numba_act.torch import fuse, restore, swap
+from numba_act.torch import Activation, fuse, restore, swap
 
 WIDTH = 4  # of every tensor, so that PyTorch's check of shapes cannot tell one saved tensor from another
 
@@ -51,7 +51,7 @@ def in_place(kind):
 
 
 LAYERS = [QuickGelu, Snake, Mlp, nn.Sigmoid, nn.PReLU, partial(nn.Softmax, -1)]
-LAYERS += [partial(in_place, nn.ELU), partial(in_place, nn.SiLU)]
+LAYERS += [partial(in_place, nn.ELU), partial(in_place, nn.SiLU), partial(in_place, partial(Activation, "silu"))]
 
 
 def by_hooks_of_its_own(model, x):
@@ -190,11 +190,11 @@ def test_any_surroundings_give_the_stock_gradients_or_an_error(seed):
         case = f"{run}, {before} before and {between} between the passes of {stock}"
 
         answers = [stock_gradients(stock, RUNS[run], before)]
-        with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(RuntimeError, TypeError):
             answers.append(stock_gradients(stock, RUNS[run], before, between))
         try:
             got = gradients(model, RUNS[run], before, between)
-        except RuntimeError:
+        except (RuntimeError, TypeError):
             assert len(answers) == 1 or not set(between) <= set(HARMLESS), case
             continue
         tolerance = 0.05 if "autocast" in between else 1e-4

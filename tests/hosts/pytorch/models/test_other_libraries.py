@@ -115,6 +115,24 @@ def test_restore_disarms_a_method_that_is_held_elsewhere(case, kernels_in):
     assert kernels_in(forward, case[1]) == 0
 
 
+def test_restoring_a_module_made_from_anothers_dict_leaves_that_one_changed(case, kernels_in):
+    model, stock = changed(*case), case[1]
+    twin = object.__new__(type(model))
+    vars(twin).update(vars(model))
+    assert restore(twin) == 1
+    assert (kernels_in(twin, stock), kernels_in(model, stock)) == (0, 1)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_is_refused_until_restore(case):
+    model = nn.Sequential(changed(*case))
+    with pytest.raises(RuntimeError, match="restore first"):
+        torch.jit.script(model)
+    restore(model)
+    torch.testing.assert_close(torch.jit.script(model)(normal(3, 4)), case[1](normal(3, 4)))
+
+
 def test_a_class_that_is_patched_later_is_followed(case, monkeypatch):
     model = changed(*case)
     monkeypatch.setattr(type(model), "forward", lambda _, x: -x)
