@@ -118,7 +118,8 @@ class Swapped(StandIn):
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)
-        self._ways = _ways_of(type(module), self.stock)
+        kind: Any = type(module)
+        self._ways = _ways_of(kind, self.stock)
 
     def way_for(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Way | None:
         ways = self._ways
@@ -140,7 +141,7 @@ def _suits_a_program(x: Any) -> bool:
 
 
 def _obstacle(module: Module) -> str | None:
-    kind = type(module)
+    kind: Any = type(module)
     match = match_of(kind)
     if match is None:
         return "it is of a subclass, which may compute anything"
