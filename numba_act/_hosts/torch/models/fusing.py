@@ -8,8 +8,9 @@ from torch.compiler import is_compiling
 from torch.nn import Module
 
 from ..internals import can_hook_saved_tensors, is_watched, may_be_run_again
+from .facts import Facts
 from .readers import only_reads
-from .reading import Facts, inputs_of
+from .reading import inputs_of
 from .recomputing import Scope
 from .rewriting import Rewritten, rewritten
 from .stand_ins import StandIn, Way, check_model, install_all, is_changed, leave_alone, obstacle, stand_in_of
@@ -114,10 +115,12 @@ class Fused(StandIn):
 
 def _rewritten(name: str, module: Module, method: str) -> Rewritten:
     try:
-        return rewritten(module, method)
+        found = rewritten(module, method)
     except (TypeError, ValueError) as refusal:  # the op refuses a parameter
-        leave_alone("fuse", name, module, str(refusal))
-        return Rewritten(Facts())
+        found = Rewritten(Facts(), reason=str(refusal))
+    if found.reason:
+        leave_alone("fuse", name, module, found.reason)
+    return found
 
 
 def _obstacle(module: Module, method: str) -> str | None:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..internals import children_of, has_hooks, tensor_of
+from ..internals import children_of, tensor_of
+from .facts import Facts
 from .readers import Chain
-from .reading import Facts, Path, Reading
+from .reading import Path, Reading
 from .sites import Site, sites_in
-from .stand_ins import is_patched
 from .steps import Step, suits_resampling
 from .terms import terms_of
 
@@ -27,14 +27,7 @@ class Rewritten(NamedTuple):
     readers: tuple[Chain, ...] = ()  # for each product that the backward pass could compute again
     absorbed: frozenset[Path] = frozenset()  # the modules whose work it does
     is_short: bool = False  # its sites stand for only a few of PyTorch's operators
-
-
-def _is_transparent(path: Path, child: Any) -> bool:
-    """Calling it does nothing but run PyTorch's operators."""
-    if has_hooks(child) or is_patched(child) or type(child).__call__ is not torch.nn.Module.__call__:
-        return False
-    graph = Reading(_is_transparent).read(child, "forward")
-    return graph is not None and all(node.op != "call_module" for node in graph.nodes)
+    reason: str = ""  # why there is no function
 
 
 def _has_suitable_filters(module: Any, site: Site) -> bool:
@@ -44,8 +37,8 @@ def _has_suitable_filters(module: Any, site: Site) -> bool:
     return all(suits_resampling(attrgetter(node.target)(module)) for node in site.filters)
 
 
-def _read(module: Any, method: str, opens: Callable[[Path, Any], bool]) -> tuple[Reading, list[Site]]:
-    graph = (reading := Reading(opens)).read(module, method)
+def _read(module: Any, method: str, only: frozenset[Path] | None = None) -> tuple[Reading, list[Site]]:
+    graph = (reading := Reading(only)).read(module, method)
     return reading, [] if graph is None else sites_in(terms_of(graph), partial(_has_suitable_filters, module))
 
 
@@ -79,12 +72,13 @@ def _stock_operators(site: Site) -> Callable[..., Any]:
 
 def rewritten(module: Any, method: str) -> Rewritten:
     """The first reading looks into every child that it can, and the second only into those with a part in a site."""
-    reading, sites = _read(module, method, _is_transparent)
+    reading, sites = _read(module, method)
     absorbed = frozenset(path for site in sites for path in site.owners)
     if sites:
-        reading, sites = _read(module, method, lambda path, _: path in absorbed)
+        reading, sites = _read(module, method, absorbed)
     if not sites:
-        return Rewritten(reading.facts)
+        reason = reading.reason or "it has no chain of operators that an op computes"
+        return Rewritten(reading.facts, reason=reason)
     graph, steps = reading.graph, [Step(site, _stock_operators(site), module) for site in sites]
     is_short = sum(len(site.inner) for site in sites) <= _FEW_OPERATORS
     with graph.inserting_before():

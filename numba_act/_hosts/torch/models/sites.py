@@ -10,7 +10,8 @@ from ...._ops.anti_aliasing import anti_aliased
 from ...._ops.gates import gated
 from . import formulas
 from .formulas import Keeps
-from .reading import Path, name_of
+from .operators import may_disturb, name_of
+from .reading import Path
 from .terms import SPELLINGS, Term, matches
 
 
@@ -111,7 +112,13 @@ def _can_replace(site: Site) -> bool:
         return False
     if any(user not in inner for node in inner - {site.root} for user in node.users):
         return False
-    return not any(user not in inner and min(inner) < user < site.root for x in site.data for user in x.users)
+    first = min(inner)
+    meanwhile = [node for node in site.root.graph.nodes if first < node < site.root and node not in inner]
+    for node in meanwhile:
+        read_before = [x for x in site.inputs if any(user in inner and user < node for user in x.users)]
+        if any(node in x.users for x in site.data) or may_disturb(node, read_before):
+            return False
+    return True
 
 
 def sites_in(terms: Mapping[Node, Term], suits: Callable[[Site], bool]) -> list[Site]:

@@ -12,7 +12,7 @@ from typing import Any
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from .reading import name_of
+from .operators import name_of
 
 _NEUTRAL = {"sum": 0, "product": 1}
 _ROUNDING = 1e-8  # models write constants such as √(2/π) to eight digits or more
