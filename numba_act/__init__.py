@@ -33,21 +33,22 @@ Ops work under PyTorch's autograd, and on scalars inside `@njit` and `@cuda.jit`
 from enum import IntEnum as _IntEnum
 
 from . import _hosts  # noqa: F401
-from ._api.custom import _unpickle, activation
+from ._api.custom import _unpickle, _with_options, activation
 from ._api.devices import cuda_available, to_device, to_host
 from ._api.operation import Operation as _Operation
 from ._api.registry import activations, get
 from ._api.several import packed
+from ._formulas.symbol import detach
 from ._migrations import pickles as _pickles  # noqa: F401
 from ._ops.anti_aliasing import anti_aliased
 from ._ops.gates import clamped_swiglu, gated, geglu, gelu_and_mul, gelu_tanh_and_mul, glu, reglu, silu_and_mul, swiglu
 from ._ops.prelu import prelu
 from ._ops.softmax import log_softmax, softmax
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
-_FUNCTIONS = activation, activations, anti_aliased, cuda_available, gated, get, packed, to_device, to_host
-for _function in (_unpickle, *_FUNCTIONS):
+_FUNCTIONS = activation, activations, anti_aliased, cuda_available, detach, gated, get, packed, to_device, to_host
+for _function in (_unpickle, _with_options, *_FUNCTIONS):
     _function.__module__ = __name__  # a pickle names it, and so must not name a private module
 
 Op = _IntEnum("Op", {op.name.upper(): op.id for op in activations()}, module=__name__)
@@ -63,6 +64,7 @@ __all__ = [
     "anti_aliased",
     "clamped_swiglu",
     "cuda_available",
+    "detach",
     "gated",
     "geglu",
     "gelu_and_mul",

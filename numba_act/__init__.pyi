@@ -14,6 +14,7 @@ from ._api.operation import Operation as _Operation
 from ._api.registry import activations as activations
 from ._api.registry import get as get
 from ._api.several import packed as packed
+from ._formulas.symbol import detach as detach
 from ._ops.anti_aliasing import anti_aliased as anti_aliased
 from ._ops.gates import gated as gated
 

@@ -14,6 +14,7 @@ from ._hosts.torch.models.swapping import Swapped as _Swapped
 from ._hosts.torch.models.swapping import swap
 from ._hosts.torch.modules import Activation
 from ._hosts.torch.tracing import TorchCompiler as _TorchCompiler
+from ._migrations import op_names as _op_names  # noqa: F401  (it registers them)
 from ._migrations import operators as _operators  # noqa: F401  (it registers them)
 from ._migrations.saved_modules import PReLU as _PReLU
 from ._migrations.saved_modules import WideningActivation as _WideningActivation

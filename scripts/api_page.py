@@ -29,6 +29,7 @@ from ._api.devices import cuda_available as cuda_available, to_device as to_devi
 from ._api.operation import Operation as _Operation
 from ._api.registry import activations as activations, get as get
 from ._api.several import packed as packed
+from ._formulas.symbol import detach as detach
 from ._ops.anti_aliasing import anti_aliased as anti_aliased
 from ._ops.gates import gated as gated
 

@@ -14,12 +14,13 @@ import numpy as np
 from .._dispatch.call import run
 from .._dispatch.signature import Operand, Role, Signature, X
 from .._dispatch.steps import root, step, then
-from .._graph.accuracy import check_precision, strain_of, wanted, wanting
-from .._graph.derivatives import differentiable
-from .._graph.real import Real, has_reals, keep_nan, lift
+from .._formulas.symbol import Symbol, is_traced
+from .._graph.accuracy import check_precision
+from .._graph.real import Number, Real
 from .._messages import shown
 from .defined import Defined, run_backward
-from .definition import Definition, Scalar, derivative, product, slope_by, value
+from .definition import Definition, Scalar, derivative, product, value
+from .inner import as_one_step, inner_call
 from .operation import Backward
 from .registry import register
 
@@ -36,6 +37,14 @@ def _gradients(op_id: int, parameters: Sequence[Real], dy: Real, x: Real, *bias:
 
 def _gradients_from_output(op_id: int, parameters: Sequence[Real], dy: Real, y: Real, *bias: Real) -> list[Real]:
     return [product(dy, op_id, "slope_from_output", y, parameters)] * (1 + len(bias))
+
+
+def _inner_value(op_id: int, parameters: Sequence[Number], x: Number) -> list[Real]:
+    return [as_one_step("value", op_id, parameters, x)]
+
+
+def _inner_gradient(part: str, op_id: int, parameters: Sequence[Number], dy: Number, x: Number) -> list[Real]:
+    return [dy * as_one_step(part, op_id, parameters, x)]
 
 
 FORWARD = root(Signature("forward", (X,), (X,), _value, _gradients, _gradients_from_output))
@@ -73,11 +82,11 @@ class Activation(Defined):
     def __call__(
         self, x: Any, *args: Any, bias: Any = None, out: Any = None, precision: str = "default", **named: Any
     ) -> Any:
-        if not (args or named) and bias is None and type(x) is not Real:
+        if not (args or named) and bias is None and type(x) is not Symbol and type(x) is not Real:
             return run(FORWARD, self, (x,), self._default_values, precision, -1, out)
-        if has_reals(x, bias, *args, *named.values()):
+        if is_traced(x, bias, *args, *named.values()):
             check_inside_formula(precision, out=out)
-            return self._inside_formula("value", x if bias is None else x + bias, args, named)
+            return inner_call(self, FORWARD, [x if bias is None else x + bias], args, named, _inner_value)[0]
         signature, inputs = (FORWARD, (x,)) if bias is None else (BIASED, (x, bias))
         return run(*self._call(signature, inputs, args, named, precision, out))
 
@@ -90,13 +99,12 @@ class Activation(Defined):
         """
         if order is None and args:  # which may have been meant as the order
             raise TypeError(f"{self.name}.derivative got a parameter by position, and no order; pass order= by name")
-        if "order" in list(self._defaults)[len(args) :]:
+        if "order" in list(self._shown)[len(args) :]:
             raise TypeError(f"{self.name} has a parameter named order, which derivative uses too; pass it by position")
         signature = then(FORWARD, "order", [checked_order(1 if order is None else order)])
-        if has_reals(x, *args, *named.values()):
+        if is_traced(x, *args, *named.values()):
             check_inside_formula(precision, out=out)
-            op, parameters = self._match(args, named)
-            return signature.trace(op.id, lift(*parameters), *lift(x))[0]
+            return inner_call(self, signature, [x], args, named)[0]
         return run(*self._call(signature, (x,), args, named, precision, out))
 
     def _check_from_output(self, parameters: Sequence[float] = ()) -> None:
@@ -107,23 +115,6 @@ class Activation(Defined):
             raise ValueError(
                 f"{self.name}'s backward from y needs positive parameters, but got {given}; pass x instead"
             )
-
-    def _inside_formula(self, part: str, x: Any, args: Sequence[Any], named: Mapping[str, Any]) -> Real:
-        """This op as a step of another's formula, whose call decides the precision."""
-        op, values = self._match(args, named)
-        literals = None if has_reals(*values) else self._bind(args, named)[1]
-
-        def traced(by: tuple[int, ...], x: Real, *parameters: Real) -> Any:
-            with wanting(wanted().under(strain_of(op, literals)) if literals else wanted()):
-                parameters = lift(*literals) if literals else parameters
-                if (part, by) == ("value", ()):
-                    return value(op.id, x, parameters)
-                result = slope_by(op.id, part, by, x, parameters)
-                return None if result is None else keep_nan(result, x)
-
-        slopes, suffix = [partial(traced, (k,)) for k in range(1 + len(values))], "" if part == "value" else ".backward"
-        step = differentiable(partial(traced, ()), *slopes, name=op.name + suffix, identity=op._identity + suffix)
-        return step(x, *values)
 
 
 class ActivationBackward(Backward):
@@ -144,12 +135,12 @@ class ActivationBackward(Backward):
         """
         if (x is None) == (y is None):
             raise ValueError(f"{self.name} got {'neither x nor' if x is None else 'both x and'} y; pass exactly one")
-        if has_reals(dy, x, y) or ((args or named) and has_reals(*args, *named.values())):
+        if is_traced(dy, x, y) or ((args or named) and is_traced(*args, *named.values())):
             check_inside_formula(precision, out=out, bias=bias)
             if x is None:
                 self._forward._check_from_output()
-                return dy * self._forward._inside_formula("slope_from_output", y, args, named)
-            return dy * self._forward._inside_formula("slope", x, args, named)
+            part, at = ("slope_from_output", y) if x is None else ("slope", x)
+            return inner_call(self._forward, BACKWARD, [dy, at], args, named, partial(_inner_gradient, part))[0]
         if bias is None and y is None and not (args or named):
             return run(BACKWARD, self._forward, (dy, x), self._forward._default_values, precision, -1, out)
         signature, inputs = (FORWARD, (x,)) if bias is None else (BIASED, (x, bias))

@@ -1,197 +1,309 @@
 """Users' own activations."""
 
+from __future__ import annotations
+
 import inspect
-import itertools
+import json
+import operator
 import pickle
 import sys
-import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
-from pathlib import Path
-from typing import Any, overload
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, overload
 from uuid import uuid4
 
+from .._dispatch.call import compilers
 from .._dispatch.signature import Signature
 from .._dispatch.steps import then
-from .._graph.accuracy import DOUBLE, SINGLE, Width, accuracy_for, wanting
-from .._graph.derivatives import outline
-from .._graph.real import Real, argument, lift
+from .._graph.accuracy import SINGLE, accuracy_for, wanting
+from .._graph.formula import FLOATS
+from .._graph.real import argument
 from .._messages import shown
-from .._runtime.numba_internals import pickle_by_value
+from .._runtime.numba_internals import COMPILER_LOCK, pickle_by_value
 from .activation import FORWARD, Activation
 from .defined import MOST_ARGUMENTS, MOST_RESULTS, Defined
-from .definition import Definition, Scalar, scalar
-from .parameters import is_array, real_scalar
-from .registry import register
-from .several import DefinedSeveral, results_of
+from .definition import Definition, Scalar
+from .options import AS_PARAMETER, Choice, fixed, is_option, split
+from .parameters import is_array, matched, real_scalar
+from .recorded import Recorded, digest_of, user_ids
+from .registry import OPS, register
+from .several import DefinedSeveral
+
+if TYPE_CHECKING:
+    from .._formulas.recording import Arguments
+    from .._formulas.source import Source
 
 _KEYWORDS = ("dy", "out", "precision")
 _KEYWORDS_WITH_ONE_INPUT = (*_KEYWORDS, "x", "y", "gate", "up", "bias")
-_WAY_OUT = "Use arithmetic, comparisons, if, loops of fixed length, functions of math, NumPy or PyTorch, and other ops."
+_STAND_IN = 1.0  # for an array that is given where the default is None. No kernel reads it
+_MOST_CHECKED = 256
 
-_ids = itertools.count(-1, -1)
-_by_token: dict[str, "Custom"] = {}
+_by_token: dict[str, Custom] = {}
+
+
+class Written(NamedTuple):
+    """What a user wrote. The `token` tells it from anything else, in every process."""
+
+    token: str
+    source: Source
+    inputs: Sequence[str]
+    defaults: Mapping[str, Any]  # of the parameters and the options, in order
+    options: Mapping[str, Any]  # their defaults
+
+    def parameters(self, choice: Choice) -> dict[str, float]:
+        promoted = [name for name, value in choice if value == AS_PARAMETER]
+        names = [name for name in self.defaults if name not in self.options or name in promoted]
+        return {name: _STAND_IN if name in promoted else self.defaults[name] for name in names}
+
+    def arguments(self, choice: Choice, dtypes: Sequence[str | None]) -> Arguments:
+        from .._formulas.recording import Arguments
+
+        parameters = self.parameters(choice)
+        options = {name: value for name, value in {**self.options, **dict(choice)}.items() if name not in parameters}
+        return Arguments((*self.inputs, *parameters), tuple(dtypes), len(self.inputs), options)
+
+    def usual_dtypes(self, choice: Choice, dtype: str) -> list[str | None]:
+        """The inputs are arrays of this dtype, and the parameters are numbers."""
+        return [*[dtype] * len(self.inputs), *[None] * len(self.parameters(choice))]
+
+
+def _unrecorded(*_: Any) -> NoReturn:
+    raise AssertionError("kernels are made from what `_compiled_for` gives")
 
 
 class Custom(Defined):
-    """What all users' ops share. The `token` tells one from any other, in every process."""
+    """A user's formula with one choice of its options. The op that the user holds has the default ones."""
 
-    _inputs: Sequence[str] = ("x",)
-
-    def _enrol(self, value: Scalar, slope: Scalar | None, token: str) -> None:
-        self.__module__, self.__qualname__ = value.__module__, getattr(value, "__qualname__", self.name)
-        self._functions, self._token = (value, slope), token
+    def __init__(self, written: Written, choice: Choice = (), default: Custom | None = None) -> None:
+        self._written, self._choice, self._default = written, choice, default or self
+        self._variant_names: dict[str, str] = {}  # by the repr of a choice, which tells True from 1
+        self._variants = SimpleNamespace(default=self)  # torch.compile would miss what a dict gains while it reads
+        self._recorded: dict[Any, Recorded] = {}
+        function = written.source.functions[0]
+        self._define(Definition(next(user_ids), written.source.name, _unrecorded), function.__doc__)
+        self.__module__, self.__qualname__ = function.__module__, getattr(function, "__qualname__", self.name)
         register(self)
         with suppress(NameError):  # a helper may be defined further down
             self._try_out()
-        _by_token[token] = self
 
-    def _graphs(self, inputs: Sequence[Real], parameters: Sequence[Real], *, derived: bool) -> Sequence[Real]:
-        """Of what the user wrote, and if asked, of what is derived from that."""
+    @property
+    def _token(self) -> str:
+        """It tells this op from any other, in every process."""
+        return f"{self._written.token} {self._choice}"
+
+    def _define(self, definition: Definition, doc: str | None) -> None:
         raise NotImplementedError
 
-    def _traced_in(self, width: Width, *, derived: bool) -> Sequence[Real]:
-        numbers = [argument(str(k), width) for k in range(len(self._inputs) + len(self._defaults))]
-        with wanting(accuracy_for(width.dtype, "default", cuda=False)):
-            return self._graphs(numbers[: len(self._inputs)], numbers[len(self._inputs) :], derived=derived)
+    def _parameters_shown(self, defaults: Mapping[str, float]) -> Mapping[str, Any]:
+        return self._written.defaults
+
+    def _match(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+        values = matched(self.name, self._written.defaults, args, named)
+        if not self._written.options:
+            return self, values
+        choice, parameters = split(self._written.defaults, self._written.options, values)
+        return self._with(choice), parameters
+
+    def _with(self, choice: Choice) -> Custom:
+        default = self._default
+        return getattr(default._variants, variant_name(operator.index(default.id), choice)) if choice else default
+
+    def _compiled_for(self, dtypes: Sequence[str | None]) -> Recorded:
+        from .._formulas.source import digest
+
+        recordings = self._written.source.recordings(self._written.arguments(self._choice, dtypes))
+        self._check_results([len(recording.results) for recording in recordings])
+        if recordings[0].may_raise and not self._definition.check:
+            self._definition = replace(self._definition, check=self._check_parameters)
+        if (key := digest(recordings)) not in self._recorded:
+            self._recorded[key] = Recorded(self.name, len(self._written.inputs), self._defaults, recordings)
+        return self._recorded[key]
+
+    def _usual(self, dtype: str) -> Recorded:
+        return self._compiled_for(self._written.usual_dtypes(self._choice, dtype))
+
+    def _check_results(self, counts: Sequence[int]) -> None:
+        """Of the value, and of a stated slope."""
+        raise NotImplementedError
+
+    def _check_parameters(self, *values: float) -> None:
+        """NaN stands for an array, whose values are not looked at. Nor are any under torch.compile."""
+        if not (compilers and compilers[0].is_reading()):
+            _check(
+                self, tuple((name, value) for name, value in zip(self._defaults, values, strict=True) if value == value)
+            )
+
+    def _forward_signature(self) -> Signature:
+        return FORWARD
 
     def _try_out(self) -> None:
-        self._traced_in(SINGLE, derived=False)
+        from .._formulas.recording import place
+        from .._formulas.source import as_a_trial
+
+        with as_a_trial():
+            recorded, backward = self._usual("float32"), then(self._forward_signature(), "backward")
+        arrays = [argument(f"operand {k}", SINGLE) for k in range(len(backward.inputs))]
+        parameters = [argument(f"parameter {k}", SINGLE) for k in range(len(self._defaults))]
         try:
-            self._traced_in(SINGLE, derived=True)
+            with wanting(accuracy_for("float32", "default", cuda=False)):
+                backward.trace(recorded.id, parameters, *arrays)
         except TypeError as error:
-            place = _place(error, self._functions[0])
-            raise TypeError(f"{self.name}'s slope cannot be derived{place}: {error}") from None
+            at = place(error, self._written.source.functions[0])
+            raise TypeError(f"{self.name}'s slope cannot be derived{at}: {error}") from None
+        if self._definition.check and not self._choice:
+            self._check_parameters(*self._default_values)
 
     @cached_property
     def _identity(self) -> str:
         """Two functions may well share a name, so this also has its argument counts and a digest of what it does."""
-        counts = f"{len(self._inputs)}.{len(self._defaults)}"
-        return f"{self.name}#{counts}.{outline(self._traced_in(DOUBLE, derived=False))}"
+        if self._choice:
+            return f"{self._default._identity}#{_as_text(self._choice)}#{self._digest()}"
+        return f"{self.name}#{len(self._written.inputs)}.{len(self._defaults)}#{self._digest()}"
+
+    def _digest(self) -> str:
+        """It covers every dtype that the formula takes."""
+        identities = [self._usual("float32")._identity]
+        for dtype in FLOATS:
+            with suppress(TypeError):
+                identities.append(self._usual(dtype)._identity)
+        return digest_of(identities)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where another process can import it, and otherwise, as from a notebook, with its code."""
+        if self._choice:
+            return _with_options, (self._default, _as_text(self._choice))
         if self.__module__ != "__main__" and getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self:
             return self.__qualname__
-        return _unpickle, (self._token, pickle_by_value(self._functions))
+        return _unpickle, (self._written.token, pickle_by_value((*self._written.source.functions, None)[:2]))
 
 
 class CustomActivation(Custom, Activation):
-    def _graphs(self, inputs: Sequence[Real], parameters: Sequence[Real], *, derived: bool) -> Sequence[Real]:
-        parts = ["value", "slope"] if derived or self._definition.slope else ["value"]
-        return [scalar(self.id, part, inputs[0], parameters) for part in parts]
+    def _define(self, definition: Definition, doc: str | None) -> None:
+        Activation.__init__(self, definition, self._written.parameters(self._choice), doc)
+
+    def _check_results(self, counts: Sequence[int]) -> None:
+        if max(counts) > 1:
+            raise TypeError(
+                f"{self.name} returns {max(counts)} results where one is needed: a slope is one number, "
+                "no option may change the count, and an op of several results must come after the helpers that it calls"
+            )
 
 
 class CustomSeveral(Custom, DefinedSeveral):
+    def _define(self, definition: Definition, doc: str | None) -> None:
+        DefinedSeveral.__init__(self, definition, self._written.inputs, self._written.parameters(self._choice), doc)
+
     @cached_property
     def _signature(self) -> Signature:  # type: ignore[override]
-        results = _count_results(self._definition.value, len(self._shown))
-        if results > MOST_RESULTS:
+        if (results := _count_results(self._written)) > MOST_RESULTS:
             raise TypeError(f"{self.name} returns {results} results; the most is {MOST_RESULTS}")
         return then(FORWARD, "several", [results, *self._inputs])
 
-    def _graphs(self, inputs: Sequence[Real], parameters: Sequence[Real], *, derived: bool) -> Sequence[Real]:
-        if not derived:
-            return self._signature.trace(self.id, parameters, *inputs)
-        dys = [argument("dy", inputs[0].width)] * len(self._signature.results)
-        return then(self._signature, "backward").trace(self.id, parameters, *dys, *inputs)
+    def _forward_signature(self) -> Signature:
+        return self._signature
+
+    def _check_results(self, counts: Sequence[int]) -> None:
+        if counts[0] != (usual := len(self._default._forward_signature().results)):
+            raise TypeError(f"{self.name} returns {counts[0]} results here, and {usual} by default; make that two ops")
 
 
-def _count_results(traced: Scalar, arguments: int) -> int:
-    with wanting(accuracy_for("float32", "default", cuda=False)):
-        return len(results_of(traced, *(argument(str(k), SINGLE) for k in range(arguments))))
+@lru_cache(maxsize=_MOST_CHECKED)
+def _check(op: Custom, numbers: tuple[tuple[str, float], ...]) -> None:
+    from .._formulas.recording import check
+
+    written = op._written
+    check(
+        written.source.functions[0],
+        written.arguments(op._choice, written.usual_dtypes(op._choice, "float32")),
+        dict(numbers),
+    )
+
+
+def _as_text(choice: Choice) -> str:
+    """JSON, in which a bare name is an option that became a parameter."""
+    return json.dumps([[name] if value == AS_PARAMETER else [name, value] for name, value in choice])
+
+
+def _with_options(op: Custom, text: str) -> Custom:
+    return op._with(tuple((name, fixed(name, *value) if value else AS_PARAMETER) for name, *value in json.loads(text)))
+
+
+def variant_name(op_id: int, choice: Choice) -> str:
+    """Of the op with these options, which is made if need be. torch.compile runs this instead of reading it."""
+    default = OPS[op_id]
+    names = default._variant_names
+    if name := names.get(repr(choice)):
+        return name
+    changed = tuple(
+        (option, value) for option, value in choice if repr(value) != repr(default._written.options[option])
+    )
+    with COMPILER_LOCK:
+        if changed and repr(changed) not in names:
+            made = type(default)(default._written, changed, default)
+            setattr(default._variants, f"op{-made.id}", made)
+            names[repr(changed)] = f"op{-made.id}"
+        return names.setdefault(repr(choice), names.get(repr(changed), "default"))
+
+
+def _count_results(written: Written) -> int:
+    from .._formulas.source import as_a_trial
+
+    with as_a_trial():
+        return len(written.source.recordings(written.arguments((), written.usual_dtypes((), "float32")))[0].results)
 
 
 def _new_op(token: str, value: Scalar, slope: Scalar | None) -> Custom:
+    from .._formulas.source import Source  # not at import, which it would slow by a tenth
+    from . import torch_spellings  # noqa: F401  (fills TORCH)
+
     name, (inputs, defaults) = getattr(value, "__name__", "activation"), _arguments(value)
+    options = {name: default for name, default in defaults.items() if is_option(name, default)}
     names, has_one_result = [*inputs[1:], *defaults], True
-    traced = _traceable(value, names, name)
+    if slope and (unknown := [each for each in list(inspect.signature(slope).parameters)[1:] if each not in names]):
+        raise TypeError(f"slope takes {unknown[0]}, but {name}'s parameters are {names}; use the same names")
+    written = Written(token, Source(name, [value, slope] if slope else [value]), inputs, defaults, options)
     with suppress(NameError):
-        has_one_result = _count_results(traced, 1 + len(names)) == 1
-    op: Custom
+        has_one_result = _count_results(written) == 1
     if len(inputs) == 1 and has_one_result:
         _check_names(defaults, _KEYWORDS_WITH_ONE_INPUT)
-        stated = slope and _single(_traceable(slope, names, name), name)
-        op = CustomActivation(Definition(next(_ids), name, _single(traced, name), stated), defaults, value.__doc__)
-    else:
-        _check_names([*inputs, *defaults], _KEYWORDS)
-        if len(names) >= MOST_ARGUMENTS:
-            raise TypeError(f"{name} takes {1 + len(names)} arguments; the most is {MOST_ARGUMENTS}")
-        if slope:
-            raise TypeError(f"slope is for an op of one input and one result; {name}'s gradients are all derived")
-        op = CustomSeveral(Definition(next(_ids), name, traced), inputs, defaults, value.__doc__)
-    op._enrol(value, slope, token)
-    return op
+        return _by_token.setdefault(token, CustomActivation(written))
+    _check_names([*inputs, *defaults], _KEYWORDS)
+    if len(names) >= MOST_ARGUMENTS:
+        raise TypeError(f"{name} takes {1 + len(names)} arguments; the most is {MOST_ARGUMENTS}")
+    if slope:
+        raise TypeError(f"slope is for an op of one input and one result; {name}'s gradients are all derived")
+    return _by_token.setdefault(token, CustomSeveral(written))
 
 
 def _unpickle(token: str, functions: bytes) -> Custom:
     return _by_token.get(token) or _new_op(token, *pickle.loads(functions))
 
 
-def _arguments(function: Scalar) -> tuple[list[str], dict[str, float]]:
-    """The inputs, which are the first argument and all that have no default, and then the parameters."""
+def _arguments(function: Scalar) -> tuple[list[str], dict[str, Any]]:
+    """The inputs, which are the first argument and all that have no default, and then the others' defaults."""
     if not callable(function):
         raise TypeError(f"activation got {shown(function)}; it needs a function of x")
     taken = list(inspect.signature(function).parameters.values())
     if not taken or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in taken):
         raise TypeError("an activation takes its inputs and then named parameters, as in `def f(x, alpha=1.0)`")
     inputs = [p.name for p in taken if p is taken[0] or p.default is p.empty]
-    for name, default in ((p.name, p.default) for p in taken if p.name not in inputs and is_array(p.default)):
-        raise TypeError(f"the default of {name} is {shown(default)}; it must be a real scalar, so pass arrays in calls")
-    return inputs, {p.name: real_scalar(p.name, p.default) for p in taken if p.name not in inputs}
+    return inputs, {p.name: _default(p.name, p.default) for p in taken if p.name not in inputs}
+
+
+def _default(name: str, value: Any) -> Any:
+    if is_option(name, value):
+        return fixed(name, value)
+    if is_array(value):
+        raise TypeError(f"the default of {name} is {shown(value)}; it must be a real scalar, so pass arrays in calls")
+    return real_scalar(name, value)
 
 
 def _check_names(names: Iterable[str], keywords: Sequence[str]) -> None:
     if taken := [name for name in names if name in keywords]:
         raise TypeError(f"an argument cannot be named {taken[0]!r}, which calls use; rename it or wrap the function")
-
-
-def _traceable(function: Scalar, names: list[str], op_name: str) -> Callable[..., Any]:
-    """The user's function on `Real`, with any failure traced to its line. `names` are of the numbers after x."""
-    from .._math.rebinding import rebound  # not at import, which these would slow by a tenth
-    from .torch_spellings import plain_modes
-
-    taken = list(inspect.signature(function).parameters.values())[1:]
-    if unknown := [parameter.name for parameter in taken if parameter.name not in names]:
-        raise TypeError(f"slope takes {unknown[0]}, but {op_name}'s parameters are {names}; use the same names")
-
-    def trace(x: Any, *numbers: Any) -> tuple[Real, ...]:
-        given = dict(zip(names, numbers, strict=True))
-        args = [given[p.name] for p in taken if p.kind is p.POSITIONAL_ONLY]
-        named = {p.name: given[p.name] for p in taken if p.kind is not p.POSITIONAL_ONLY}
-        try:
-            with plain_modes():
-                results = rebound(function)(x, *args, **named)
-                return lift(x, *(results if isinstance(results, tuple | list) and results else [results]))[1:]
-        except NameError:
-            raise
-        except Exception as error:
-            raise TypeError(f"{op_name} cannot be compiled{_place(error, function)}: {error}. {_WAY_OUT}") from None
-
-    return trace
-
-
-def _single(trace: Callable[..., Any], op_name: str) -> Scalar:
-    def single(*numbers: Real) -> Real:
-        result, *others = trace(*numbers)
-        if others:
-            way_out = "a slope is one number, and an op of several results must come after the helpers that it calls"
-            raise TypeError(f"{op_name} returns {1 + len(others)} results where one is needed: {way_out}")
-        return result
-
-    return single
-
-
-def _place(error: Exception, function: Scalar) -> str:
-    """The deepest line of the user's own that the error passed through."""
-    package, code = Path(__file__).parents[1], getattr(function, "__code__", None)
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if package not in Path(f.filename).parents]
-    frames = [f for f in frames if f.filename == frames[0].filename or "site-packages" not in f.filename]
-    if not frames:
-        return f" ({code.co_filename}, line {code.co_firstlineno})" if code else ""
-    source = f", `{frames[-1].line}`" if frames[-1].line else ""
-    return f" ({frames[-1].filename}, line {frames[-1].lineno}{source})"
 
 
 @overload

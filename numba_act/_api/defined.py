@@ -34,6 +34,19 @@ class Defined(Operation):
         """The op that these arguments ask for, and a value for each of its parameters."""
         return self, matched(self.name, self._defaults, args, named)
 
+    def _compiled_for(self, dtypes: Sequence[str | None]) -> Defined:
+        """The op that kernels are made from, if its inputs and parameters have these dtypes. A number has None."""
+        return self
+
+    def _for_arrays(self, lead: str, dtypes: Mapping[str, str]) -> Defined:
+        """`_compiled_for`, by the names of a call's arrays. An input with no array of its name is part of the lead."""
+        inputs = [lead, *(dtypes.get(name, lead) for name in self._inputs[1:])]
+        return self._compiled_for([*inputs, *map(dtypes.get, self._defaults)])
+
+    def _hands_on_nan_of(self, positions: Sequence[int]) -> bool:
+        """Whether its results are NaN just where an argument at one of these positions is."""
+        return True
+
     def _bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, tuple[float, ...], dict[str, Any]]:
         """`_match`, with the numbers checked and the arrays set apart. A default stands in the place of each array."""
         if not args and not named:
@@ -51,6 +64,13 @@ class Defined(Operation):
         if check := op._definition.check:  # which NaN passes
             check(*[math.nan if arrays and f"{k}={n}" in arrays else values[k] for k, n in enumerate(op._defaults)])
         return op, tuple(values), arrays
+
+    def _checked(self, literals: Sequence[Any]) -> list[float]:
+        """Parameters that are written into a formula."""
+        numbers = [real_scalar(name, value) for name, value in zip(self._defaults, literals, strict=True)]
+        if check := self._definition.check:
+            check(*numbers)
+        return numbers
 
     def _call(
         self,

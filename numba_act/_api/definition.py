@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 
 from .._graph.accuracy import MODERATE, Accuracy, Strain, wanted, wanting
+from .._graph.arms import through_taken_arms
 from .._graph.branches import every_path
 from .._graph.derivatives import (
     derive,
@@ -35,6 +36,7 @@ class Definition:
     check: Callable[..., None] | None = None  # raises for parameters that make no sense
     strain: Callable[..., Strain] = lambda *_: Strain.NONE  # of parameters that are each moderate or infinite
     smallest_parameter: float = 1 / MODERATE  # that counts as moderate
+    spoilers: Callable[..., Sequence[Sequence[Real]]] | None = None  # for each result; the inputs, if None
 
 
 def _trace(function: Scalar, x: Real, *parameters: Real) -> Real:
@@ -106,22 +108,45 @@ def scalar(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
     return convert(result, x.width)
 
 
+def spoilers(op_id: int, part: str, inputs: Sequence[Real], parameters: Sequence[Real]) -> list[list[Real]]:
+    """For each result of a user's formula, the numbers whose NaN makes it NaN, in the inputs' width."""
+    width, working = inputs[0].width, [convert(x, wanted().width) for x in inputs]
+    as_given = {converted.key: x for converted, x in zip(working, inputs, strict=True)}
+    by_result = OPS[op_id]._definition.spoilers(part, *working, *_working(inputs[0], parameters)[1:])
+    return [[as_given.get(probe.key, convert(probe, width)) for probe in probes] for probes in by_result]
+
+
+def _spoilers(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> list[Real]:
+    return spoilers(op_id, part, [x], parameters)[0] if OPS[op_id]._definition.spoilers else [x]
+
+
 def value(op_id: int, x: Real, parameters: Sequence[Real]) -> Real:
-    result = scalar(op_id, "value", x, parameters)
+    result, probes = scalar(op_id, "value", x, parameters), _spoilers(op_id, "value", x, parameters)
+    if [probe.key for probe in probes] != [x.key]:
+        return guarded(result, *probes)
     # Only an operand's own NaN may pass: a computed one, such as x + bias, has bits that are up to the compiler.
     kept = result if x.kind == "argument" and hands_on_nan(result, x) else keep_nan(result, x)
     return sloping_like(kept, lambda: result) if OPS[op_id]._definition.backward_reads == "nothing" else kept
+
+
+def spoiled(result: Real, op_id: int, x: Real, parameters: Sequence[Real]) -> Real:
+    """One of an op's derivatives, as NaN where its value is."""
+    return reduce(keep_nan, _spoilers(op_id, "slope", x, parameters), result)
 
 
 def derivative(op_id: int, order: int, x: Real, parameters: Sequence[Real]) -> Real:
     if order == 0:
         return value(op_id, x, parameters)
     result = slope_by(op_id, "value", (0,) * order, x, parameters)
-    return keep_nan(lift(0, x)[0], x) if result is None else guarded(result, x)
+    if result is None:
+        return spoiled(lift(0, x)[0], op_id, x, parameters)
+    return guarded(result, *_spoilers(op_id, "slope", x, parameters))
 
 
 def product(factor: Real, op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
-    """An ordinary IEEE product with a value or a slope."""
+    """An ordinary IEEE product with a value or a slope, but for the arms of a user's formula that are not taken."""
     result = factor * scalar(op_id, part, x, parameters)
+    if part == "slope" and op_id < 0:
+        result = through_taken_arms(result, scalar(op_id, "value", x, parameters), x)
     ignores_x = part != "value" and OPS[op_id]._definition.backward_reads == "nothing"
-    return guarded(result) if ignores_x else guarded(result, x)
+    return guarded(result) if ignores_x else guarded(result, *_spoilers(op_id, part, x, parameters))

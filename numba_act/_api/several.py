@@ -10,14 +10,16 @@ from typing import Any
 from .._dispatch.call import run
 from .._dispatch.signature import Operand, Role, Signature
 from .._dispatch.steps import backward_of, step, then
+from .._formulas.symbol import is_traced
 from .._graph.accuracy import wanted
 from .._graph.branches import every_path
 from .._graph.derivatives import guarded
-from .._graph.real import Real, as_usual, convert, has_reals, lift, walk, where
+from .._graph.real import Real, as_usual, convert, lift, walk, where
 from .._messages import shown
 from .activation import check_inside_formula
 from .defined import Defined, given_dys, run_backward
-from .definition import Definition, Scalar
+from .definition import Definition, Scalar, spoilers
+from .inner import inner_call
 from .operation import Backward, Operation
 from .registry import OPS, register
 
@@ -37,16 +39,20 @@ def results_of(function: Scalar, *numbers: Real) -> list[Real]:
     return every_path(on_one_path, join)
 
 
-def _keeping_nan(result: Real, inputs: Sequence[Real]) -> Real:
-    """NaN if any input that the result is made from is."""
+def inputs_used(result: Real, inputs: Sequence[Real]) -> list[Real]:
     used = {node.key for node in walk([result])}
-    return guarded(result, *(x for x in inputs if x.key in used and x.kind != "constant"))
+    return [x for x in inputs if x.key in used]
 
 
 def values(op_id: int, parameters: Sequence[Real], *inputs: Real) -> list[Real]:
-    working = [convert(x, wanted().width) for x in inputs]
-    results = results_of(OPS[op_id]._definition.value, *working, *map(as_usual, parameters))
-    return [_keeping_nan(convert(result, inputs[0].width), inputs) for result in results]
+    definition, working = OPS[op_id]._definition, [convert(x, wanted().width) for x in inputs]
+    results = [convert(y, inputs[0].width) for y in results_of(definition.value, *working, *map(as_usual, parameters))]
+    if definition.spoilers:
+        by_result = spoilers(op_id, "value", inputs, parameters)
+    else:
+        by_result = [inputs_used(result, inputs) for result in results]
+    pairs = zip(results, by_result, strict=True)
+    return [guarded(result, *(probe for probe in probes if probe.kind != "constant")) for result, probes in pairs]
 
 
 @step
@@ -67,12 +73,12 @@ class Several(Operation):
         self._packed: dict[tuple[int, bool], Packed] = {}
 
     def __call__(self, *args: Any, out: Any = None, precision: str = "default", **named: Any) -> Any:
-        if len(args) == len(self._inputs) and not named and not has_reals(*args):
+        if len(args) == len(self._inputs) and not named and not is_traced(*args):
             return run(self._signature, self._op, args, self._op._default_values, precision, -1, out)
         inputs, args = self._split(args, named)
-        if has_reals(*inputs, *args, *named.values()):
+        if is_traced(*inputs, *args, *named.values()):
             check_inside_formula(precision, out=out)
-            return self._inside_formula(lift(*inputs), args, named)
+            return self._inside_formula(inputs, args, named)
         return run(*self._op._call(self._signature, inputs, args, named, precision, out))
 
     def _split(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -96,10 +102,7 @@ class Several(Operation):
             raise TypeError(f"{self.name} splits an array, which a formula does not have; pass the parts to its op")
         if signature.resamples:
             raise TypeError(f"{self.name} filters an array, which a formula does not have; call it on the array")
-        op, parameters = self._op._match(args, named)
-        if not has_reals(*parameters):
-            parameters = list(self._op._bind(args, named)[1])
-        return signature.trace(op.id, lift(*parameters), *lift(*inputs))
+        return inner_call(self._op, signature, inputs, args, named)
 
 
 def _one_or_all(results: Sequence[Real]) -> Any:
@@ -111,7 +114,7 @@ class SeveralBackward(Backward):
         """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
         forward = self._forward
         (inputs, args), signature = forward._split(args, named), forward._signature
-        if has_reals(*(dy if isinstance(dy, tuple) else [dy]), *inputs, *args, *named.values()):
+        if is_traced(*(dy if isinstance(dy, tuple) else [dy]), *inputs, *args, *named.values()):
             check_inside_formula(precision, out=out)
             dys = given_dys(dy, len(signature.results))
             signature = backward_of(signature, list(dys), range(len(inputs)))

@@ -6,121 +6,118 @@ A name serves `torch.f(x)`, `F.f(x)` and `x.f()` alike, unless the method is lis
 from __future__ import annotations
 
 import math
-import operator
-import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
-from .._dispatch.arrays.adapter import adapter_of
-from .._graph.real import FUNCTIONS, TORCH_NAMES, Number, Real, as_condition, lift, unsupported, where
-from .._math import python_names  # noqa: F401  (fills FUNCTIONS)
+from .._formulas.numpy_spellings import nan_to_num, where
+from .._formulas.recorder import unsupported
+from .._formulas.symbol import METHODS, NUMPY, TORCH, Spelling, Symbol, detach, overwrite, step_of
 from .registry import get
 
-_AS_IN_NUMPY = """exp exp2 expm1 log log2 log10 log1p sqrt tanh sinh cosh erf erfc sin cos tan atan arctan asinh arcsinh
-    hypot floor ceil round remainder square absolute copysign sign isnan isinf isfinite minimum maximum clip negative
-    logical_and logical_or logical_not multiply less less_equal greater greater_equal not_equal"""
-_SHORT = {"abs": "absolute", "neg": "negative", "mul": "multiply", "clamp": "clip", "sgn": "sign", "eq": "equal"}
-_SHORT |= {"ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_OF_ONE = """exp exp2 expm1 log log2 log10 log1p sqrt tanh sinh cosh erf erfc sin cos tan atan arctan asinh arcsinh asin
+    arcsin acos arccos atanh arctanh floor ceil square absolute sign isnan isinf isfinite negative logical_not"""
+_OF_TWO = """hypot remainder copysign minimum maximum logical_and logical_or multiply less less_equal greater
+    greater_equal not_equal atan2 arctan2 logaddexp"""
+_SHORT = {"abs": "absolute", "neg": "negative", "mul": "multiply", "sgn": "sign", "eq": "eq", "ne": "not_equal"}
+_SHORT |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_SPECIAL = "erf erfc exp2 expm1 log1p ndtr expit"
 _OPS = """sigmoid relu relu6 silu mish gelu elu celu selu leaky_relu hardtanh hardsigmoid hardswish hardshrink
     softshrink softsign tanhshrink log_sigmoid threshold"""
 
 
-def plain_modes() -> AbstractContextManager[None]:
-    """A formula may be traced anywhere, such as under `no_grad` or among fake tensors, and must read the same."""
-    return adapter_of(getattr(sys.modules.get("torch"), "Tensor", object)).plain_modes()
+def _of_one(name: str) -> Spelling:
+    return lambda input: NUMPY[name](input)
 
 
-def _op(name: str) -> Callable[..., Real]:
+def _of_two(name: str) -> Spelling:
+    return lambda input, other: NUMPY[name](input, other)
+
+
+def _op(name: str) -> Spelling:
     """PyTorch's parameters have the op's names. It hands `inplace` over by name."""
 
-    def call(input: Real, *args: Any, inplace: bool = False, **named: Any) -> Real:
-        if inplace:
-            raise unsupported("inplace=True")
-        return get(name)(input, *args, **named)
+    def call(input: Symbol, *args: Any, inplace: bool = False, **named: Any) -> Symbol:
+        if "out" in named:
+            raise unsupported("out=", "Use the value that the function returns")
+        result = get(name)(input, *args, **named)
+        return overwrite(input, result) if inplace else result
 
     return call
 
 
-def _softplus(input: Real, beta: Number = 1, threshold: Number = 20) -> Real:
+def _softplus(input: Symbol, beta: Any = 1, threshold: Any = 20) -> Symbol:
     return where(input * beta > threshold, input, get("softplus")(input, beta))
 
 
-def _of_two(name: str) -> Callable[..., Real]:
-    def call(input: Number, other: Number | None = None, **reduction: Any) -> Real:
-        if other is None or type(other) is int:  # an axis
-            raise unsupported(f"{name} along an axis, which is not elementwise,")
-        return FUNCTIONS[f"{name}imum"](input, other)
+def _prelu(input: Symbol, weight: Any) -> Symbol:
+    if type(weight) is Symbol and weight._step.dtype:
+        way_out = "Use `na.prelu(x, weight)`, and shape the weight so that it broadcasts, as in `weight[:, None, None]`"
+        raise unsupported("PyTorch's prelu, whose weights run along axis 1,", way_out)
+    return get("leaky_relu")(input, weight)
+
+
+def _pairwise(name: str) -> Spelling:
+    def call(input: Any, other: Any = None, *keepdim: Any, **reduction: Any) -> Symbol:
+        is_axis = type(other) is not Symbol and not hasattr(other, "requires_grad") and not isinstance(other, float)
+        if is_axis or keepdim or reduction:
+            raise unsupported(f"{name} along an axis, which is not elementwise,", f"Use {name}imum for two values")
+        return NUMPY[f"{name}imum"](input, other)
 
     return call
 
 
-def _unchanged(input: Real, *_: Any, **__: Any) -> Real:
-    """A formula has one width. A condition becomes 0 or 1."""
-    return lift(input)[0]
+def _clamp(input: Symbol, min: Any = None, max: Any = None) -> Symbol:
+    return NUMPY["clip"](input, min, max)
 
 
-def _to(input: Real, *args: Any, **named: Any) -> Real:
-    if any("int" in str(kind) or "bool" in str(kind) for kind in (*args, *named.values()) if type(kind) is not Real):
-        raise unsupported("a cast to integers or booleans")
-    return _unchanged(input)
-
-
-def _divide(input: Number, other: Number, *, rounding_mode: str | None = None) -> Real:
+def _divide(input: Any, other: Any, *, rounding_mode: str | None = None) -> Symbol:
     if rounding_mode:
-        raise unsupported("rounding_mode")
-    return operator.truediv(*lift(input, other))
+        raise unsupported("rounding_mode", "Use floor of the quotient")
+    return NUMPY["divide"](input, other)
 
 
-def _subtract(input: Number, other: Number, *, alpha: Number = 1) -> Real:
-    return FUNCTIONS["subtract"](input, other * alpha)
+def _scaled(other: Any, alpha: Any) -> Any:
+    return other if type(alpha) is int and alpha == 1 else other * alpha
 
 
-def _logit(input: Real, eps: Number | None = None) -> Real:
+def _logit(input: Symbol, eps: Any = None) -> Symbol:
     if eps is not None:
         input = where(input < eps, eps, where(input > 1 - eps, 1 - eps, input))
-    return FUNCTIONS["logit"](input)
+    return NUMPY["logit"](input)
 
 
-def _atan2(input: Number, other: Number) -> Real:
-    return FUNCTIONS["atan2"](input, other)
+def _masked_fill(input: Symbol, mask: Any, value: Any) -> Symbol:
+    return Symbol(replace(step_of(where(mask, value, input)), dtype=input._step.dtype))
 
 
-def _full_like(input: Real, fill_value: Number, **_: Any) -> Real:
-    return lift(fill_value, input)[0]
-
-
-TORCH_NAMES.update({name: FUNCTIONS[name] for name in _AS_IN_NUMPY.split()})
-TORCH_NAMES.update({short: FUNCTIONS[name] for short, name in _SHORT.items()})
-TORCH_NAMES.update({name: _op(name) for name in _OPS.split()})
-TORCH_NAMES.update({f"special_{name}": FUNCTIONS[name] for name in ("erf", "erfc", "exp2", "expm1", "log1p", "round")})
-TORCH_NAMES.update(dict.fromkeys(("float", "double", "half", "bfloat16", "type_as", "clone", "contiguous"), _unchanged))
-TORCH_NAMES.update(dict.fromkeys(("div", "divide", "true_divide"), _divide))
-TORCH_NAMES.update(dict.fromkeys(("sub", "subtract"), _subtract))
-TORCH_NAMES.update({name: FUNCTIONS[name] for name in ("asin", "arcsin", "acos", "arccos", "atanh", "arctanh")})
-TORCH_NAMES.update(atan2=_atan2, arctan2=_atan2, logit=_logit, special_logit=_logit, special_ndtr=FUNCTIONS["ndtr"])
-TORCH_NAMES["logaddexp"] = lambda input, other: FUNCTIONS["logaddexp"](input, other)
-TORCH_NAMES["Tensor.where"] = lambda input, condition, other: where(condition, input, other)
-TORCH_NAMES.update(
+TORCH.update({name: _of_one(name) for name in _OF_ONE.split()})
+TORCH.update({name: _of_two(name) for name in _OF_TWO.split()}, eq=_of_two("equal"))
+TORCH.update({short: TORCH[name] for short, name in _SHORT.items()})
+TORCH.update({f"special_{name}": _of_one(name) for name in _SPECIAL.split()})
+TORCH.update({name: _op(name) for name in _OPS.split()})
+TORCH.update(dict.fromkeys(("div", "divide", "true_divide"), _divide))
+TORCH.update(dict.fromkeys(("clamp", "clip"), _clamp))
+TORCH.update(dict.fromkeys(("logit", "special_logit"), _logit))
+TORCH.update(dict.fromkeys(("round", "special_round"), lambda input, decimals=0: NUMPY["round"](input, decimals)))
+TORCH.update(
+    add=lambda input, other, *, alpha=1: NUMPY["add"](input, _scaled(other, alpha)),
+    sub=lambda input, other, *, alpha=1: NUMPY["subtract"](input, _scaled(other, alpha)),
+    pow=lambda input, exponent: NUMPY["power"](input, exponent),
+    rsqrt=lambda input: 1 / NUMPY["sqrt"](input),
+    reciprocal=lambda input: 1 / input,
+    lerp=lambda input, end, weight: input + weight * (end - input),
+    min=_pairwise("min"),
+    max=_pairwise("max"),
+    clamp_min=lambda input, min: _clamp(input, min, math.inf),
+    clamp_max=lambda input, max: _clamp(input, -math.inf, max),
+    where=lambda condition, input, other: where(condition, input, other),
+    masked_fill=_masked_fill,
+    nan_to_num=lambda input, nan=0.0, posinf=None, neginf=None: nan_to_num(input, nan, posinf, neginf),
+    detach=lambda input: detach(input),
     special_expit=_op("sigmoid"),
     _threshold=_op("threshold"),
-    prelu=lambda input, weight: get("leaky_relu")(input, weight),
+    prelu=_prelu,
     softplus=_softplus,
-    pow=lambda input, exponent: FUNCTIONS["pow"](input, exponent),
-    rsqrt=lambda input: 1 / FUNCTIONS["sqrt"](input),
-    reciprocal=lambda input: 1 / input,
-    add=lambda input, other, *, alpha=1: FUNCTIONS["add"](input, other * alpha),
-    lerp=lambda input, end, weight: input + weight * (end - input),
-    min=_of_two("min"),
-    max=_of_two("max"),
-    clamp_min=lambda input, min: FUNCTIONS["clip"](input, min, math.inf),
-    clamp_max=lambda input, max: FUNCTIONS["clip"](input, -math.inf, max),
-    where=lambda condition, input, other: where(condition, input, other),
-    masked_fill=lambda input, mask, value: where(mask, value, input),
-    zeros_like=lambda input, **_: _full_like(input, 0),
-    ones_like=lambda input, **_: _full_like(input, 1),
-    full_like=_full_like,
-    bool=as_condition,
-    to=_to,
-    type=_to,
 )
+TORCH["subtract"] = TORCH["sub"]
+METHODS["where"] = lambda input, condition, other: where(condition, input, other)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
@@ -10,7 +10,7 @@ from math import inf
 from typing import NamedTuple, Protocol
 
 from .._graph.accuracy import accuracy_for, carrier, wanting
-from .._graph.formula import Formula
+from .._graph.formula import Formula, unwoven
 from .._graph.real import Real, argument
 from .._kernels.resampling import Filter
 
@@ -22,6 +22,8 @@ class Op(Protocol):
     name: str
 
     def __hash__(self) -> int: ...
+
+    def _for_arrays(self, lead: str, dtypes: Mapping[str, str]) -> Op: ...
 
 
 class Role(Enum):
@@ -65,6 +67,10 @@ class Signature:
         self.parts = len(self.inputs[self.lead].parts)  # how many times longer than the loop the lead is
         self.resamples = self.inputs[self.lead].filter is not None
 
+    def op_for(self, op: Op, dtypes: Sequence[str]) -> Op:
+        """What a kernel is made from, if the inputs have these dtypes. A user's formula may ask for them."""
+        return op._for_arrays(dtypes[self.lead], dict(zip(self.names, dtypes, strict=True))) if self.takes_op else op
+
     def label(self, op: Op) -> str:
         steps = self.name.removeprefix("forward, ").split(", ")
         words = " ".join(step.split()[0] for step in steps[:3])
@@ -73,6 +79,16 @@ class Signature:
 
 X = Operand("x")
 COPY = Signature("copy", (X,), (X,), lambda op, parameters, x: [x], takes_op=False)
+
+
+def _dtypes_of_inputs(signature: Signature, dtypes: Sequence[str]) -> list[str]:
+    """From those of a kernel's operands. Each part of an input is an operand, unless they are woven into one."""
+    found, start = [], 0
+    for operand in signature.inputs:
+        dtype, woven = unwoven(dtypes[start])
+        found.append(dtype)
+        start += len(operand.parts) // woven
+    return found
 
 
 @cache
@@ -95,6 +111,7 @@ def traced(
     width = accuracy.width if signature.resamples else carrier(real)  # filters work in the formula's own width
     operands = tuple(argument(f"operand {k}", width) for k in range(reads))
     given = tuple(argument(f"parameter {k}", accuracy.width) for k in range(parameters))
+    op = signature.op_for(op, _dtypes_of_inputs(signature, dtypes))
     with wanting(accuracy):
         outputs = tuple(signature.trace(op.id, given, *operands))
     return Formula(f"{signature.label(op)} {real}", operands, given, outputs, dtypes)

@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import Any
 
 from .._graph.accuracy import Strain, wanted, wanting
+from .._graph.arms import through_taken_arms
 from .._graph.derivatives import guarded, jacobian
 from .._graph.real import Real, convert, lift
 from .signature import Operand, Role, Signature, Trace
@@ -111,10 +112,27 @@ def only(signature: Signature, *words: str) -> Signature:
     return _changed(signature, trace, results=results, likes=likes)
 
 
-def _dot(factors: Sequence[Real], slopes: Iterable[Real | None]) -> Real:
-    """Ordinary IEEE products, added up."""
-    terms = [factor * slope for factor, slope in zip(factors, slopes, strict=True) if slope is not None]
-    return guarded(reduce(Real.__add__, terms)) if terms else lift(0, factors[0])[0]
+def _terms(
+    forward: Signature, op_id: int, parameters: Sequence[Real], inputs: Sequence[Real], by: Sequence[int]
+) -> Callable[[Real, int, int], Real | None]:
+    """A function that gives a factor times the slope of result y by input x, or None if there is no such slope.
+
+    It is an ordinary IEEE product, but for the arms of a user's formula that are not taken.
+    """
+    slopes = dict(zip(by, jacobian(lambda *xs: forward.trace(op_id, parameters, *xs), inputs, by), strict=True))
+    results = forward.trace(op_id, parameters, *inputs) if op_id < 0 else ()
+
+    def term(factor: Real, y: int, x: int) -> Real | None:
+        if (slope := slopes[x][y]) is None:
+            return None
+        return through_taken_arms(factor * slope, results[y], inputs[x]) if results else factor * slope
+
+    return term
+
+
+def _total(terms: Iterable[Real | None], like: Real) -> Real:
+    present = [term for term in terms if term is not None]
+    return guarded(reduce(Real.__add__, present)) if present else lift(0, like)[0]
 
 
 def _derivative(signature: Signature, trace: Trace, seeds: Sequence[Operand], **changes: Any) -> Signature:
@@ -135,8 +153,8 @@ def backward(forward: Signature, *words: str) -> Signature:
 
     def trace(op_id: int, parameters: Sequence[Real], *operands: Real) -> list[Real]:
         dys, inputs = operands[: len(places)], operands[len(places) :]
-        slopes = jacobian(lambda *xs: forward.trace(op_id, parameters, *xs), inputs, range(len(inputs)))
-        return [_dot(dys, [by_input[place] for place in places]) for by_input in slopes]
+        term = _terms(forward, op_id, parameters, inputs, range(len(inputs)))
+        return [_total([term(dy, y, x) for dy, y in zip(dys, places, strict=True)], dys[0]) for x in range(len(inputs))]
 
     dys = [forward.results[k]._replace(name="dy" if len(forward.results) == 1 else f"dy[{k}]") for k in given]
     stated = None if words else forward.gradients
@@ -158,8 +176,9 @@ def tangent(forward: Signature, *words: str) -> Signature:
 
     def trace(op_id: int, parameters: Sequence[Real], *operands: Real) -> list[Real]:
         tangents, inputs = operands[: len(places)], operands[len(places) :]
-        slopes = jacobian(lambda *xs: forward.trace(op_id, parameters, *xs), inputs, places)
-        return [_dot(tangents, of_result) for of_result in zip(*slopes, strict=True)]
+        term = _terms(forward, op_id, parameters, inputs, places)
+        results = _places(forward.results, range(len(forward.results)))
+        return [_total([term(dx, y, x) for dx, x in zip(tangents, places, strict=True)], tangents[0]) for y in results]
 
     tangents = [forward.inputs[k]._replace(name=f"the tangent of {forward.names[k]}") for k in moving]
     return _derivative(forward, trace, tangents)

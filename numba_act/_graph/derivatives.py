@@ -16,8 +16,6 @@ from .real import Number, Real, convert, keep_nan, lift, rebuilt, walk, where
 Arguments = ParamSpec("Arguments")
 
 _STEEP = ("exp", "expm1", "sinh", "cosh", "pow", "power")
-# Each rule that the release 0.1.0 lacked, and the operand that stood in its place.
-_ONCE_PLAIN = {"max": 0, "min": 0, "retaken": 1, "undefined": 1, "unless NaN bound": 1}
 _RETAKEN, _ALIKE = Rule("retaken", lambda _: 1), Rule("alike", lambda _: 1, fleeting=True)
 
 _variables: ContextVar[frozenset[bytes]] = ContextVar("variables", default=frozenset())
@@ -132,17 +130,6 @@ def outline(roots: Sequence[Real]) -> str:
     return sha256(b"".join(keys[root.key] for root in roots)).hexdigest()[:16]
 
 
-def as_released(roots: Sequence[Real]) -> list[Real]:
-    """The same graph with the keys that the release 0.1.0 gave it: it knew rules by name, and had fewer of them."""
-
-    def change(node: Real, operands: tuple[Real, ...]) -> Real | None:
-        if not isinstance(rule := node.detail, Rule):
-            return None
-        return operands[_ONCE_PLAIN[rule.identity]] if rule.identity in _ONCE_PLAIN else Rule(rule.name).node(*operands)
-
-    return rebuilt(roots, change)
-
-
 def _steps(result: Real, x: Real) -> list[Real]:
     """The nodes that the slope flows through, on its way from x to the result."""
     varying, steps = {x.key}, []
@@ -235,6 +222,6 @@ def jacobian(
 
 
 def derive(function: Callable[..., Real], at: Real, *parameters: Real) -> Real:
-    """The slope of `function` by its first argument, in the form that exported programs have a digest of."""
-    ((slope,),) = jacobian(lambda x: [function(x, *parameters)], [Rule("variable").node(at)], [0])
+    """The slope of `function` by its first argument."""
+    ((slope,),) = jacobian(lambda x: [function(x, *parameters)], [at], [0])
     return lift(0, at)[0] if slope is None else slope

@@ -143,6 +143,8 @@ PRIMITIVES = {
     "min": Primitive(ptx="min", slope=_limited_slope(Real.__lt__), nan=_limited),
     "max": Primitive(ptx="max", slope=_limited_slope(Real.__gt__), nan=_limited),
     "convert": Primitive(slope=_conversion_slope, nan=_passes),
+    "to_nearest_float16": Primitive(slope=_by(lambda a: 1), cost=2),
+    "to_nearest_bfloat16": Primitive(slope=_by(lambda a: 1), cost=6),
     "select": Primitive("select", slope=_select_slope, nan=_selected, passive=1),
     "<": Primitive("fcmp <", nan=_answers(False)),
     "<=": Primitive("fcmp <=", nan=_answers(False)),

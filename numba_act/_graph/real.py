@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import math
-import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from fractions import Fraction
-from functools import partial
 from hashlib import blake2b
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from .._messages import shown
 from .accuracy import MODERATE, SINGLE, TRUTH, Width, is_widened, wanted
@@ -95,49 +93,12 @@ class Real:
     # These need the maths library, which is built on this class and fills in `FUNCTIONS`.
 
     def __pow__(self, other: Number) -> Real:
-        return _call("pow", self, other)
+        return FUNCTIONS["pow"](self, other)
 
     def __rpow__(self, other: Number) -> Real:
-        return _call("pow", other, self)
+        return FUNCTIONS["pow"](other, self)
 
-    def __mod__(self, other: Number) -> Real:
-        return _call("remainder", self, other)
-
-    def __rmod__(self, other: Number) -> Real:
-        return _call("remainder", other, self)
-
-    def __round__(self, decimals: int | None = None) -> Real:
-        return _call("round", self, decimals or 0)
-
-    def __floordiv__(self, other: Number) -> NoReturn:
-        raise unsupported("//")
-
-    __rfloordiv__ = __floordiv__
-
-    def __array_ufunc__(self, function: Any, method: str, *args: Any, **keywords: Any) -> Real:
-        return _call(f"{function.__name__}.{method}".removesuffix(".__call__"), *args, **keywords)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Real:
-        return _call(function.__name__, *args, **keywords)
-
-    @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
-        if function.__qualname__.startswith("Tensor"):
-            return NotImplemented  # a tensor's operator, which Python then hands to this class
-        if function.__name__ not in TORCH_NAMES:
-            raise unsupported(f"PyTorch's function {function.__name__}")
-        return TORCH_NAMES[function.__name__](*args, **(keywords or {}))
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name == "device":  # for casts, which change nothing
-                return None
-            if name == "dtype":  # the arithmetic's, so that a constant which is made in it keeps its digits
-                return getattr(sys.modules.get("torch"), self.width.dtype, self.width.dtype)
-            if not (method := TORCH_NAMES.get(f"Tensor.{name}") or TORCH_NAMES.get(name)):
-                raise AttributeError(str(unsupported(f"the method {name}")))
-            return partial(method, self)
+    __array_ufunc__ = None  # so NumPy's scalars hand their operators over
 
     def __float__(self) -> NoReturn:
         raise TypeError("this function is not supported: it needs the value of x, which only the kernel will know")
@@ -146,28 +107,6 @@ class Real:
 
 
 FUNCTIONS: dict[str, Any] = {}
-TORCH_NAMES: dict[str, Callable[..., Any]] = {}  # PyTorch's functions, and its tensors' methods
-
-
-def unsupported(name: str) -> TypeError:
-    return TypeError(f"{name} is not supported in a formula")
-
-
-def _call(name: str, *args: Any, **keywords: Any) -> Real:
-    if name not in FUNCTIONS:
-        raise unsupported(f"the function {name}")
-    return FUNCTIONS[name](*args, **keywords)
-
-
-def constant(value: Any) -> Any:
-    """`value`, if it may be compiled in. A tensor that is trained may not: it would get no gradient, and go stale."""
-    if getattr(value, "requires_grad", False) is True or any(
-        kind.__name__ == "Parameter" for kind in type(value).__mro__
-    ):
-        raise TypeError(
-            "a tensor that the formula closes over would be compiled in as a constant; pass it as an argument"
-        )
-    return value
 
 
 def _is_one(x: Real) -> bool:
@@ -191,19 +130,9 @@ def lift(*numbers: Number) -> tuple[Real, ...]:
             return number if number.width is not TRUTH else Real("select", (number, lifted(1), lifted(0)), width)
         if not hasattr(number, "__float__"):
             raise TypeError(f"expected a real number, but got {shown(number)}")
-        if math.prod(getattr(number, "shape", ())) != 1:
-            raise TypeError("an array that the formula closes over cannot be compiled in; pass it as an argument")
-        return Real("constant", (), width, rounded(constant(number), width))
+        return Real("constant", (), width, rounded(number, width))
 
     return tuple(map(lifted, numbers))
-
-
-def has_reals(*values: Any) -> bool:
-    """Array calls ask too, so this is quick, and torch.compile can read it."""
-    for value in values:  # noqa: SIM110
-        if type(value) is Real:
-            return True
-    return False
 
 
 def as_condition(x: Number) -> Real:
@@ -254,6 +183,14 @@ def copysign(magnitude: Number, sign: Number) -> Real:
 
 def convert(x: Real, width: Width) -> Real:
     return x if x.width is width else Real("convert", (x,), width)
+
+
+def narrowed(x: Number, dtype: str) -> Real:
+    """x rounded to "float16" or "bfloat16". The slope passes."""
+    (x,) = lift(x)
+    if x.kind == f"to_nearest_{dtype}":
+        return x
+    return Real(f"to_nearest_{dtype}", (x,), x.width)
 
 
 def as_usual(x: Real) -> Real:

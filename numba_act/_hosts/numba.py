@@ -33,6 +33,12 @@ class _Slot(NamedTuple):
     position: int
     item: int | None
     kind: Any
+    constant: Any = None  # its value, if that is written into the code
+
+    def as_constant(self, name: str) -> Any:
+        if self.constant is None:
+            raise TypeError(f"{name} is an option, so it must be a constant")
+        return self.constant
 
     def __repr__(self) -> str:
         return f"the number in argument {self.position}" + ("" if self.item is None else f", item {self.item}")
@@ -99,7 +105,8 @@ class _OpType(types.Callable, types.Dummy):
         real = types.float32 if operands[signature.lead].kind == types.float32 else types.float64  # x alone decides
         masks = [signature.inputs[k].may_be_mask and operands[k].kind == types.boolean for k in signature.likes]
         settings = str(real), check_precision(precision), tuple(operands), tuple(parameters)
-        use = _Use(op.id, signature.name, *settings, tuple(not is_mask for is_mask in masks))
+        compiled = op._for_arrays(str(real), _masks(signature, operands)) if signature.takes_op else op
+        use = _Use(compiled.id, signature.name, *settings, tuple(not is_mask for is_mask in masks))
         working = getattr(types, accuracy_for(use.dtype, use.precision, cuda=False).width.dtype)
 
         def taken(slot: Any, kind: Any) -> Any:
@@ -112,6 +119,12 @@ class _OpType(types.Callable, types.Dummy):
         names = [*(f"_{k}" for k in range(len(args))), *kws]
         shape = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names])
         return result(*map(taken, seen, given)).replace(recvr=_Site(use), pysig=shape)
+
+
+def _masks(signature: Signature, operands: Sequence[Any]) -> dict[str, str]:
+    """Every other number takes x's type."""
+    pairs = zip(signature.names, operands, strict=True)
+    return {name: "bool" for name, number in pairs if getattr(number, "kind", None) == types.boolean}
 
 
 def _match_one_input(op: Activation, dy: list[Any], args: tuple[Any, ...], named: dict[str, Any]) -> _Match:
@@ -149,10 +162,10 @@ def _as_seen(kind: Any, position: int, item: int | None = None) -> Any:
     if isinstance(kind, types.BaseTuple) and item is None:
         return tuple(_as_seen(each, position, k) for k, each in enumerate(kind))
     if isinstance(kind, types.UnicodeType):
-        raise TypeError("precision and approximate must be constant strings")
+        raise TypeError("precision, approximate and other options must be constant strings")
     if not isinstance(kind, types.Float | types.Integer | types.Boolean):
         raise TypeError(f"it takes real scalars there, but got {kind}; loop over an array's elements, as in op(x[i])")
-    return _Slot(position, item, types.unliteral(kind))
+    return _Slot(position, item, types.unliteral(kind), getattr(kind, "literal_value", None))
 
 
 @cache

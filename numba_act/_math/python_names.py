@@ -1,4 +1,4 @@
-"""The functions that a user's formula may call, under the names that Python, `math` and NumPy give them."""
+"""The functions behind a formula's spellings, on `Real`, by the names that Python, `math` and NumPy give them."""
 
 import math
 import operator
@@ -9,7 +9,7 @@ from typing import Any
 from .._graph.accuracy import wanted
 from .._graph.derivatives import differentiable, sloping_like, with_slopes
 from .._graph.primitives import absorbing
-from .._graph.real import FUNCTIONS, Number, Real, constant, copysign, keep_nan, lift, where
+from .._graph.real import FUNCTIONS, Number, Real, copysign, keep_nan, lift, where
 from . import angles, arithmetic, exponential, logarithm, logistic, normal, rounding, trigonometry
 from .coefficients import LN2, SQRT2, SQRT_2PI
 
@@ -104,7 +104,7 @@ def power(base: Number, exponent: Number) -> Real:
     if isinstance(exponent, Real):
         return any_power(base, exponent)
     (base,) = lift(base)
-    exponent = float(constant(exponent))
+    exponent = float(exponent)
     if exponent == 0.5:
         return sqrt(base)
     if abs(exponent) > _LARGEST_UNROLLED_POWER or exponent % 1:
@@ -137,10 +137,7 @@ def _keeping_nan(pick: Callable[..., Real]) -> Callable[[Number, Number], Real]:
     return lambda a, b: keep_nan(pick(a, b), *lift(a, b))
 
 
-def _unless_nan(x: Number, bound: Real) -> Real:
-    """It leaves no mark on the slope's graph, so programs that the release 0.1.0 exported still find their op."""
-    guard = differentiable(keep_nan, lambda *_: 1, lambda *_: None, name="unless NaN bound")
-    return sloping_like(guard(x, bound), lambda: x)
+_unless_nan = differentiable(keep_nan, lambda *_: 1, lambda *_: None, name="unless NaN bound")
 
 
 def _clip(x: Number, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Number:
@@ -152,7 +149,6 @@ def _clip(x: Number, a_min: Any = None, a_max: Any = None, *, min: Any = None, m
 
 
 def _on_reals(function: Callable[..., Any]) -> Callable[..., Any]:
-    """NumPy hands an operator over when its own scalar is on the left."""
     return lambda *numbers: function(*lift(*numbers))
 
 
@@ -199,8 +195,8 @@ FUNCTIONS.update(
     pow=power,
     power=power,
     square=lambda x: x * x,
-    fabs=abs,
-    absolute=abs,
+    fabs=_on_reals(abs),
+    absolute=_on_reals(abs),
     copysign=copysign,
     sign=lambda x: keep_nan((x > 0) - (x < 0), x),
     isnan=lambda x: x != x,
@@ -214,7 +210,7 @@ FUNCTIONS.update(
     maximum=_keeping_nan(_larger),
     clip=_clip,
     where=where,
-    negative=operator.neg,
+    negative=_on_reals(operator.neg),
     logical_and=operator.and_,
     logical_or=operator.or_,
     logical_not=operator.invert,

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._api.activation import Activation
 from .._api.definition import product
+from .._api.inner import as_one_step, inner_call
 from .._api.operation import Backward, Operation
 from .._api.registry import get
 from .._api.several import Packed, Several, builtin_of_several, values
@@ -27,6 +28,10 @@ def _gradients(op_id: int, parameters: Sequence[Real], dy: Real, gate: Real, up:
     return [product(dy * up, op_id, "slope", gate, parameters), product(dy, op_id, "value", gate, parameters)]
 
 
+def _inner_value(op_id: int, parameters: Sequence[Number], gate: Number, up: Number) -> list[Real]:
+    return [as_one_step("value", op_id, parameters, gate) * up]
+
+
 GATE = root(Signature("gate", (Operand("gate"), Operand("up")), (Operand("gate"),), _value, _gradients))
 GATE_BACKWARD = then(GATE, "backward")
 PACKED = then(GATE, "packed", [2])
@@ -43,7 +48,7 @@ class Gate(Several):
         super().__init__(name or f"gated({op.name})", doc, op, GATE.names)
 
     def _inside_formula(self, inputs: Sequence[Real], args: Sequence[Any], named: Mapping[str, Any]) -> Real:
-        return self._op(inputs[0], *args, **named) * inputs[1]
+        return inner_call(self._op, GATE, inputs, args, named, _inner_value)[0]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         return self.name if self.name.isidentifier() else (gated, (self._op,))

@@ -161,7 +161,8 @@ def test_what_people_write(device, style):
     op = na.activation(function)
     assert_matches(device, op, exact or function, floor=4)
     nan = np.float32([np.nan])
-    assert np.isnan([device.call(op, nan), device.call(op.backward, 1.0, nan)]).all()
+    expected = [[3], [0]] if style == "constant" else [[np.nan], [np.nan]]
+    np.testing.assert_array_equal([device.call(op, nan), device.call(op.backward, 1.0, nan)], expected)
 
 
 def test_a_long_chain_of_conditions(device):
@@ -369,7 +370,7 @@ def test_a_trained_tensor_is_not_compiled_in():
     ("function", "message"),
     [
         (lambda x, out=1.0: x, "cannot be named 'out'"),
-        (lambda x, mode="a": x, "real scalar"),
+        (lambda x, gain=1j: x, "real scalar"),
         (lambda *xs: 0, "named parameters"),
         (lambda x: None, "expected a real number"),
         (lambda x: na.softplus(x, 0), "beta is 0"),

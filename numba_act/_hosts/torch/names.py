@@ -1,46 +1,48 @@
 """What an exported program calls an op. Another process may run it, where users' ops have other IDs."""
 
-import warnings
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache
 
 import torch
 
+from ..._api.custom import Custom, _with_options
 from ..._api.defined import Defined
 from ..._api.registry import OPS
-from ..._dispatch.signature import traced
-from ..._graph.derivatives import as_released
-from ..._ops.gates import GATE_BACKWARD
+
+older_names: list[Callable[[str], Defined | None]] = []  # each finds an op by the name that an earlier release gave it
+_named: dict[str, Defined] = {}
 
 
 @torch.compiler.assume_constant_result
 def name_of(op_id: int) -> str:
+    _named[OPS[op_id]._identity] = OPS[op_id]
     return OPS[op_id]._identity
 
 
-def _name_in_format_1(op: Defined) -> str:
-    """The release 0.1.0 took a digest of the whole graph, which changes when a function in it is tuned."""
-    both = traced(GATE_BACKWARD, op, len(op._defaults), "default", False, "float64", ("float64",) * 5)
-    return f"{op.name}@{replace(both, outputs=tuple(as_released(both.outputs))).digest[:16]}"
+def users_ops(name: str) -> Iterator[Custom]:
+    """Those whose function has this name, with their default options."""
+    return (op for op in list(OPS.values()) if isinstance(op, Custom) and op.name == name and not op._choice)
 
 
-@cache
-def op_named(name: str) -> Defined:
-    stem, namesakes = name.replace("@", "#").partition("#")[0], {}
-    for op in list(OPS.values()):
+def _found(stem: str, name: str) -> Defined | None:
+    if built_in := next((op for op in list(OPS.values()) if op.id >= 0 and op.name == name), None):
+        return built_in
+    for op in users_ops(stem):
         with suppress(TypeError, NameError):  # a namesake that cannot be compiled is not the op that is meant
-            if op.name == stem and name == (_name_in_format_1(op) if "@" in name else op._identity):
+            if name.startswith(f"{op._identity}#"):
+                op = _with_options(op, name.removeprefix(f"{op._identity}#").rpartition("#")[0])
+            if op._identity == name:
                 return op
-            if op.name == stem and op.id < 0:
-                namesakes[op._identity] = op
-    if "@" in name and len(namesakes) == 1:
-        unchecked = (
-            f"this program from numba_act 0.1.0 uses {stem}, whose formula cannot be checked against the present"
-        )
-        warnings.warn(f"{unchecked} {stem}; if that is unchanged, export the program again", stacklevel=1)
-        return namesakes.popitem()[1]
-    raise ValueError(
-        f"the program uses the op {name!r}, which this process lacks; "
-        f"first define or import the activation {stem}, with the formula that it had when the program was made"
-    )
+    return next(filter(None, (find(name) for find in older_names)), None)
+
+
+def op_named(name: str) -> Defined:
+    if name not in _named:
+        stem = name.replace("@", "#").partition("#")[0]
+        if not (op := _found(stem, name)):
+            raise ValueError(
+                f"the program uses the op {name!r}, which this process lacks; "
+                f"first define or import the activation {stem}, with the formula that it had when the program was made"
+            )
+        _named[name] = op
+    return _named[name]

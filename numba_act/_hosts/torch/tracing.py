@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from ..._api.custom import variant_name
 from ..._dispatch.call import Call
 from ..._dispatch.steps import signature_named
 from ..._graph.accuracy import check_precision
@@ -19,7 +20,7 @@ from .transforms import transform
 _TENSORS = (torch.Tensor, torch.fx.Proxy)
 _STAND_INS = (*internals.STAND_INS, torch.fx.Proxy)
 
-for _function in (signature_named, internals.has_tangents, internals.is_transformed):
+for _function in (signature_named, variant_name, internals.has_tangents, internals.is_transformed):
     torch.compiler.assume_constant_result(_function)
 
 

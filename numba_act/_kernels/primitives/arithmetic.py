@@ -91,6 +91,18 @@ class Emitter:
             return self.builder.fpext(x, self.real(DOUBLE))
         return self.builder.fptrunc(x, self.real(SINGLE))
 
+    def _to_nearest(self, x: ir.Value, dtype: str) -> ir.Value:
+        width = self.width_of(x)
+        stored = self.narrow(x if width is SINGLE else self.convert(x), dtype)
+        return self.widen(stored, dtype, width)
+
+    def to_nearest_float16(self, x: ir.Value) -> ir.Value:
+        return self._to_nearest(x, "float16")
+
+    def to_nearest_bfloat16(self, x: ir.Value) -> ir.Value:
+        """Not every NaN survives the rounding."""
+        return self.builder.select(self.emit("unordered", x, x), x, self._to_nearest(x, "bfloat16"))
+
     def low_bits_as_exponent(self, z: ir.Value) -> ir.Value:
         return self.builder.bitcast(self.integer("shl", self.bits(z), self.width_of(z).fraction_bits), z.type)
 

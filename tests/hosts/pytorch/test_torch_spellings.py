@@ -1,6 +1,7 @@
 """Expressions pasted from PyTorch models."""
 
 import math
+from types import SimpleNamespace
 
 import mpmath
 import pytest
@@ -9,7 +10,6 @@ import torch.nn.functional as F
 from mpmath import exp, log, sqrt
 
 import numba_act as na
-from numba_act._graph.accuracy import DOUBLE
 
 POINTS = [-2.75, -0.625, 0.375, 1.25, 3.5]
 
@@ -88,7 +88,7 @@ def test_each_functional_is_the_op_of_its_name(name):
     pasted, own = na.activation(lambda x: getattr(F, name)(x)), na.activation(lambda x: na.get(name)(x))
     if name == "tanh":
         own = na.activation(lambda x: math.tanh(x))
-    assert pasted._traced_in(DOUBLE, derived=True)[1].key == own._traced_in(DOUBLE, derived=True)[1].key
+    assert pasted._usual("float64").graphs()[0].key == own._usual("float64").graphs()[0].key
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_each_functional_is_the_op_of_its_name(name):
         (lambda x: torch.cumsum(x, 0), "PyTorch's function cumsum is not supported"),
         (lambda x: x.mean(), "the method mean is not supported"),
         (lambda x: x.max(-1), "max along an axis"),
-        (lambda x: F.relu(x, inplace=True), "inplace=True is not supported"),
+        (lambda x: F.relu(x, inplace=True), "changing an input in place is not supported"),
         (lambda x: x.to(torch.int32), "a cast to integers"),
         (lambda x: torch.nn.Parameter(torch.ones(())) * x, "pass it as an argument"),
         (lambda x: x * torch.ones(3), "pass it as an argument"),
@@ -119,3 +119,131 @@ def test_a_parameter_is_not_compiled_in_while_gradients_are_off(mode):
 def test_a_nan_bound_gives_nan():
     clamped = na.activation(lambda x, low=0.0: x.clamp(min=low))
     assert clamped(torch.ones(2), torch.tensor([math.nan, 2])).nan_to_num(nan=-1).tolist() == [-1, 2]
+
+
+def gradient(function, *values):
+    x = torch.tensor(values, requires_grad=True)
+    return torch.autograd.grad(function(x).sum(), x)[0].tolist()
+
+
+def _straight_through(x):
+    with torch.no_grad():
+        step = x.round() - x
+    return x + step
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        _straight_through,
+        lambda x: x + (x.round() - x).detach(),
+        lambda x: x + torch.detach(x.round()) - x.data,
+        lambda x: x + torch.inference_mode()(lambda: x.round() - x)(),
+    ],
+)
+def test_gradients_stop_where_they_do_in_pytorch(formula):
+    with torch.no_grad():  # around the definition, which must not matter
+        op = na.activation(formula)
+    assert op(torch.tensor(0.75)) == 1
+    assert gradient(op, 0.75) == [1]
+
+
+class _Round(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.round()
+
+    @staticmethod
+    def backward(ctx, dy):
+        return dy
+
+
+class _Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, dy):
+        return -dy
+
+
+_HELD = SimpleNamespace(reverse=_Reverse.apply)
+
+
+def _changes_in_place_unseen(x):
+    y = 2 * x
+    with torch.no_grad():
+        y += y.round() - y
+    return y
+
+
+@pytest.mark.parametrize(
+    ("pasted", "message"),
+    [
+        (lambda x: _Round.apply(x), "autograd.Function.*slope="),
+        (lambda x: _HELD.reverse(x), "autograd.Function.*slope="),
+        (_changes_in_place_unseen, "in place under no_grad"),
+        (lambda x: x.type(torch.LongTensor), "a cast to integers"),
+        (lambda x: x.to(torch.float8_e4m3fn).float(), "a cast to float8_e4m3fn"),
+        (lambda x, w: F.prelu(x, w), "along axis 1.*na.prelu"),
+        (lambda x: x * torch.rand(()), "random numbers"),
+        (lambda x: x * torch.distributions.Normal(0, 1).sample(), "random numbers"),
+        (lambda x: F.dropout(x), "function dropout is not supported"),
+        (lambda x: x if x.requires_grad else -x, "the method requires_grad"),
+    ],
+)
+def test_what_would_mean_something_else_is_refused(pasted, message):
+    with pytest.raises(TypeError, match=message) as refusal:
+        na.activation(pasted)
+    assert f"{__file__}, line " in str(refusal.value)
+
+
+def test_an_op_may_be_called_by_a_custom_function():
+    class Outer(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return na.activation(_straight_through)(x)
+
+    assert Outer.apply(torch.tensor(0.75)) == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_a_mask_fills_with_the_least_number_of_the_inputs_dtype(dtype):
+    op = na.activation(lambda x, mask: x.masked_fill(mask, torch.finfo(x.dtype).min))
+    assert op(torch.ones(2, dtype=dtype), torch.tensor([True, False])).tolist() == [torch.finfo(dtype).min, 1]
+
+
+def test_a_steep_function_after_a_mask_gives_its_masked_inputs_no_gradient():
+    op = na.activation(lambda x: torch.where(x > 1, x, 0))
+    assert gradient(lambda x: op(x).sqrt(), 0.5, 4) == [0, 0.25]
+
+
+def _hard_swish(x, inplace=False, scale=None):
+    inner = F.relu6(x + 3.0).div_(6.0)
+    y = x.mul_(inner) if inplace else x.mul(inner)
+    return y if scale is None else y * scale
+
+
+def test_options_in_a_compiled_and_in_an_exported_program():
+    import numba_act.torch  # noqa: F401
+    from numba_act._hosts.torch import names
+
+    op = na.activation(_hard_swish)
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return op(x, False), op(x, scale=2.0), op(x, scale=x)
+
+    x = torch.tensor([-1.5, 4])
+    expected = [_hard_swish(x, scale=scale) for scale in (None, 2, x)]
+    torch.testing.assert_close(list(torch.compile(Model(), fullgraph=True, backend="aot_eager")(x)), expected)
+    program = torch.export.export(Model(), (x,))
+    names._named.clear()  # as in a new process
+    op._variant_names.clear()
+    torch.testing.assert_close(list(program.module()(x)), expected)
+
+
+def test_namesakes_that_differ_only_in_16_bits_are_told_apart():
+    plain, rounding = na.activation(lambda x: x * 3 - 1), na.activation(lambda x: (x * 3).to(x.dtype) - 1)
+    assert plain._identity != rounding._identity

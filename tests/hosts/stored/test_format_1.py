@@ -97,7 +97,6 @@ def test_an_exported_program_with_every_operator():
 
 
 def test_an_exported_program_finds_a_users_ops_once_they_are_defined():
-    """It names them by digests of their graphs in that release, with gelu, sin and exp as they were then."""
     operators, results = run_program("own_ops.pt2", STORED.notebook)
     assert len(operators) == 4
     assert_close(results, EXPECTED["own_ops.pt2"], "the program")
@@ -110,7 +109,7 @@ def test_a_program_whose_op_has_changed_finds_it_by_name_or_not_at_all():
         import pytest
         import numba_act as na
         import numba_act.torch
-        from numba_act._hosts.torch.names import op_named
+        from numba_act._hosts.torch.names import _named
 
         def define(gain):
             @na.activation
@@ -119,12 +118,11 @@ def test_a_program_whose_op_has_changed_finds_it_by_name_or_not_at_all():
             return wavy
 
         def run_stored():
-            op_named.cache_clear()  # as in a new process
+            _named.clear()  # as in a new process
             return torch.export.load(FOLDER / "own_ops.pt2").module()(*arrays.values())
 
         first = define(2)
-        with pytest.warns(UserWarning, match="0.1.0 uses wavy, whose formula cannot be checked"):
-            assert any(torch.equal(result, 2 * arrays["x"]) for result in run_stored())
+        assert any(torch.equal(result, 2 * arrays["x"]) for result in run_stored())
 
         class Model(torch.nn.Module):
             def forward(self, x):
@@ -132,7 +130,7 @@ def test_a_program_whose_op_has_changed_finds_it_by_name_or_not_at_all():
 
         todays = torch.export.export(Model(), (arrays["x"],)).module()
         del na._api.registry.OPS[first.id]  # as in a process that has only the changed formula
-        op_named.cache_clear()
+        _named.clear()
         define(3)
         with pytest.raises(ValueError, match="with the formula that it had"):
             todays(arrays["x"])

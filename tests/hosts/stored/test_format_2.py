@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from stored_files import TOLERANCE, Format, assert_close
+from stored_files import TOLERANCE, Format, assert_close, need_a_reader_of_programs
 
 STORED = Format(Path(__file__).parent / "format_2")
 
@@ -49,7 +49,20 @@ def test_an_exported_program_of_built_in_ops():
     assert_close(results, STORED.expected["built_in_ops.pt2"], "the program")
 
 
-@pytest.mark.parametrize("name", ["own_ops.pt2", "narrowing_cast.pt2"])
-def test_an_exported_program_finds_a_users_ops_once_they_are_defined(name):
-    _, results = STORED.run_program(name, STORED.notebook)
-    assert_close(results, STORED.expected[name], "the program")
+def test_an_exported_program_finds_a_users_ops_once_they_are_defined():
+    _, results = STORED.run_program("own_ops.pt2", STORED.notebook)
+    assert_close(results, STORED.expected["own_ops.pt2"], "the program")
+
+
+def test_a_cast_in_an_exported_program_rounds_as_it_does_in_pytorch():
+    """The release that stored it did not round."""
+    torch = pytest.importorskip("torch")
+    _, results = STORED.run_program("narrowing_cast.pt2", STORED.notebook)
+    x = torch.tensor(STORED.expected["inputs"]["x"])
+    assert_close(results, [(torch.tanh(x).bfloat16().float() * x).tolist()], "the program")
+
+
+def test_a_program_does_not_take_an_op_whose_formula_has_changed():
+    need_a_reader_of_programs()
+    with pytest.raises(AssertionError, match="with the formula that it had when the program was made"):
+        STORED.run_program("narrowing_cast.pt2", STORED.notebook.replace(".float() * x", ".float() + x"))

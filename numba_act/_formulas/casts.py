@@ -1,0 +1,130 @@
+"""Casts, and new values in the dtype of another."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._graph.real import as_condition, lift, narrowed
+from .dtypes import SCALAR_TYPES, UNSURE, asked, dtype_name, label_of
+from .nan import spoilers_of
+from .recorder import unsupported
+from .symbol import METHODS, TORCH, Symbol, has_symbols, recorded, step_of, symbol, untrained
+
+_TO_INTEGERS = "Use floor, ceil or round to get whole numbers"
+
+
+def _as_number(x: Any) -> Any:
+    return lift(x)[0]
+
+
+def truth(x: Any) -> Symbol:
+    """x != 0. Like any test of equality, it gives an answer for NaN."""
+    step, source = recorded(as_condition, x), step_of(x)
+    is_condition = label_of(source) == "bool" or (type(x) is Symbol and source.key == step.key)
+    dtype = label_of(source) and "bool"
+    return Symbol(replace(step, dtype=dtype, spoilers=spoilers_of(source) if is_condition else ()))
+
+
+def _cast_to(name: str, x: Any) -> Symbol:
+    memory = x._memory if type(x) is Symbol else None  # a cast that changes nothing gives the same array
+    if name == "bool":
+        return Symbol(replace(step_of(truth(x)), dtype=name), memory)
+    if name in ("float32", "float64"):
+        return symbol(replace(recorded(_as_number, x), dtype=name), memory)
+    if name in ("float16", "bfloat16"):
+        return symbol(replace(recorded(lambda x: narrowed(x, name), x), dtype=name), memory)
+    if "int" in name or name in ("LongTensor", "IntTensor", "ShortTensor", "CharTensor", "ByteTensor"):
+        raise unsupported("a cast to integers", _TO_INTEGERS)
+    raise unsupported(f"a cast to {name}", "Cast to float16, bfloat16, float32, float64 or bool")
+
+
+def cast(x: Any, dtype: Any) -> Symbol:
+    return _cast_to(dtype_name(dtype), x)
+
+
+def cast_like(x: Any, other: Any) -> Symbol:
+    return _cast_to(asked(other._step.dtype) if type(other) is Symbol else dtype_name(other.dtype), x)
+
+
+def same(x: Symbol, memory_format: Any = None) -> Symbol:
+    return symbol(step_of(x), x._memory)
+
+
+def copy(x: Symbol, order: Any = None, *, memory_format: Any = None) -> Symbol:
+    return symbol(step_of(x))
+
+
+def as_array(x: Any, dtype: Any = None, device: Any = None) -> Symbol:
+    if type(x) is not Symbol:
+        raise unsupported("making an array of several values")
+    return same(x) if dtype is None else cast(x, dtype)
+
+
+def _to(x: Symbol, *args: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False) -> Symbol:
+    """Devices and flags change nothing."""
+    first = args[0] if args else None
+    if type(first) is Symbol or type(first).__name__ in ("Tensor", "Parameter"):
+        return cast_like(x, first)
+    if isinstance(first, int | float):
+        raise unsupported("a cast to the type of a number", "Name the dtype")
+    named = [
+        arg for arg in args if not isinstance(arg, str | bool) and type(arg).__name__ not in ("device", "NoneType")
+    ]
+    return as_array(x, named[0] if named else dtype)
+
+
+def full_like(like: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Symbol:
+    if dtype is not None:
+        return cast(fill_value, dtype)
+    label = label_of(step_of(like))
+    may_be_integers = label == UNSURE or "int" in str(label)
+    if may_be_integers and (has_symbols(fill_value) or fill_value % 1):
+        raise unsupported("a fraction in what may be an array of integers", "Give the dtype")
+    if label == "bool":
+        return cast(fill_value, bool)
+    return symbol(replace(recorded(_as_number, fill_value), dtype=label))
+
+
+def zeros_like(like: Any, dtype: Any = None, *, device: Any = None) -> Symbol:
+    return full_like(like, 0, dtype)
+
+
+def ones_like(like: Any, dtype: Any = None, *, device: Any = None) -> Symbol:
+    return full_like(like, 1, dtype)
+
+
+class _ScalarType(type):
+    """Stands in for `float` or one of NumPy's floats. It casts a symbol, and is still a dtype."""
+
+    original: type
+
+    def __call__(cls, value: Any = 0) -> Any:
+        return cast(value, cls.original) if type(value) is Symbol else cls.original(untrained(value))
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.original)
+
+
+def _stand_in(kind: type) -> type:
+    dtype: np.dtype[Any] = np.dtype(kind)
+    return _ScalarType(kind.__name__, (), {"original": kind, "dtype": dtype, "__numpy_dtype__": dtype})
+
+
+SCALAR_TYPES.update({kind: _stand_in(kind) for kind in (float, np.float16, np.float32, np.float64)})
+METHODS.update(
+    float=lambda x: _cast_to("float32", x),
+    double=lambda x: _cast_to("float64", x),
+    half=lambda x: _cast_to("float16", x),
+    bfloat16=lambda x: _cast_to("bfloat16", x),
+    bool=truth,
+    long=lambda x: _cast_to("int64", x),
+    int=lambda x: _cast_to("int32", x),
+    to=_to,
+    type=lambda x, dtype, non_blocking=False: cast(x, dtype),
+    type_as=cast_like,
+    astype=lambda x, dtype, copy=True: cast(x, dtype),
+    contiguous=same,
+    copy=copy,
+)
+TORCH.update(clone=copy, full_like=full_like, zeros_like=zeros_like, ones_like=ones_like)

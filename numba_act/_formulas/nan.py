@@ -1,0 +1,69 @@
+"""How NaN in an argument travels through a formula.
+
+A comparison loses it, and so may a function that clamps. So each step lists its spoilers, which are numbers that are
+NaN exactly when the step should be, and a kernel checks those once, at the end. Most are the arguments themselves.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+from .._graph.arms import choice
+from .._graph.real import Number, Real, as_condition, keep_nan, lift, where
+from .recorder import recorder
+from .steps import Step
+
+
+def spoilers_of(*numbers: Any) -> tuple[Step, ...]:
+    """Arithmetic hands on the NaN of every operand."""
+    return _distinct(probe for number in numbers if type(number) is Step for probe in number.spoilers)
+
+
+def _distinct(probes: Iterable[Step]) -> tuple[Step, ...]:
+    return tuple({probe.key: probe for probe in probes}.values())
+
+
+def _shared(a: Any, b: Any) -> tuple[Step, ...]:
+    of_b = {probe.key for probe in spoilers_of(b)}
+    return tuple(probe for probe in spoilers_of(a) if probe.key in of_b)
+
+
+def _one_probe(number: Any, known: Sequence[Step]) -> Step | None:
+    """What is NaN if any of this number's spoilers is, leaving out those that are `known`."""
+    keys = {probe.key for probe in known}
+    probes = [probe for probe in spoilers_of(number) if probe.key not in keys]
+    return recorder().step(lambda *xs: reduce(keep_nan, xs), probes) if probes else None
+
+
+def _are_the_same(a: Any, b: Any) -> bool:
+    """As the results on either side of an `if` that decides only about other results."""
+    return type(a) is Step and type(b) is Step and a.key == b.key
+
+
+def selected(condition: Any, a: Any, b: Any) -> Step:
+    """`where`. NaN comes from the condition, and from the arm that is taken."""
+    deciding = () if _are_the_same(a, b) else spoilers_of(condition)
+    step = recorder().step(choice, [condition, a, b, *deciding])
+    spoilers = _distinct([*deciding, *_shared(a, b)])
+    of_a, of_b = _one_probe(a, spoilers), _one_probe(b, spoilers)
+    if of_a or of_b:
+        spoilers += (recorder().step(where, [condition, of_a or 0, of_b or 0]),)
+    return replace(step, spoilers=spoilers)
+
+
+def _undecided(decisive: bool, a: Number, b: Number, of_a: Number, of_b: Number) -> Real:
+    of_a, of_b = lift(of_a, of_b)
+    a_decides, b_decides = (as_condition(x) if decisive else ~as_condition(x) for x in (a, b))
+    is_decided = (a_decides & (of_a == of_a)) | (b_decides & (of_b == of_b))
+    return where(is_decided, 0, where(of_a == of_a, of_b, math.nan))
+
+
+def spoilers_of_logic(a: Any, b: Any, *, decisive: bool) -> tuple[Step, ...]:
+    """One side decides alone if it is `decisive`: True for "or", and False for "and". It drops the other's NaN."""
+    spoilers = _shared(a, b)
+    of_a, of_b = _one_probe(a, spoilers), _one_probe(b, spoilers)
+    if of_a or of_b:
+        spoilers += (recorder().step(partial(_undecided, decisive), [a, b, of_a or 0, of_b or 0]),)
+    return spoilers

@@ -1,0 +1,191 @@
+"""What a formula may do, under the names that Python, `math` and NumPy give it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import ml_dtypes
+
+from .._graph.accuracy import TRUTH
+from .._graph.formula import FLOATS
+from .._math.python_names import FUNCTIONS
+from . import casts
+from .dtypes import asked, label_of, promoted
+from .nan import selected, spoilers_of, spoilers_of_logic
+from .recorder import refusal, unsupported
+from .steps import Step
+from .symbol import NUMPY, Spelling, Symbol, plain, recorded, step_of, symbol
+
+_KEEP_CONDITIONS = ("multiply", "minimum", "maximum", "min", "max", "absolute", "clip")  # of booleans, give booleans
+_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
+_TESTS = ("equal", "not_equal", "isnan", "isinf", "isfinite")
+
+
+def _are_conditions(*numbers: Any) -> bool:
+    """Whether NumPy and PyTorch would keep their result a boolean."""
+    steps = [step_of(number) for number in numbers if number is not None]
+    labels = [label_of(step) for step in steps]
+    return "bool" in labels and all(label == "bool" or type(s) is bool for label, s in zip(labels, steps, strict=True))
+
+
+def _step(name: str, args: tuple[Any, ...], named: dict[str, Any]) -> Step:
+    if "out" in named:
+        raise unsupported("out=", "Use the value that the function returns")
+    function, count, keywords = FUNCTIONS[name], len(args), list(named)
+
+    def by_position(*numbers: Any) -> Any:
+        return function(*numbers[:count], **dict(zip(keywords, numbers[count:], strict=True)))
+
+    return recorded(by_position, *args, *named.values())
+
+
+def _arithmetic(name: str) -> Spelling:
+    def call(*args: Any, **named: Any) -> Symbol:
+        step = _step(name, args, named)
+        is_condition = name in _KEEP_CONDITIONS and _are_conditions(*args, *named.values())
+        return symbol(replace(step, dtype="bool") if is_condition else step)
+
+    return call
+
+
+def _condition(step: Step, spoilers: tuple[Step, ...]) -> Symbol:
+    return Symbol(replace(step, dtype=step.dtype and "bool", spoilers=spoilers))
+
+
+def _comparison(name: str) -> Spelling:
+    """NaN has no order, and spoils an ordering. The other tests have an answer for it."""
+
+    def call(*args: Any, **named: Any) -> Symbol:
+        step = _step(name, args, named)
+        conditions = [each for each in map(step_of, args) if label_of(each) == "bool"]
+        return _condition(step, step.spoilers if name in _ORDERINGS else spoilers_of(*conditions))
+
+    return call
+
+
+def _logic(name: str, *, decisive: bool) -> Spelling:
+    def call(a: Any, b: Any) -> Symbol:
+        a, b = casts.truth(a), casts.truth(b)
+        return _condition(_step(name, (a, b), {}), spoilers_of_logic(step_of(a), step_of(b), decisive=decisive))
+
+    return call
+
+
+def _logical_not(x: Any) -> Symbol:
+    step = _step("logical_not", (casts.truth(x),), {})
+    return _condition(step, step.spoilers)
+
+
+def _bitwise(logical: Spelling) -> Spelling:
+    """A float is let through: neither library has bits of one, and a mask may have come as floats."""
+
+    def is_logical(number: Any) -> bool:
+        if type(step := step_of(number)) is not Step:
+            return type(plain(step)) is bool
+        return step.sample.width is TRUTH or step.dtype in (None, "bool", *FLOATS)
+
+    def call(*numbers: Any) -> Symbol:
+        if not all(map(is_logical, numbers)):
+            raise unsupported("&, | or ~ on what may be integers", "Compare it with 0 first, or pass a boolean array")
+        return logical(*numbers)
+
+    return call
+
+
+def _add(a: Any, b: Any, **named: Any) -> Symbol:
+    if _are_conditions(a, b):
+        raise refusal(
+            'the sum of two conditions is their "or" in NumPy and PyTorch, and their count in Python',
+            "Write `a | b` for the first, or `1 * a + b` for the second",
+        )
+    return symbol(_step("add", (a, b), named))
+
+
+def choose(condition: Step, a: Any, b: Any) -> Step:
+    """Between two steps or constants."""
+    labels = {label_of(a), label_of(b)}
+    is_condition = "bool" in labels and all(label_of(each) == "bool" or type(each) is bool for each in (a, b))
+    dtype = "bool" if is_condition else promoted([a, b]) or (condition.dtype and promoted([condition]))
+    return replace(selected(condition, plain(a), plain(b)), dtype=dtype)
+
+
+def where(condition: Any, x: Any, y: Any) -> Symbol:
+    return symbol(choose(step_of(casts.truth(condition)), step_of(x), step_of(y)))
+
+
+def _of_a_list(name: str) -> Spelling:
+    """`np.max` goes along an axis. That is elementwise only along a list of values."""
+
+    def call(a: Any, axis: Any = None, **named: Any) -> Symbol:
+        pairwise = f"Use np.{name[1:]}imum for the elementwise one"
+        if not isinstance(a, list | tuple) or named or type(axis) not in (int, type(None)) or axis:
+            raise unsupported(f"{name[1:]} along an axis, which is not elementwise,", pairwise)
+        if axis is None and all(type(each) is Symbol and each._step.dtype for each in a):
+            raise unsupported(f"{name[1:]} over all the elements of several arrays", pairwise)
+        return symbol(recorded(lambda *numbers: FUNCTIONS[name](numbers), *a))
+
+    return call
+
+
+def _of_many(name: str) -> Callable[..., Symbol]:
+    """Python's own min and max take several numbers, or a list of them."""
+    pick = _arithmetic(name)
+
+    def call(*numbers: Any) -> Any:
+        numbers = tuple(numbers[0]) if len(numbers) == 1 else numbers
+        return pick(*numbers) if len(numbers) > 1 else numbers[0]
+
+    return call
+
+
+def nan_to_num(x: Symbol, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Symbol:
+    """An infinity becomes the largest number of x's dtype, unless it is told what else."""
+    if posinf is None or neginf is None:
+        if (dtype := asked(x._step.dtype)) not in FLOATS:
+            return casts.copy(x)
+        largest = float(ml_dtypes.finfo(dtype).max)
+        posinf, neginf = largest if posinf is None else posinf, -largest if neginf is None else neginf
+        x = casts.cast(x, dtype)  # what 16 bits cannot hold would be infinite in them
+    finite = where(x == float("inf"), posinf, where(x == -float("inf"), neginf, x))
+    return where(x != x, 0.0 if nan is None else nan, finite)
+
+
+def _nan_to_num(x: Symbol, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Symbol:
+    if copy is not True:
+        raise unsupported("copy=False, which writes to x,", "Leave it out")
+    return nan_to_num(x, nan, posinf, neginf)
+
+
+def _round(a: Any, decimals: Any = 0) -> Symbol:
+    if type(decimals) is Symbol:
+        raise unsupported("a number of decimals that is a parameter", "Write the number into the formula")
+    return symbol(recorded(FUNCTIONS["round"], a, decimals or 0))
+
+
+NUMPY.update({name: _arithmetic(name) for name in FUNCTIONS})
+NUMPY.update({name: _comparison(name) for name in (*_ORDERINGS, *_TESTS)})
+NUMPY.update(
+    add=_add,
+    positive=casts.copy,
+    logical_and=_logic("logical_and", decisive=False),
+    logical_or=_logic("logical_or", decisive=True),
+    logical_not=_logical_not,
+    where=where,
+    min=_of_many("min"),
+    max=_of_many("max"),
+    amin=_of_a_list("amin"),
+    amax=_of_a_list("amax"),
+    round=_round,
+    around=_round,
+    nan_to_num=_nan_to_num,
+    astype=casts.cast,
+    copy=casts.copy,
+    full_like=casts.full_like,
+    zeros_like=casts.zeros_like,
+    ones_like=casts.ones_like,
+)
+NUMPY.update(
+    bitwise_and=_bitwise(NUMPY["logical_and"]),
+    bitwise_or=_bitwise(NUMPY["logical_or"]),
+    invert=_bitwise(_logical_not),
+)

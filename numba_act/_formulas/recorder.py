@@ -1,0 +1,88 @@
+"""The state of the formula that is being recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from .._graph.accuracy import DOUBLE, accuracy_for, wanting
+from .._graph.derivatives import standing_still
+from .._graph.primitives import PRIMITIVES
+from .._graph.real import argument, walk
+from .steps import Step, evaluated
+
+MOST_OPERATIONS = 5000  # after functions are written out as arithmetic. Compiling takes longer than in proportion
+
+GENERAL_WAY_OUT = (
+    "Use arithmetic, comparisons, if, loops of fixed length, other ops, and the functions that the manual lists; "
+    "or compute this step outside the op, and pass its result in"
+)
+
+
+class Refusal(TypeError):
+    """Its message ends with the way out."""
+
+
+class Recorder:
+    def __init__(self, lead_dtype: str, *, speaks_pytorch: bool) -> None:
+        self.lead_dtype, self.speaks_pytorch = lead_dtype, speaks_pytorch
+        self.read_dtypes = self.calls_a_users_op = False
+        self.refusals: list[Refusal] = []  # kept, since the formula may catch them and go on with something else
+        self._steps: dict[bytes, Step] = {}
+        self._nodes: set[bytes] = set()
+        self._operations = 0
+
+    def argument(self, position: int, dtype: str | None) -> Step:
+        blank = Step(None, (), argument(str(position), DOUBLE), frozenset([position]))
+        step = self._steps.setdefault(blank.key, blank)
+        can_be_nan = dtype is not None and "int" not in dtype and dtype != "bool"
+        return replace(step, dtype=dtype, spoilers=(step,) if can_be_nan else ())
+
+    def step(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Step:
+        """With no dtype and no spoilers. It is tried at once, so that a fault shows on the formula's own line."""
+        sample = evaluated(function, [each.sample if type(each) is Step else each for each in arguments])
+        reads = frozenset(position for each in arguments if type(each) is Step for position in each.reads)
+        step = Step(function, tuple(arguments), sample, reads)
+        self._count(step)
+        return replace(self._steps.setdefault(step.key, step), reads=reads)
+
+    def _count(self, step: Step) -> None:
+        for node in list(walk([step.sample], self._nodes)):
+            self._nodes.add(node.key)
+            self._operations += PRIMITIVES[node.kind].cost
+        if self._operations > MOST_OPERATIONS:
+            raise refusal(
+                f"it has over {MOST_OPERATIONS} operations, which would take minutes to compile",
+                "Split it into several ops",
+            )
+
+
+_recorder: ContextVar[Recorder] = ContextVar("recorder")
+
+
+def recorder() -> Recorder:
+    if (current := _recorder.get(None)) is None:
+        raise TypeError("this value comes from inside a formula, and has no meaning outside it")
+    return current
+
+
+@contextmanager
+def recording_with(new: Recorder) -> Iterator[None]:
+    token = _recorder.set(new)
+    try:
+        with wanting(accuracy_for("float64", "default", cuda=False)), standing_still():
+            yield
+    finally:
+        _recorder.reset(token)
+
+
+def refusal(reason: str, way_out: str = GENERAL_WAY_OUT) -> Refusal:
+    recorder().refusals.append(error := Refusal(f"{reason}. {way_out}."))
+    return error
+
+
+def unsupported(name: str, way_out: str = GENERAL_WAY_OUT) -> Refusal:
+    return refusal(f"{name} is not supported in a formula", way_out)

@@ -1,0 +1,71 @@
+"""A user's functions, which keep one meaning from the time that their first kernel is made."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from .._runtime.numba_internals import COMPILER_LOCK
+from .dtypes import coarse
+from .recording import Arguments, place, record
+from .snapshot import snapshot
+from .steps import Recording
+
+Recordings = tuple[Recording, ...]  # of the value, and of the slope if that is stated
+
+_is_trial: ContextVar[bool] = ContextVar("is_trial", default=False)
+
+
+@contextmanager
+def as_a_trial() -> Iterator[None]:
+    """For a look at a formula that settles nothing, as when it is defined: its globals may yet be set."""
+    token = _is_trial.set(True)
+    try:
+        yield
+    finally:
+        _is_trial.reset(token)
+
+
+def digest(recordings: Recordings) -> tuple[Any, ...]:
+    return tuple(recording.digest for recording in recordings)
+
+
+class Source:
+    """Most kernels replay one recording. Other options or kinds of arguments need another, made from a snapshot."""
+
+    def __init__(self, name: str, functions: Sequence[Callable[..., Any]]) -> None:
+        self.name, self.functions = name, tuple(functions)
+        self._kept: dict[Any, Recordings] = {}
+        self._witnesses: dict[
+            str, tuple[Arguments, Recordings]
+        ] = {}  # the first that was kept, for each of the options
+
+    def recordings(self, arguments: Arguments) -> Recordings:
+        options = repr(arguments.options)
+        exact, rough = (options, arguments.dtypes), (options, tuple(map(coarse, arguments.dtypes)))
+        with COMPILER_LOCK:
+            if kept := self._kept.get(rough) or self._kept.get(exact):
+                return kept
+            functions = self.functions if self._kept else tuple(map(snapshot, self.functions))
+            made = self._recorded(functions, arguments)
+            if _is_trial.get():
+                return made
+            witness = self._witnesses.get(options, (arguments, made))
+            first = next(iter(self._witnesses.values()), witness)
+            for each in [witness] if first is witness else [first, witness]:
+                self._check_unchanged(functions, *each)
+            self.functions, self._witnesses[options] = functions, witness
+            self._kept[exact if any(recording.read_dtypes for recording in made) else rough] = made
+            return made
+
+    def _recorded(self, functions: Sequence[Callable[..., Any]], arguments: Arguments) -> Recordings:
+        return tuple(record(function, arguments, self.name) for function in functions)
+
+    def _check_unchanged(self, functions: Sequence[Callable[..., Any]], arguments: Arguments, was: Recordings) -> None:
+        """A snapshot does not reach inside objects, clocks or other modules."""
+        if digest(self._recorded(functions, arguments)) != digest(was):
+            raise TypeError(
+                f"{self.name} cannot be compiled{place(Exception(), functions[0])}: it does not do the same each time "
+                "that it runs, because it draws random numbers or reads something that has changed. "
+                "Pass whatever varies as an argument."
+            )

@@ -1,0 +1,238 @@
+"""`Symbol`, which a user's formula gets in the place of each array and parameter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from .._graph.arms import detached
+from .._graph.branches import decide
+from .._graph.real import Real
+from .dtypes import asked, dtype_object, promoted
+from .gradient_modes import are_gradients_off, refuse_custom_function
+from .nan import spoilers_of
+from .recorder import recorder, refusal, unsupported
+from .steps import Step
+
+Spelling = Callable[..., Any]
+
+NUMPY: dict[str, Spelling] = {}  # by the names that Python, `math` and NumPy use
+TORCH: dict[str, Spelling] = {}  # PyTorch's functions. Each is a method too, unless METHODS has that name
+METHODS: dict[str, Spelling] = {}
+
+
+@dataclass
+class Memory:
+    """What an array and its views would share."""
+
+    is_input: bool = False
+    writes: int = 0
+
+
+def _operator(name: str) -> Spelling:
+    return lambda self, *others: NUMPY[name](self, *others)
+
+
+def _reflected(name: str) -> Spelling:
+    return lambda self, other: NUMPY[name](other, self)
+
+
+def _augmented(name: str) -> Spelling:
+    """`y += 1` changes an array under all its names, and a number under none. So no other name may be used again."""
+
+    def assign(self: Symbol, other: Any) -> Symbol:
+        result = NUMPY[name](self, other)
+        if self._step.dtype is None:
+            return result
+        return Symbol(_written(self, result), self._memory)
+
+    return assign
+
+
+def _refused(name: str) -> Spelling:
+    def refuse(*_: Any) -> NoReturn:
+        raise unsupported(name)
+
+    return refuse
+
+
+class Symbol:
+    """What is done to it is looked up in the tables of spellings, and recorded."""
+
+    __slots__ = ("_memory", "_step", "_writes")
+
+    def __init__(self, step: Step, memory: Memory | None = None) -> None:
+        self._step, self._memory = step, memory or Memory()
+        self._writes = self._memory.writes
+
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("multiply")
+    __and__ = __rand__ = _operator("bitwise_and")
+    __or__ = __ror__ = _operator("bitwise_or")
+    __sub__, __rsub__ = _operator("subtract"), _reflected("subtract")
+    __truediv__, __rtruediv__ = _operator("divide"), _reflected("divide")
+    __pow__, __rpow__ = _operator("power"), _reflected("power")
+    __mod__, __rmod__ = _operator("remainder"), _reflected("remainder")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __neg__, __pos__, __abs__ = _operator("negative"), _operator("positive"), _operator("absolute")
+    __invert__, __round__ = _operator("invert"), _operator("round")
+    __iadd__, __isub__, __imul__ = _augmented("add"), _augmented("subtract"), _augmented("multiply")
+    __itruediv__, __ipow__, __imod__ = _augmented("divide"), _augmented("power"), _augmented("remainder")
+    __iand__, __ior__ = _augmented("bitwise_and"), _augmented("bitwise_or")
+    __floordiv__ = __rfloordiv__ = _refused("//")
+    __getitem__ = __setitem__ = _refused("indexing")
+    __iter__ = __len__ = _refused("looking along an axis")
+    __array__ = _refused("making an array")
+    __hash__ = None  # type: ignore[assignment]
+
+    def __bool__(self) -> bool:
+        return decide(step_of(METHODS["bool"](self)))
+
+    def __float__(self) -> NoReturn:
+        """Not a refusal that is kept: libraries try this before they hand an argument over."""
+        raise TypeError("this function is not supported: it needs the value of x, which only the kernel will know")
+
+    __index__ = __int__ = __float__
+
+    def __format__(self, specification: str) -> str:
+        """For the message of an error that the formula raises."""
+        return "..."
+
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, **keywords: Any) -> Any:
+        return numpy_call(f"{function.__name__}.{method}".removesuffix(".__call__"), *args, **keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        return numpy_call({"max": "amax", "min": "amin"}.get(function.__name__, function.__name__), *args, **keywords)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
+        if function.__qualname__.startswith("Tensor"):
+            return NotImplemented  # a tensor's operator, which Python then hands to this class
+        if function.__name__ not in TORCH:
+            raise unsupported(f"PyTorch's function {function.__name__}")
+        return TORCH[function.__name__](*args, **(keywords or {}))
+
+    if not TYPE_CHECKING:
+
+        @property
+        def __class__(self) -> type:
+            """`autograd.Function.apply` asks for it, and so is caught even if its forward pass does nothing."""
+            refuse_custom_function()
+            return Symbol
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            if name == "device":  # for new tensors and casts, where None is any device
+                return None
+            if name == "dtype":
+                return dtype_object(asked(self._step.dtype))
+            if name == "data":
+                return detach(self)
+            if method := METHODS.get(name) or TORCH.get(name):
+                return partial(method, self)
+            if name.endswith("_") and (method := METHODS.get(name[:-1]) or TORCH.get(name[:-1])):
+                return lambda *args, **named: overwrite(self, method(self, *args, **named))
+            raise unsupported(f"the method {name}")  # no AttributeError, which `hasattr` would take for an answer
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether a call is a step of a formula. Array calls ask too, so this is quick, and torch.compile can read it."""
+    for value in values:  # noqa: SIM110
+        if type(value) is Symbol or type(value) is Real:
+            return True
+    return False
+
+
+def has_symbols(*values: Any) -> bool:
+    return any(type(value) is Symbol for value in values)
+
+
+def numpy_call(name: str, *args: Any, **keywords: Any) -> Any:
+    if name not in NUMPY:
+        raise unsupported(f"the function {name}")
+    return NUMPY[name](*args, **keywords)
+
+
+def untrained(value: Any) -> Any:
+    """`value`, if it may be compiled in. A tensor that is trained may not: it would get no gradient, and go stale."""
+    is_parameter = any(kind.__name__ == "Parameter" for kind in type(value).__mro__)
+    if type(value) is not Symbol and (is_parameter or getattr(value, "requires_grad", False) is True):
+        raise refusal("a tensor that the formula closes over would be compiled in", "Instead, pass it as an argument")
+    return value
+
+
+def step_of(number: Any) -> Any:
+    """A symbol's step. A constant stays as it is."""
+    if type(number) is not Symbol:
+        if math.prod(getattr(untrained(number), "shape", ())) != 1:
+            raise refusal(
+                "an array that the formula closes over cannot be compiled in", "Instead, pass it as an argument"
+            )
+        return number
+    if number._writes != number._memory.writes:
+        raise refusal(
+            "this value was changed in place under another name, as in `y = x; y += 1`",
+            "Write `y = y + 1`, which means the same for numbers and arrays",
+        )
+    return number._step
+
+
+def plain(number: Any) -> Any:
+    """A constant as a Python number, so that nothing can change it later."""
+    return number.item() if type(number) is not Step and hasattr(number, "item") else number
+
+
+def recorded(function: Callable[..., Any], *numbers: Any) -> Step:
+    """A function on `Real`, as a step of arithmetic on these symbols and constants."""
+    steps = [step_of(number) for number in numbers]
+    step = recorder().step(function, [plain(each) for each in steps])
+    return replace(step, dtype=promoted(steps), spoilers=spoilers_of(*steps))
+
+
+def symbol(step: Step, memory: Memory | None = None) -> Symbol:
+    """The result of a spelling. Under `torch.no_grad()` it passes no gradient."""
+    if are_gradients_off():
+        refuse_custom_function()
+        step = _without_gradient(step)
+    return Symbol(step, memory)
+
+
+def _without_gradient(step: Step) -> Step:
+    return replace(recorder().step(detached, [step]), dtype=step.dtype, spoilers=step.spoilers)
+
+
+def detach(x: Any) -> Any:
+    """x, through which no gradient passes. In a formula it is what `x.detach()` is in PyTorch.
+
+    >>> @na.activation
+    ... def rounded(x):
+    ...     return x + na.detach(np.rint(x) - x)
+    >>> float(rounded(0.7)), float(rounded.backward(1.0, 0.7))
+    (1.0, 1.0)
+    """
+    if type(x) is Symbol:
+        return Symbol(_without_gradient(step_of(x)), x._memory)
+    return x.detach() if hasattr(x, "detach") else x
+
+
+def _written(target: Symbol, result: Symbol) -> Step:
+    if are_gradients_off():
+        raise unsupported("a change in place under no_grad", "Write `x + (y - x).detach()` for y with x's gradient")
+    step = replace(step_of(result), dtype=target._step.dtype)
+    target._memory.writes += 1
+    return step
+
+
+def overwrite(target: Symbol, result: Symbol) -> Symbol:
+    """For PyTorch's operations in place."""
+    if target._memory.is_input:
+        raise unsupported("changing an input in place", "Use the operation that returns a new value")
+    target._step = _written(target, result)
+    target._writes = target._memory.writes
+    return target
