@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import json
 import operator
 import pickle
 import sys
@@ -12,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, overload
+from typing import Any, NoReturn, overload
 from uuid import uuid4
 
 from .._dispatch.call import compilers
@@ -26,48 +24,18 @@ from .._runtime.numba_internals import COMPILER_LOCK, pickle_by_value
 from .activation import FORWARD, Activation
 from .defined import MOST_ARGUMENTS, MOST_RESULTS, Defined
 from .definition import Definition, Scalar
-from .options import AS_PARAMETER, Choice, fixed, is_option, split
-from .parameters import is_array, matched, real_scalar
+from .options import Choice, as_text, from_text, split
+from .parameters import matched
 from .recorded import Recorded, digest_of, user_ids
 from .registry import OPS, register
 from .several import DefinedSeveral
-
-if TYPE_CHECKING:
-    from .._formulas.recording import Arguments
-    from .._formulas.source import Source
+from .written import Written, read
 
 _KEYWORDS = ("dy", "out", "precision")
 _KEYWORDS_WITH_ONE_INPUT = (*_KEYWORDS, "x", "y", "gate", "up", "bias")
-_STAND_IN = 1.0  # for an array that is given where the default is None. No kernel reads it
 _MOST_CHECKED = 256
 
 _by_token: dict[str, Custom] = {}
-
-
-class Written(NamedTuple):
-    """What a user wrote. The `token` tells it from anything else, in every process."""
-
-    token: str
-    source: Source
-    inputs: Sequence[str]
-    defaults: Mapping[str, Any]  # of the parameters and the options, in order
-    options: Mapping[str, Any]  # their defaults
-
-    def parameters(self, choice: Choice) -> dict[str, float]:
-        promoted = [name for name, value in choice if value == AS_PARAMETER]
-        names = [name for name in self.defaults if name not in self.options or name in promoted]
-        return {name: _STAND_IN if name in promoted else self.defaults[name] for name in names}
-
-    def arguments(self, choice: Choice, dtypes: Sequence[str | None]) -> Arguments:
-        from .._formulas.recording import Arguments
-
-        parameters = self.parameters(choice)
-        options = {name: value for name, value in {**self.options, **dict(choice)}.items() if name not in parameters}
-        return Arguments((*self.inputs, *parameters), tuple(dtypes), len(self.inputs), options)
-
-    def usual_dtypes(self, choice: Choice, dtype: str) -> list[str | None]:
-        """The inputs are arrays of this dtype, and the parameters are numbers."""
-        return [*[dtype] * len(self.inputs), *[None] * len(self.parameters(choice))]
 
 
 def _unrecorded(*_: Any) -> NoReturn:
@@ -160,7 +128,7 @@ class Custom(Defined):
     def _identity(self) -> str:
         """Two functions may well share a name, so this also has its argument counts and a digest of what it does."""
         if self._choice:
-            return f"{self._default._identity}#{_as_text(self._choice)}#{self._digest()}"
+            return f"{self._default._identity}#{as_text(self._choice)}#{self._digest()}"
         return f"{self.name}#{len(self._written.inputs)}.{len(self._defaults)}#{self._digest()}"
 
     def _digest(self) -> str:
@@ -174,7 +142,7 @@ class Custom(Defined):
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where another process can import it, and otherwise, as from a notebook, with its code."""
         if self._choice:
-            return _with_options, (self._default, _as_text(self._choice))
+            return _with_options, (self._default, as_text(self._choice))
         if self.__module__ != "__main__" and getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self:
             return self.__qualname__
         return _unpickle, (self._written.token, pickle_by_value((*self._written.source.functions, None)[:2]))
@@ -198,7 +166,7 @@ class CustomSeveral(Custom, DefinedSeveral):
 
     @cached_property
     def _signature(self) -> Signature:  # type: ignore[override]
-        if (results := _count_results(self._written)) > MOST_RESULTS:
+        if (results := self._written.count_results()) > MOST_RESULTS:
             raise TypeError(f"{self.name} returns {results} results; the most is {MOST_RESULTS}")
         return then(FORWARD, "several", [results, *self._inputs])
 
@@ -222,13 +190,8 @@ def _check(op: Custom, numbers: tuple[tuple[str, float], ...]) -> None:
     )
 
 
-def _as_text(choice: Choice) -> str:
-    """JSON, in which a bare name is an option that became a parameter."""
-    return json.dumps([[name] if value == AS_PARAMETER else [name, value] for name, value in choice])
-
-
 def _with_options(op: Custom, text: str) -> Custom:
-    return op._with(tuple((name, fixed(name, *value) if value else AS_PARAMETER) for name, *value in json.loads(text)))
+    return op._with(from_text(text))
 
 
 def variant_name(op_id: int, choice: Choice) -> str:
@@ -248,31 +211,17 @@ def variant_name(op_id: int, choice: Choice) -> str:
         return names.setdefault(repr(choice), names.get(repr(changed), "default"))
 
 
-def _count_results(written: Written) -> int:
-    from .._formulas.source import as_a_trial
-
-    with as_a_trial():
-        return len(written.source.recordings(written.arguments((), written.usual_dtypes((), "float32")))[0].results)
-
-
 def _new_op(token: str, value: Scalar, slope: Scalar | None) -> Custom:
-    from .._formulas.source import Source  # not at import, which it would slow by a tenth
-    from . import torch_spellings  # noqa: F401  (fills TORCH)
-
-    name, (inputs, defaults) = getattr(value, "__name__", "activation"), _arguments(value)
-    options = {name: default for name, default in defaults.items() if is_option(name, default)}
-    names, has_one_result = [*inputs[1:], *defaults], True
-    if slope and (unknown := [each for each in list(inspect.signature(slope).parameters)[1:] if each not in names]):
-        raise TypeError(f"slope takes {unknown[0]}, but {name}'s parameters are {names}; use the same names")
-    written = Written(token, Source(name, [value, slope] if slope else [value]), inputs, defaults, options)
+    written, has_one_result = read(token, value, slope), True
+    name, inputs, defaults = written.source.name, written.inputs, written.defaults
     with suppress(NameError):
-        has_one_result = _count_results(written) == 1
+        has_one_result = written.count_results() == 1
     if len(inputs) == 1 and has_one_result:
         _check_names(defaults, _KEYWORDS_WITH_ONE_INPUT)
         return _by_token.setdefault(token, CustomActivation(written))
     _check_names([*inputs, *defaults], _KEYWORDS)
-    if len(names) >= MOST_ARGUMENTS:
-        raise TypeError(f"{name} takes {1 + len(names)} arguments; the most is {MOST_ARGUMENTS}")
+    if (count := len(inputs) + len(defaults)) > MOST_ARGUMENTS:
+        raise TypeError(f"{name} takes {count} arguments; the most is {MOST_ARGUMENTS}")
     if slope:
         raise TypeError(f"slope is for an op of one input and one result; {name}'s gradients are all derived")
     return _by_token.setdefault(token, CustomSeveral(written))
@@ -280,25 +229,6 @@ def _new_op(token: str, value: Scalar, slope: Scalar | None) -> Custom:
 
 def _unpickle(token: str, functions: bytes) -> Custom:
     return _by_token.get(token) or _new_op(token, *pickle.loads(functions))
-
-
-def _arguments(function: Scalar) -> tuple[list[str], dict[str, Any]]:
-    """The inputs, which are the first argument and all that have no default, and then the others' defaults."""
-    if not callable(function):
-        raise TypeError(f"activation got {shown(function)}; it needs a function of x")
-    taken = list(inspect.signature(function).parameters.values())
-    if not taken or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in taken):
-        raise TypeError("an activation takes its inputs and then named parameters, as in `def f(x, alpha=1.0)`")
-    inputs = [p.name for p in taken if p is taken[0] or p.default is p.empty]
-    return inputs, {p.name: _default(p.name, p.default) for p in taken if p.name not in inputs}
-
-
-def _default(name: str, value: Any) -> Any:
-    if is_option(name, value):
-        return fixed(name, value)
-    if is_array(value):
-        raise TypeError(f"the default of {name} is {shown(value)}; it must be a real scalar, so pass arrays in calls")
-    return real_scalar(name, value)
 
 
 def _check_names(names: Iterable[str], keywords: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """Options: the parameters of a user's formula that are fixed while its kernel compiles, and so may be tested."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -63,3 +64,12 @@ def split(shown: Mapping[str, Any], options: Mapping[str, Any], values: Sequence
         elif value is not options[name]:
             choice.append((name, fixed(name, value)))
     return tuple(choice), parameters
+
+
+def as_text(choice: Choice) -> str:
+    """JSON, in which a bare name is an option that became a parameter."""
+    return json.dumps([[name] if value == AS_PARAMETER else [name, value] for name, value in choice])
+
+
+def from_text(text: str) -> Choice:
+    return tuple((name, fixed(name, *value) if value else AS_PARAMETER) for name, *value in json.loads(text))
