@@ -55,7 +55,7 @@ class Recorder:
             self._operations += PRIMITIVES[node.kind].cost
         if self._operations > MOST_OPERATIONS:
             raise refusal(
-                f"it has over {MOST_OPERATIONS} operations, which would take minutes to compile",
+                f"it has over {MOST_OPERATIONS} operations, which would take too long to compile",
                 "Split it into several ops",
             )
 
