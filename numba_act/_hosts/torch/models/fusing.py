@@ -56,6 +56,16 @@ def _in_order(names: list[str], args: tuple[Any, ...], named: dict[str, Any]) ->
     return *args, *map(named.get, names[len(args) :])
 
 
+def _is_small(args: tuple[Any, ...]) -> bool:
+    """It asks as little as it can: after a matrix product, all that it touches has left the cache."""
+    if not args or type(args[0]) is not Tensor:
+        return False
+    x = args[0]
+    if x.is_cpu:  # where a training step is slow enough to hide the cost, and gains memory
+        return not is_grad_enabled() and x.numel() < LEAST_ELEMENTS["cpu"] and not may_be_run_again()
+    return x.numel() < LEAST_ELEMENTS["cuda"]
+
+
 class Fused(StandIn):
     """Under a compiler it runs the stock method, since that can be fused with its neighbours and our ops cannot."""
 
@@ -76,8 +86,14 @@ class Fused(StandIn):
         return version
 
     def way_for(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Way | None:
-        if is_compiling() or self._is_too_small(args) or is_watched() or not self._takes(args, named):
+        if is_compiling() or (self.memo and self.memo[-1].is_short and _is_small(args)) or is_watched():
             return None
+        # The method was read with a tensor for each argument that has no default, and with no others.
+        if len(args) + len(named) != len(self._input_names):
+            return None
+        for x in _in_order(self._input_names, args, named) if named else args:
+            if not isinstance(x, Tensor):
+                return None
         for version in self.memo:
             if (version.has_our_ops or version.module_class is type(module)) and version.facts.hold(module):
                 break
@@ -86,24 +102,6 @@ class Fused(StandIn):
                 return None
             version = self._read_again(module)
         return version.call if version.has_our_ops else None
-
-    def _is_too_small(self, args: tuple[Any, ...]) -> bool:
-        """It asks as little as it can: after a matrix product, all that it touches has left the cache."""
-        if not (self.memo and self.memo[-1].is_short and args and type(args[0]) is Tensor):
-            return False
-        x = args[0]
-        if x.is_cpu:  # where a training step is slow enough to hide the cost, and gains memory
-            return x.numel() < LEAST_ELEMENTS["cpu"] and not is_grad_enabled() and not may_be_run_again()
-        return x.numel() < LEAST_ELEMENTS["cuda"]
-
-    def _takes(self, args: tuple[Any, ...], named: dict[str, Any]) -> bool:
-        """The method was read with a tensor for each argument that has no default, and with no others."""
-        if len(args) + len(named) != len(self._input_names):
-            return False
-        for x in _in_order(self._input_names, args, named) if named else args:  # noqa: SIM110  (a generator is slower)
-            if not isinstance(x, Tensor):
-                return False
-        return True
 
     def _read_again(self, module: Module) -> _Version:
         version = self.remember(module, _rewritten("a changed module", module, self.name))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -30,34 +31,38 @@ class _Ways:
 
     def __init__(self, match: Match, stock: Callable[..., Any]) -> None:
         self.match = match
-        self.settings = match.settings
+        self.settings_in = itemgetter(*match.settings) if match.settings else lambda _: ()
         self.input_name = inputs_of(stock)[0]
         self.at_once = lru_cache(self._at_once_with)
         self._stock = stock
         self._fallback = as_fallback(stock)
         self._dtypes = StockDtypes()
 
-    def _at_once_with(self, *settings: Any) -> Way:
-        return partial(self._at_once, self.match.settled(*settings))
+    def _at_once_with(self, found: Any) -> Way:
+        """The way for what `settings_in` has found, outside any compiler."""
+        settings = (found,) if len(self.match.settings) == 1 else found
+        op, params, parameters, inplace = settled = self.match.settled(*settings)
+        frees_input = self.match.frees_input
 
-    def _at_once(self, settled: Settled, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        given = x = args[0] if args else named[self.input_name]
-        op, params, parameters, inplace = settled
-        is_recorded = x.requires_grad and is_grad_enabled()
-        try:
-            if inplace and (is_recorded or internals.is_transformed()):
-                y = self._recorded_in_place(settled, x)
-            else:
-                if is_autocasting() and not inplace:
-                    x = self._in_the_stock_dtype(module, x)
-                if is_recorded and self.match.frees_input and x is given:
-                    x = x.clone()
-                if parameters is not None:
-                    return run(FORWARD, op, (x,), parameters, "default", -1, x if inplace else None)
-                y = _prelu(x, module.weight) if op is prelu else op(x, **params)
-        except (TypeError, ValueError):  # a call refuses before it writes
-            y = None
-        return self._fallback(module, given) if y is None else y
+        def at_once(module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+            given = x = args[0] if args else named[self.input_name]
+            is_recorded = x.requires_grad and is_grad_enabled()
+            try:
+                if inplace and (is_recorded or internals.is_transformed()):
+                    y = self._recorded_in_place(settled, x)
+                else:
+                    if is_autocasting() and not inplace:
+                        x = self._in_the_stock_dtype(module, x)
+                    if is_recorded and frees_input and x is given:
+                        x = x.clone()
+                    if parameters is not None:
+                        return run(FORWARD, op, (x,), parameters, "default", -1, x if inplace else None)
+                    y = _prelu(x, module.weight) if op is prelu else op(x, **params)
+            except (TypeError, ValueError):  # a call refuses before it writes
+                y = None
+            return self._fallback(module, given) if y is None else y
+
+        return at_once
 
     def _recorded_in_place(self, settled: Settled, x: Any) -> Any:
         if x.is_leaf or internals.is_view(x) or internals.is_transformed():
@@ -128,9 +133,9 @@ class Swapped(StandIn):
         x = args[0] if args else named.get(ways.input_name)
         try:
             if not (is_dynamo_compiling() or is_traced()):
-                return ways.at_once(*map(module.__dict__.get, ways.settings)) if suits_kernels(x) else None
+                return ways.at_once(ways.settings_in(module.__dict__)) if suits_kernels(x) else None
             return partial(ways.in_a_program, _settled(ways.match, module)) if _suits_a_program(x) else None
-        except (TypeError, ValueError):  # the op refuses these settings, such as a softmax with no `dim`
+        except (KeyError, TypeError, ValueError):  # a setting is missing or refused, such as a softmax's `dim` of None
             return None
 
 
