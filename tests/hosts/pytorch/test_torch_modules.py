@@ -148,7 +148,7 @@ def test_each_class_that_swap_matches_computes_what_it_did(path, name):
 
 def test_the_docs_list_the_classes_that_swap_matches(pytestconfig):
     page = (pytestconfig.rootpath / "docs" / "models.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| `(\S+)` +\|(.*)\|$", page, re.MULTILINE)
+    rows = re.findall(r"^\| `(\S+)` +\|(.*)\|$", page.partition("## `swap`")[2], re.MULTILINE)
     assert {path: re.findall(r"`(\w+)`", names) for path, names in rows} == {k: list(v) for k, v in MATCHES.items()}
 
 
@@ -159,6 +159,7 @@ def test_classes_match_by_name_with_no_import():
         return scope["Swish"]()
 
     known, namesake = swish_of("timm.layers.activations"), swish_of("mine")
+    known.inplace = namesake.inplace = False
     assert swap(nn.Sequential(known, namesake)) == 1
     assert_same(known(normal(3)), na.silu(normal(3)))
 

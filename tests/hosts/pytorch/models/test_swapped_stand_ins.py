@@ -199,7 +199,7 @@ def test_a_saved_model_exports_in_a_fresh_process(tmp_path):
         import torch
         model, x = torch.load({str(tmp_path / "model.pt")!r}, weights_only=False), torch.tensor([-4.0, 2.0])
         program = torch.export.export(model, (x,))
-        print("numba_act.prelu" in str(program.graph), program.module()(x).tolist())
+        print("numba_act.call" in str(program.graph), program.module()(x).tolist())
     """
     assert run(script) == "True [-1.0, 2.0]"
 
