@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from .._graph.accuracy import check_precision, strain_of, strained
@@ -9,15 +10,21 @@ from .._runtime.numba_internals import COMPILER_LOCK
 from .arrays.adapter import adapter_of
 from .arrays.numpy import NUMBERS, is_scalar
 from .checks import named_outs
-from .runner import Runner, new_runner
+from .runner import new_runner
 from .signature import COPY, Signature
+from .templates import Guards, Runner, Template, guards_for
 
-_MOST_REMEMBERED = 2048
+_MOST_REMEMBERED = 8192
 _MOST_ALIKE = 8
-_HANDING_OVER = "return take_over(new(Call, (signature, op, inputs, parameters, precision, axis, out)), compute)"
 
-_runners: dict[Any, Runner] = {}  # by the layouts of a call's arrays
-_shortcuts: dict[Any, tuple[Callable[..., Any], ...]] = {}  # the same ones behind guards, by what is quicker to ask
+
+def new_memo(size: int = _MOST_REMEMBERED) -> Callable[..., list[Any]]:
+    """A function that gives each key a list, which starts empty. It forgets the key that has been idle longest."""
+    return lru_cache(size)(lambda *key: [])
+
+
+_runners = new_memo()  # by the layouts of a call's arrays
+_shortcuts = new_memo()  # the same ones behind guards, by what is quicker to ask
 
 
 class Call(NamedTuple):
@@ -74,71 +81,93 @@ def run(
     if compilers and compilers[0].is_reading():
         return compilers[0].capture(Call(signature, op, inputs, parameters, precision, axis, out))
     try:
-        key = signature, op, precision, axis, hosted, out is None, type(inputs[0]), inputs[0].shape
-        shortcuts = _shortcuts.get(key, ())
+        shortcuts = _shortcuts(signature, op, precision, axis, hosted, out is None, type(inputs[0]), inputs[0].shape)
     except Exception:  # it is no array, or a strange one
-        key, shortcuts = None, ()
+        shortcuts = []
     for shortcut in shortcuts:
         if (results := shortcut(inputs, out, parameters)) is not None:
             return results
-    return _the_long_way(Call(signature, op, inputs, parameters, precision, axis, out), hosted, key)
+    return _the_long_way(Call(signature, op, inputs, parameters, precision, axis, out), hosted, shortcuts)
 
 
-def _the_long_way(call: Call, hosted: bool, key: Any) -> Any:
-    if hosted and compilers and any(map(compilers[0].sees, call.inputs)):
-        return compilers[0].capture(call)
-    arrays = call.arrays
-    take_over = hosted and next(filter(None, (adapter_of(type(x)).deferral(x) for x in arrays)), None)
-    if take_over:
-        results = take_over(call)
-        if not all(adapter_of(type(x)).guard(x, written=False) for x in arrays):
-            return results
+def _the_long_way(call: Call, hosted: bool, shortcuts: list[Any]) -> Any:
+    """It adds to the `shortcuts`, if the call can have one."""
+    if hosted:
+        if compilers and any(map(compilers[0].sees, call.inputs)):
+            return compilers[0].capture(call)
+        for x in call.arrays:
+            if take_over := adapter_of(type(x)).deferral(x):
+                return _handed_over(call, take_over, shortcuts)
     adopted = _adopted(call)
     runner = _runner_for(adopted)
-    if take_over:
-        names = {"take_over": take_over, "new": tuple.__new__, "Call": Call, "compute": runner.run}
-        names |= call._replace(inputs=(), out=None)._asdict()
-        runner = Runner(_HANDING_OVER, names, len(call.inputs), call.out)
-    else:
-        results = _as_asked(call, made := runner.run(adopted.inputs, adopted.out, call.parameters))
-        key = made is not None and key
-    as_given = all(map(operator.is_, arrays, adopted.arrays))
-    if key and as_given and (shortcut := runner.guarded(arrays, call.op, call.parameters)):
-        _remember(_shortcuts, key, (shortcut, *_shortcuts.get(key, ()))[:_MOST_ALIKE])
+    made = runner.run(adopted.inputs, adopted.out, call.parameters)
+    if made is not None and _is_as_given(call, adopted) and (guards := _guards_for(call)):
+        _add(shortcuts, runner.guarded(guards))
+    return _as_asked(call, made)
+
+
+def _handed_over(call: Call, take_over: Callable[..., Any], shortcuts: list[Any]) -> Any:
+    """If the arrays are ready for a kernel, the host also gets their runner, which spares it a search."""
+    guards = None if call.has_out() else _guards_for(call)
+    if not guards or not _is_as_given(call, _adopted(call)):
+        return take_over(call)
+    compute = _runner_for(call._replace(out=None)).run
+    results = take_over(call, compute)
+    template = _handing_over(len(call.inputs), len(call.arrays) - len(call.inputs))
+    runner = Runner(template, (take_over, compute, call.signature, call.op, call.precision, call.axis))
+    _add(shortcuts, runner.guarded(guards))
     return results
+
+
+@cache
+def _handing_over(inputs: int, outs: int) -> Template:
+    body = "return take_over(new(Call, (signature, op, inputs, parameters, precision, axis, out)), compute)"
+    variables = "take_over", "compute", "signature", "op", "precision", "axis"
+    return Template(body, {"new": tuple.__new__, "Call": Call}, variables, inputs, outs)
+
+
+def _guards_for(call: Call) -> Guards | None:
+    return guards_for(call.arrays, len(call.inputs), call.op, call.parameters)
+
+
+def _add(shortcuts: list[Any], shortcut: Callable[..., Any]) -> None:
+    shortcuts[:] = [shortcut, *shortcuts][:_MOST_ALIKE]
+
+
+def _is_as_given(call: Call, adopted: Call) -> bool:
+    return all(map(operator.is_, call.arrays, adopted.arrays))
 
 
 def _adopted(call: Call) -> Call:
     """With arrays that a kernel can use. A Python number beside the lead takes its dtype and device."""
-    names, k = call.signature.names, call.signature.lead
-    lead = adapter_of(type(call.inputs[k])).adopt(names[k], call.inputs[k])
-
-    def adopted(name: str, value: Any) -> Any:
-        if type(value) in NUMBERS:
-            return adapter_of(type(lead)).scalar(value, lead)
-        return adapter_of(type(value)).adopt(name, value)
-
-    inputs = tuple(lead if j == k else adopted(names[j], value) for j, value in enumerate(call.inputs))
-    given = named_outs(call.out, len(call.signature.results))
-    outs = tuple(x if x is None else adapter_of(type(x)).adopt_out(name, x) for name, x in given)
-    return call._replace(inputs=inputs, out=outs if isinstance(call.out, tuple) else outs[0])
-
-
-def _remember(memo: dict[Any, Any], key: Any, found: Any) -> Any:
-    if len(memo) >= _MOST_REMEMBERED:
-        memo.clear()
-    memo[key] = found
-    return found
+    signature, op, given, parameters, precision, axis, out = call
+    lead = given[signature.lead]
+    lead = adapter_of(type(lead)).adopt(signature.names[signature.lead], lead)
+    inputs = []
+    for k, value in enumerate(given):
+        if k == signature.lead:
+            inputs.append(lead)
+        elif type(value) in NUMBERS:
+            inputs.append(adapter_of(type(lead)).scalar(value, lead))
+        else:
+            inputs.append(adapter_of(type(value)).adopt(signature.names[k], value))
+    if out is not None:
+        named = named_outs(out, len(signature.results))
+        outs = tuple([x if x is None else adapter_of(type(x)).adopt_out(name, x) for name, x in named])
+        out = outs if isinstance(out, tuple) else outs[0]
+    return Call(signature, op, tuple(inputs), parameters, precision, axis, out)
 
 
 def _runner_for(call: Call) -> Runner:
     signature, op, inputs, parameters, precision, axis, out = call
     precision = strained(check_precision(precision), strain_of(op, parameters))
-    kinds = [x if x is None else (type(x), adapter_of(type(x)).layout(x)) for x in call.arrays]
-    if runner := _runners.get(key := (signature, op, precision, axis, *kinds)):
-        return runner
-    with COMPILER_LOCK:  # a fork waits for it, and so never copies a half-finished import
-        return _remember(_runners, key, new_runner(signature, op, len(parameters), precision, axis, inputs, out))
+    arrays = call.arrays
+    layouts = [x if x is None else adapter_of(type(x)).layout(x) for x in arrays]
+    known = _runners(signature, op, precision, axis, *map(type, arrays), *layouts)
+    if not known:
+        with COMPILER_LOCK:  # a fork waits for it, and so never copies a half-finished import
+            known[:] = [new_runner(signature, op, len(parameters), precision, axis, inputs, out, layouts)]
+    return known[0]
 
 
 def _as_asked(call: Call, made: Any) -> Any:

@@ -4,14 +4,13 @@ A plan holds nothing that depends on an address or a parameter's value, so calls
 """
 
 import struct
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Container, Sequence
+from functools import cache
 from math import prod
 from typing import Any
 
 from .._graph.accuracy import DOUBLE
-from .._graph.formula import ITEMSIZE, WOVEN, Formula, copying
-from .._graph.real import lift
+from .._graph.formula import ITEMSIZE, WOVEN, Formula, copying, zeroing
 from .._kernels.axes import Axis, Launch, ceiling, merged, size_of
 from .._kernels.resampling import Filter
 from .._runtime import cuda
@@ -26,13 +25,19 @@ _SCRATCH_ALIGNMENT = 256
 
 
 def backend_for(device: int, team: Team) -> Any:
-    """Each is imported when it is first needed, the GPU's with numba-cuda."""
     processor()  # which sets LLVM up with Ctrl-C held back; the first `@njit` in an import would not
+    if device != HOST:
+        cuda.require(device)
+    return _backend(device, team)
+
+
+@cache
+def _backend(device: int, team: Team) -> Any:
+    """Each is imported when it is first needed, the GPU's with numba-cuda."""
     if device == HOST:
         from .._kernels.cpu.choices import Cpu
 
         return Cpu(team)
-    cuda.require(device)
     from .._kernels.cuda.choices import Gpu
 
     return Gpu(device, cuda.capability(device))
@@ -45,6 +50,8 @@ def _views(operand: Operand, array: int, layout: Layout, shape: Sequence[int], a
             raise ValueError(f"{operand.name} has gaps between its taps; pass a contiguous copy")
         return [View(array, 0, layout.dtype, (0,) * len(shape))]
     view = stretched(array, layout, len(shape))
+    if len(operand.parts) == 1:
+        return [view]
     if not operand.interleaved:
         return [view._replace(offset=part and part * shape[axis] * view.strides[axis]) for part in operand.parts]
     strides, gap, woven = list(view.strides), view.strides[axis], f"{view.dtype} {len(operand.parts)}"
@@ -54,12 +61,23 @@ def _views(operand: Operand, array: int, layout: Layout, shape: Sequence[int], a
     return [view._replace(offset=part * gap, strides=tuple(strides)) for part in operand.parts]
 
 
-def _hazards(shape: Sequence[int], reads: list[View], writes: list[View], mixed: list[View]) -> Iterator[Hazard]:
-    """A result may lie exactly on an input, unless its elements are `mixed` from several, by a sum or a filter."""
-    for k, written in enumerate(writes):
-        for other in (*reads, *writes[:k]):
-            if other.array != written.array:
-                yield Hazard(shape, written, other, in_place_is_safe=other in reads and written not in mixed)
+@cache
+def _packer(formula: Formula) -> Callable[..., bytes]:
+    """From the parameters to a word for each."""
+    return struct.Struct("".join("d" if p.width is DOUBLE else "f4x" for p in formula.parameters)).pack
+
+
+def _in_stages(stages: list[tuple[Launch, Sequence[View]]], arrays: int) -> Launch:
+    """A launch on the addresses of the arrays, from launches on those of views."""
+    steps = [(launch, tuple([view[:2] for view in views])) for launch, views in stages]
+    if len(steps) == 1 and steps[0][1] == tuple([(k, 0) for k in range(arrays)]):
+        return steps[0][0]  # the arrays are the operands, so nothing need come between
+
+    def launch_stages(addresses: list[int], parameters: bytes, stream: int) -> None:
+        for launch, places in steps:  # one that takes no parameters ignores them
+            launch([addresses[array] + offset for array, offset in places], parameters, stream)
+
+    return launch_stages
 
 
 class Plan:
@@ -87,9 +105,9 @@ class Plan:
             signature, op, parameters, precision, lead.device != HOST, lead.real, dtypes, processor().avx512
         )
 
-        self.pack = struct.Struct("".join("d" if p.width is DOUBLE else "f4x" for p in formula.parameters)).pack
-        mixed = writes if signature.resamples else sums
-        self.hazards = [] if 0 in shape else list(_hazards(shape, reads, writes, mixed))
+        self.pack = _packer(formula)
+        self._shape, self._reads, self._writes = shape, reads, writes
+        self._mixed = writes if signature.resamples else sums
         self.scratch_bytes, self._scratch, self._backend = 0, len(layouts), backend
         self._stages: list[tuple[Launch, Sequence[View]]] = []
         guide = next((view for view in writes if view not in sums), inputs[signature.lead][0])
@@ -104,12 +122,25 @@ class Plan:
         else:
             self._plan_passes(formula, shape, reads, writes, sums)
 
-        self.launch: Launch = self._launch_stages
-        if [[view[:2] for view in views] for _, views in self._stages] == [[(k, 0) for k in range(len(layouts))]]:
-            self.launch = self._stages[0][0]  # the arrays are the operands, so nothing need come between
+        self.launch = _in_stages(self._stages, len(layouts))
+
+    def hazards(self, fresh: Container[int]) -> list[Hazard]:
+        """The ways in which a result may overlap another operand. The `fresh` arrays overlap nothing.
+
+        A result may lie exactly on an input, unless its elements are mixed from several, by a sum or a filter.
+        """
+        found = []
+        writes = [view for view in self._writes if view.array not in fresh and 0 not in self._shape]
+        for k, written in enumerate(writes):
+            for other in (*self._reads, *writes[:k]):
+                if other.array != written.array:
+                    is_safe = other in self._reads and written not in self._mixed
+                    found.append(Hazard(self._shape, written, other, in_place_is_safe=is_safe))
+        return found
 
     def _axes(self, shape: Sequence[int], views: Sequence[View]) -> dict[int, Axis]:
-        return {k: Axis(shape[k], tuple(view.strides[k] for view in views)) for k in self._order}
+        strides = list(zip(*[view.strides for view in views], strict=True))
+        return {k: Axis(shape[k], strides[k]) for k in self._order}
 
     def _plan_rows(self, formula: Formula, shape: Sequence[int], views: Sequence[View], axis: int) -> None:
         axes = self._axes(shape, views)
@@ -120,7 +151,7 @@ class Plan:
         """A result with no filter is a sum. Each tile of a row gives a share of it, and those are then added."""
         views, reads, dtype = list(filters), formula.reads, formula.inputs[0].width.dtype
         order = sorted(range(reads), key=lambda k: not filters[views[k]])
-        views[:reads], inputs = [views[k] for k in order], tuple(formula.inputs[k] for k in order)
+        views[:reads] = [views[k] for k in order]
         kept = reads + bool(filters[views[reads]])
         loops, row = self._tiles(shape, views)
 
@@ -128,7 +159,7 @@ class Plan:
         shares = [self._in_scratch(dtype, size_of(loops) * ITEMSIZE[dtype]) for _ in views[kept:]]
         pairs = list(zip(loops, dense, strict=True))
         into = [Axis(a.size, (*a.strides[:kept], *[s] * len(shares), a.strides[-1])) for a, s in pairs]
-        formula = replace(formula, inputs=inputs, dtypes=tuple(view.dtype for view in views[:kept] + shares))
+        formula = formula.reading(tuple(order)).storing_last_as(dtype, len(shares))
         launch = self._backend.resample(formula, tuple(map(filters.get, views)), into, row)
         self._stages.append((launch, views[:kept] + shares))
         for k, share in enumerate(shares, kept):
@@ -153,10 +184,10 @@ class Plan:
         by_axes: dict[tuple[bool, ...], list[View]] = {}
         for view in sums:
             by_axes.setdefault(tuple(map(bool, view.strides)), []).append(view)
-        passes, outputs = list(by_axes.values()) or [[]], list(formula.by_operand(formula.outputs).values())
+        passes = list(by_axes.values()) or [[]]
         for summed in passes:
             written = [view for view in writes if view not in sums and summed is passes[-1]] + summed
-            part = formula.giving([y for v in written for y in outputs[writes.index(v)]], [v.dtype for v in written])
+            part = formula.writing(tuple([len(reads) + writes.index(view) for view in written]))
             views = reads + written
             axes = merged(self._axes(shape, views).values(), len(views))
             if summed:
@@ -193,12 +224,7 @@ class Plan:
 
     def _plan_zeros(self, array: int, layout: Layout) -> None:
         """A sum of no terms."""
-        view, copy = stretched(array, layout, len(layout.shape)), copying(layout.dtype, layout.dtype)
+        view = stretched(array, layout, len(layout.shape))
         axes = [Axis(size, (stride, stride)) for size, stride in zip(layout.shape, view.strides, strict=True)]
         if 0 not in layout.shape:
-            zeros = copy.giving(lift(0, *copy.outputs)[:1], [layout.dtype])
-            self._stages.append((self._backend.map(zeros, merged(axes, 2)), [view, view]))
-
-    def _launch_stages(self, addresses: list[int], parameters: bytes, stream: int) -> None:
-        for launch, views in self._stages:  # one that takes no parameters ignores them
-            launch([addresses[view.array] + view.offset for view in views], parameters, stream)
+            self._stages.append((self._backend.map(zeroing(layout.dtype), merged(axes, 2)), [view, view]))

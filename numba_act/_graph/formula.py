@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import blake2b
 from itertools import accumulate, islice
 from typing import TypeVar
 
 from .accuracy import DOUBLE, carrier
 from .primitives import PRIMITIVES
-from .real import Real, argument, convert, walk
+from .real import Real, argument, convert, lift, walk
 from .usual import usual_path
 
 Item = TypeVar("Item")
@@ -33,6 +33,8 @@ def unwoven(dtype: str) -> tuple[str, int]:
 
 @dataclass(frozen=True, eq=False)
 class Formula:
+    """Its properties walk the graph. So its variants are cached, and a plan for a new shape finds those worked out."""
+
     name: str
     inputs: tuple[Real, ...]
     parameters: tuple[Real, ...]
@@ -64,6 +66,10 @@ class Formula:
         return sum(PRIMITIVES[node.kind].cost * (2 if node.width is DOUBLE else 1) for node in self._usual_steps)
 
     @cached_property
+    def uses_float64(self) -> bool:
+        return any(node.width is DOUBLE for node in walk(self.outputs))
+
+    @cached_property
     def slow_steps(self) -> int:
         return sum(PRIMITIVES[node.kind].slow for node in self._usual_steps)
 
@@ -78,13 +84,34 @@ class Formula:
         marked = (node for node in walk(self.outputs) if node.detail == "branch")
         return next((node for node in marked if varying.isdisjoint(part.key for part in walk([node]))), None)
 
-    def giving(self, outputs: Sequence[Real], dtypes: Sequence[str]) -> Formula:
-        return replace(self, outputs=tuple(outputs), dtypes=(*self.dtypes[: self.reads], *dtypes))
+    @cache  # noqa: B019
+    def reading(self, order: tuple[int, ...]) -> Formula:
+        """With its inputs, each an operand of its own, in another order."""
+        inputs = tuple(self.inputs[k] for k in order)
+        dtypes = tuple(self.dtypes[k] for k in order)
+        return replace(self, inputs=inputs, dtypes=dtypes + self.dtypes[self.reads :])
 
+    @cache  # noqa: B019
+    def writing(self, operands: tuple[int, ...]) -> Formula:
+        """With only the outputs that these operands take."""
+        taken = self.by_operand(self.outputs)
+        outputs = tuple(output for k in operands for output in taken[k])
+        dtypes = tuple(self.dtypes[k] for k in operands)
+        return replace(self, outputs=outputs, dtypes=self.dtypes[: self.reads] + dtypes)
+
+    @cache  # noqa: B019
     def storing_last_as(self, dtype: str, count: int) -> Formula:
-        return replace(self, dtypes=self.dtypes[:-count] + (dtype,) * count)
+        return replace(self, dtypes=self.dtypes[: len(self.dtypes) - count] + (dtype,) * count)
 
 
+@cache
 def copying(source: str, target: str) -> Formula:
     x = argument("x", carrier(source))
     return Formula("copy", (x,), (), (convert(x, carrier(target)),), (source, target))
+
+
+@cache
+def zeroing(dtype: str) -> Formula:
+    copy = copying(dtype, dtype)
+    zero = lift(0, *copy.outputs)[0]
+    return replace(copy, outputs=(zero,))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 from .formula import Formula
@@ -92,6 +92,7 @@ class Passes(NamedTuple):
     from_terms: Formula | None  # `finish`, from the last terms instead of the inputs, if it needs nothing else
 
 
+@cache
 def passes_of(formula: Formula) -> Passes:
     reductions, known = [], formula.parameters
     for node in walk(formula.outputs):

@@ -12,7 +12,7 @@ class Axis(NamedTuple):
     strides: tuple[int, ...]  # in bytes, one for each operand
 
     def in_steps_of(self, count: int) -> "Axis":
-        return Axis(ceiling(self.size, count), tuple(stride * count for stride in self.strides))
+        return Axis(ceiling(self.size, count), tuple([stride * count for stride in self.strides]))
 
 
 def ceiling(a: int, b: int) -> int:
@@ -20,7 +20,7 @@ def ceiling(a: int, b: int) -> int:
 
 
 def size_of(axes: Iterable[Axis]) -> int:
-    return prod(axis.size for axis in axes)
+    return prod([axis.size for axis in axes])
 
 
 def kept_and_summed(axes: list[Axis]) -> tuple[list[Axis], list[Axis]]:
@@ -34,7 +34,7 @@ def merged(axes: Iterable[Axis], operands: int) -> list[Axis]:
     for axis in axes:
         if axis.size == 1:
             continue
-        if result and result[-1].strides == tuple(stride * axis.size for stride in axis.strides):
+        if result and result[-1].strides == tuple([stride * axis.size for stride in axis.strides]):
             axis = Axis(result.pop().size * axis.size, axis.strides)
         result.append(axis)
     return result or [Axis(1, (0,) * operands)]

@@ -17,7 +17,7 @@ from .._runtime.numba_internals import BARE, COMPILER_LOCK, host_description, lo
 from .._runtime.signals import signals_deferred
 from .primitives.memory import call, floating_point_mode, set_floating_point_mode
 
-_addresses: dict[str, int] = {}
+_addresses: dict[Hashable, int] = {}
 
 
 def packed(*numbers: int) -> bytes:
@@ -41,13 +41,19 @@ def compiled(function: Any, name: str) -> Any:
 
 
 def task(label: str, define: Callable[[], Any], *ingredients: Hashable) -> int:
-    """The address of what `define` returns, compiled. `ingredients` must tell it from all else with this label."""
+    """The address of what `define` returns, compiled. `ingredients` must tell it from all else with this label.
+
+    Numba keeps every function and primitive for good, so make them inside `define`, which runs at most once.
+    """
+    key = label, ingredients
+    if address := _addresses.get(key):
+        return address
     with COMPILER_LOCK:  # even asking about the host takes a lock of LLVM's, which a fork must not copy
-        name = unique_name(label, host_description(), ingredients)
-        if name not in _addresses:
+        if key not in _addresses:
+            name = unique_name(label, host_description(), ingredients)
             with signals_deferred():
-                _addresses[name] = load_object_code(cached(name, lambda: object_code(compiled(define(), name))))
-        return _addresses[name]
+                _addresses[key] = load_object_code(cached(name, lambda: object_code(compiled(define(), name))))
+        return _addresses[key]
 
 
 @njit(inline="always", **BARE)

@@ -1,6 +1,7 @@
 """A repeated call takes a shortcut. It must give, or raise, exactly what a first call would."""
 
 import contextlib
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import numba_act as na
 from numba_act._dispatch import call
 
 torch = pytest.importorskip("torch")
+internals = pytest.importorskip("numba_act._hosts.torch.internals")
 
 
 def read_only(x):
@@ -55,6 +57,7 @@ CHANGES = {
 }
 MODES = [contextlib.nullcontext, torch.no_grad, torch.inference_mode, torch.autograd.forward_ad.dual_level]
 each_mode = st.sampled_from(MODES)
+PASSES = "_PASSES_BEFORE_EXACT_TEST"
 NAMES = ["forward", "backward", "bias_backward", "gate"]
 
 
@@ -73,6 +76,7 @@ def test_a_repeated_call_does_whatever_a_first_one_would(name, library, with_out
     kind = KINDS[name]
     slot = data.draw(st.integers(0, len(kind.inputs) + with_outs * len(kind.results_like) - 1))
     change = data.draw(st.sampled_from([*CHANGES[library], lambda x: x]))
+    passes = data.draw(st.sampled_from([1, 1000]))  # a tensor's guard changes once it is in heavy use
 
     def operands(change):
         arguments = kind.arguments((4, 6))
@@ -80,11 +84,13 @@ def test_a_repeated_call_does_whatever_a_first_one_would(name, library, with_out
         arrays = [change(library(x)) if k == slot else library(x) for k, x in enumerate(arrays)]
         return dict(zip(arguments, arrays, strict=False)), arrays[len(arguments) :] if with_outs else None
 
-    call._shortcuts.clear()
+    call._shortcuts.cache_clear()
     first = outcome(kind, *operands(change), mode)
-    call._shortcuts.clear()
-    outcome(kind, *operands(lambda x: x), earlier_mode)
-    assert call._shortcuts or earlier_mode is MODES[-1]
+    call._shortcuts.cache_clear()
+    with patch.object(call, "_add", wraps=call._add) as adding, patch.object(internals, PASSES, passes):
+        for _ in range(2):
+            outcome(kind, *operands(lambda x: x), earlier_mode)
+    assert adding.called or earlier_mode is MODES[-1]
     assert [outcome(kind, *operands(change), mode) for _ in range(2)] == [first, first]
 
 
@@ -111,3 +117,10 @@ def test_an_inference_tensor_is_not_taken_for_a_plain_one_in_inference_mode():
 def test_an_input_from_broadcast_arrays_warns_of_nothing():
     x, _ = np.broadcast_arrays(np.float32([-1, 2]), np.ones((3, 2)))
     assert [na.relu(x).tolist() for _ in range(2)] == [[[0, 2]] * 3] * 2
+
+
+def test_a_tuple_of_no_outs_under_autograd():
+    gate = torch.ones(3, requires_grad=True)
+    for _ in range(2):
+        by_gate, by_up = na.reglu.backward(gate, gate, 2 * gate, out=(None, None))
+        assert (by_gate.tolist(), by_up.tolist()) == ([2] * 3, [1] * 3)

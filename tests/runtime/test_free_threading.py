@@ -15,8 +15,8 @@ def test_threads_race_from_the_first_call_on():
         import numba_act as na
         from numba_act._dispatch import call
 
-        assert call._MOST_REMEMBERED
-        call._MOST_REMEMBERED = 16  # so that the memo is also emptied under their feet
+        assert call._runners and call._shortcuts
+        call._runners, call._shortcuts = call.new_memo(16), call.new_memo(16)  # so that they forget under their feet
         together = threading.Barrier(6, timeout=100)
 
         def work(seed):

@@ -13,7 +13,7 @@ def spy_on_runners(monkeypatch, note=lambda: True):
         runner.run = lambda *given: seen.append(note()) or run(*given)
         return runner
 
-    monkeypatch.setattr(call, "_runners", {})
-    monkeypatch.setattr(call, "_shortcuts", {})
+    monkeypatch.setattr(call, "_runners", call.new_memo())
+    monkeypatch.setattr(call, "_shortcuts", call.new_memo())
     monkeypatch.setattr(call, "new_runner", spying)
     return seen

@@ -33,7 +33,7 @@ class Adapter(ABC):
     def deferral(self, array: Any) -> Callable[..., Any] | None:
         """What takes over the call when `array` is lazy or is being recorded. It is handed the call.
 
-        On a repeated call it is also handed its runner's `run`, to spare it a second search.
+        If every array has a guard, it is also handed their runner's `run`.
         """
         return None
 

@@ -33,8 +33,10 @@ def device_name(device: int) -> str:
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
     """The axes from outermost to innermost. Those whose stride says nothing stay where they are."""
     telling = [k for k, size in enumerate(shape) if size > 1 and strides[k]]
-    ranked = iter(sorted(telling, key=lambda k: -abs(strides[k])))
-    return [next(ranked) if k in telling else k for k in range(len(shape))]
+    order = list(range(len(shape)))
+    for place, k in zip(telling, sorted(telling, key=lambda k: -abs(strides[k])), strict=True):
+        order[place] = k
+    return order
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int], itemsize: int) -> tuple[int, ...]:
@@ -46,17 +48,23 @@ def dense_strides(shape: Sequence[int], order: Sequence[int], itemsize: int) -> 
 
 def result_like(like: Layout, shape: tuple[int, ...]) -> Layout:
     """A dense layout in the memory order of `like`, and its very own where that is dense."""
-    strides = dense_strides(shape, memory_order(like.shape, like.strides), ITEMSIZE[like.real])
     same = (like.dtype, like.shape) == (like.real, shape) and 0 not in shape
+    if same and like.strides == dense_strides(shape, range(len(shape)), ITEMSIZE[like.real]):  # the usual case
+        return like
+    strides = dense_strides(shape, memory_order(like.shape, like.strides), ITEMSIZE[like.real])
     if same and all(size == 1 or a == b for size, a, b in zip(shape, strides, like.strides, strict=True)):
         return like
     return Layout(like.real, like.real, shape, strides, like.device)
 
 
 def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
+    if shape == to:
+        return True
     return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
 
 
 def stretched(array: int, layout: Layout, rank: int) -> View:
-    strides = tuple(0 if size == 1 else stride for size, stride in zip(layout.shape, layout.strides, strict=True))
+    strides = layout.strides
+    if 1 in layout.shape:
+        strides = tuple([0 if size == 1 else stride for size, stride in zip(layout.shape, strides, strict=True)])
     return View(array, 0, layout.dtype, (0,) * (rank - len(strides)) + strides)

@@ -37,7 +37,9 @@ class Numba(Adapter):
     def _device(self, array: Any) -> int:
         return array.gpu_data.context.device.id
 
-    def guard(self, array: Any, *, written: bool) -> Guard:
+    def guard(self, array: Any, *, written: bool) -> Guard | None:
+        if not hasattr(array, "gpu_data"):
+            return None
         kind, dtype, layout = type(array), array.dtype, self.layout(array)
         return lambda x: type(x) is kind and hasattr(x, "gpu_data") and x.dtype == dtype and self.layout(x) == layout
 

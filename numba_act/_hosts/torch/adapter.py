@@ -1,6 +1,7 @@
 """PyTorch's tensors. They are asked directly: `__cuda_array_interface__` hides the stream and bfloat16."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,25 @@ import torch
 
 from ..._dispatch.arrays.adapter import Adapter, Guard, real_dtype
 from ..._dispatch.arrays.layout import HOST, Layout
+from ..._dispatch.call import Call, run
 from ..._graph.formula import ITEMSIZE
 from . import autograd, internals, transforms
 from .internals import current_stream, increment_versions
 from .tensors import PLAIN, check_dense, dtype_name
+
+
+@cache
+def _dtype_names(dtype: Any, default: Any) -> tuple[str, str]:
+    """As it is stored, and as it computes."""
+    return dtype_name(dtype), real_dtype(dtype_name(dtype), dtype_name(default))
+
+
+_run_unread = internals.hidden_from_dynamo(run)
+
+
+def _outside_the_graph(call: Call) -> Any:
+    internals.break_graph("ops join a compiled graph only if you import numba_act.torch first")
+    return _run_unread(*call)
 
 
 class Torch(Adapter):
@@ -20,7 +36,10 @@ class Torch(Adapter):
     plain_modes = staticmethod(internals.plain_modes)
 
     def guard(self, array: Any, *, written: bool) -> Guard | None:
+        if torch.compiler.is_dynamo_compiling():
+            return None
         plain = type(array) in PLAIN and (array.is_floating_point() or array.dtype is torch.bool)
+        plain = plain and array.layout is torch.strided and not array.is_nested
         plain = plain and not internals.is_watched() and not internals.is_wrapped(array)
         guard = internals.guard(array, written) if plain else None
         if guard and array.dtype is torch.bool:  # unless it is a mask, its result follows the default dtype
@@ -30,7 +49,7 @@ class Torch(Adapter):
 
     def deferral(self, array: Any) -> Callable[..., Any] | None:
         if torch.compiler.is_dynamo_compiling():
-            internals.break_graph("ops join a compiled graph only if you import numba_act.torch first")
+            return _outside_the_graph
         if internals.is_making_a_program():  # which would allocate a result and never fill it
             raise RuntimeError("PyTorch is tracing this call, and cannot see its kernel; import numba_act.torch first")
         if internals.is_transformed() or internals.is_wrapped(array):
@@ -62,9 +81,9 @@ class Torch(Adapter):
         increment_versions((array,))
 
     def layout(self, array: Any) -> Layout:
-        dtype, itemsize = dtype_name(array.dtype), array.element_size()
-        strides = tuple(stride * itemsize for stride in array.stride())
-        real = real_dtype(dtype, dtype_name(torch.get_default_dtype()))
+        dtype, real = _dtype_names(array.dtype, torch.get_default_dtype())
+        itemsize = array.element_size()
+        strides = tuple([stride * itemsize for stride in array.stride()])
         return Layout(dtype, real, tuple(array.shape), strides, array.get_device() if array.is_cuda else HOST)
 
     def stream(self, array: Any) -> int:
@@ -72,7 +91,7 @@ class Torch(Adapter):
 
     def allocator(self, like: Any, layout: Layout) -> Callable[[Any], Any]:
         shape, dtype, device = layout.shape, getattr(torch, layout.dtype), layout.device
-        strides = tuple(stride // ITEMSIZE[layout.dtype] for stride in layout.strides)
+        strides = tuple([stride // ITEMSIZE[layout.dtype] for stride in layout.strides])
 
         def anywhere(like: Any) -> Any:
             return like.new_empty_strided(shape, strides, dtype=dtype)

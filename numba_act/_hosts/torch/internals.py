@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
+from torch import is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _functorch, _is_fwd_grad_enabled, _len_torch_dispatch_stack
 from torch._C._autograd import _top_saved_tensors_default_hooks
 from torch._subclasses.fake_tensor import FakeTensor
@@ -20,6 +21,8 @@ REPLICATE = "_replicate_for_data_parallel"  # the method of a module by which Da
 # Given True, it returns the innermost pair of hooks that pack and unpack saved tensors, or None.
 saved_tensor_hooks = _top_saved_tensors_default_hooks
 _OLD_LEVELS = 64
+_MOST_KINDS = 64
+_PASSES_BEFORE_EXACT_TEST = 256
 _GLOBAL_HOOKS = [
     getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
     for kind in ("forward", "forward_pre", "backward", "backward_pre")
@@ -107,23 +110,56 @@ def is_watched() -> bool:
     return is_transformed() or is_traced()
 
 
-def guard(tensor: Any, written: bool) -> Callable[[Any], bool] | None:
-    """Dynamo's test for the same class, dtype, device, sizes, strides and dispatch keys, the thread's own included.
+_kind_tests: list[Callable[[Any], bool]] = []
 
-    Without it, each call takes the long way.
+
+def _kind_test(tensor: Any) -> Callable[[Any], bool]:
+    """Dynamo's test with the sizes and strides left open, so that tensors of every shape can share it."""
+    for test in _kind_tests:
+        if test(tensor):
+            return test
+    left_open = [[None] * tensor.ndim]
+    test = _tensor_guards(tensor, dynamic_dims_sizes=left_open, dynamic_dims_strides=left_open).check
+    _kind_tests[:] = [test, *_kind_tests][:_MOST_KINDS]
+    return test
+
+
+class _Guard:
+    """Tests for the same class, dtype, device, sizes, strides and dispatch keys, the thread's own included.
+
+    Dynamo's exact test is the quickest, but only a shape in heavy use gets one. Its small blocks lie between tensors on
+    the C heap, and keep their freed memory apart: with ever longer inputs, each shape would cost a tensor's size.
     """
-    if not _tensor_guards or not tensor.numel():
-        return None
-    is_alike = _tensor_guards(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-    learns, recording, is_recording = tensor.requires_grad, torch.is_grad_enabled(), torch.is_grad_enabled
-    return lambda x: (
-        is_alike(x)  # torch.compile stops here, and quotes this line, unless you import numba_act.torch first
-        and x.data_ptr() > 8 * x.storage_offset()  # unless its storage has been freed
-        and not _len_torch_dispatch_stack()
-        and forward_ad._current_level < 0
-        and (not learns or is_recording() is recording)
-        and not (written and x.is_inference() and not torch.is_inference_mode_enabled())
-    )
+
+    __slots__ = ("exact_test", "kind_test", "learns", "passes", "recording", "sizes", "strides", "written")
+
+    def __init__(self, tensor: Any, written: bool) -> None:
+        self.kind_test, self.sizes, self.strides = _kind_test(tensor), tuple(tensor.shape), tensor.stride()
+        self.learns, self.recording, self.written = tensor.requires_grad, is_grad_enabled(), written
+        self.exact_test, self.passes = None, 0
+
+    def _is_alike(self, x: Any) -> bool:
+        if not (self.kind_test(x) and x.shape == self.sizes and x.stride() == self.strides):
+            return False
+        self.passes += 1
+        if self.passes >= _PASSES_BEFORE_EXACT_TEST:
+            self.exact_test = _tensor_guards(x, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        return True
+
+    def check(self, x: Any) -> bool:
+        return (
+            (self.exact_test or self._is_alike)(x)
+            and x.data_ptr() > 8 * x.storage_offset()  # unless its storage has been freed
+            and not _len_torch_dispatch_stack()
+            and forward_ad._current_level < 0
+            and (not self.learns or is_grad_enabled() is self.recording)
+            and not (self.written and x.is_inference() and not torch.is_inference_mode_enabled())
+        )
+
+
+def guard(tensor: Any, written: bool) -> Callable[[Any], bool] | None:
+    """Without one, each call takes the long way."""
+    return _Guard(tensor, written).check if _tensor_guards and tensor.numel() else None
 
 
 def is_making_a_program() -> bool:
@@ -141,6 +177,11 @@ def plain_modes() -> Iterator[None]:
 
 def break_graph(reason: str) -> None:
     torch._dynamo.graph_break(msg=reason)
+
+
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Unlike `torch.compiler.disable`, this does not import Dynamo, which takes seconds, until it is called."""
+    return torch._disable_dynamo(function)
 
 
 def is_lazy(tensor: Any) -> bool:

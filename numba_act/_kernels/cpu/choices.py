@@ -88,16 +88,19 @@ class Cpu(NamedTuple):
             return table.through_table(formula, self._look_up(elements))
         itemsize = formula.itemsizes[written]
 
-        @cache
         def contiguous(streaming: bool) -> Launch:
             kernel = map_task(formula, streaming=streaming, prefetching=prefetching)
             return self._launch(kernel, formula, elements, _GRAIN, elements, b"", ahead)
 
+        if elements * itemsize < _STREAMING_BYTES:
+            return contiguous(False)
+        once = cache(contiguous)
+
         def launch(addresses: list[int], parameters: bytes, stream: int) -> None:
             streaming = addresses[written] % itemsize == 0 and addresses[written] not in addresses[:written]
-            contiguous(streaming)(addresses, parameters, stream)
+            once(streaming)(addresses, parameters, stream)
 
-        return contiguous(False) if elements * itemsize < _STREAMING_BYTES else launch
+        return launch
 
     def chunks_for(self, formula: Formula, axes: Sequence[Axis], sums: int) -> int:
         """How many partial sums each total is first split into. The number of threads has no say."""

@@ -1,6 +1,7 @@
 """Spreading a task over threads. Both loops call it by address, so a new op compiles no parallel code."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from time import perf_counter
 
@@ -37,6 +38,12 @@ def par_ford_in_openmp(job: int, start: int, stop: int) -> int:
     return 0
 
 
+@cache
+def _started_pool() -> int:
+    with COMPILER_LOCK, signals_deferred():  # so that one pool starts, whole
+        return pool.started()
+
+
 def spread(
     inner: int,
     count: int,
@@ -55,37 +62,55 @@ def spread(
         return serial
     # A gap that is long beside the call may hold a small matrix product, whose own threads need the cores.
     longest_gap = min(_SECONDS_BETWEEN_CALLS_IN_A_ROW, nanoseconds * 1e-9 / 2)
+    return _Spread(inner, count, grain, nanoseconds, launcher, team, most, longest_gap, serial, {}).launch
 
-    @cache
-    def in_team() -> Launch:
-        return launcher(task("par_ford_in_openmp", lambda: par_ford_in_openmp), packed(grain, inner))
 
-    @cache
-    def in_pool(in_a_row: bool) -> Launch:
-        """Helpers spin for the next call only while calls follow each other at once."""
-        if nanoseconds < _NANOSECONDS_TO_WAKE and not in_a_row:
-            return serial
-        with COMPILER_LOCK, signals_deferred():  # so that one pool starts, whole
-            pieces = min(ceiling(count, grain), int(nanoseconds // _NANOSECONDS_IN_A_PIECE) + 1)
-            words = pool.started(), pieces, in_a_row, grain, inner
-            return launcher(task("par_ford", lambda: pool.par_ford), packed(*words))
+@dataclass(slots=True)
+class _Spread:
+    """A task that is long enough for threads. Each parallel launch is made when it is first needed."""
 
-    def in_parallel(addresses: list[int], parameters: bytes, stream: int, layer: str) -> None:
-        global _last_call_ended
-        if team and layer == "omp":
-            in_team()(addresses, parameters, stream)
-        else:
-            in_pool(perf_counter() - _last_call_ended < longest_gap)(addresses, parameters, stream)
-            _last_call_ended = perf_counter()
+    inner: int
+    count: int
+    grain: int
+    nanoseconds: float
+    launcher: Callable[[int, bytes], Launch]
+    team: threads.Team
+    most: int
+    longest_gap: float
+    serial: Launch
+    in_pool: dict[bool, Launch]  # by whether calls follow each other at once
+    in_team: Launch | None = None
 
-    def launch(addresses: list[int], parameters: bytes, stream: int) -> None:
-        allowed = team() if team else most
+    def launch(self, addresses: list[int], parameters: bytes, stream: int) -> None:
+        allowed = self.team() if self.team else self.most
         if allowed == 1 or (layer := threads.layer_to_use()) is None:
-            serial(addresses, parameters, stream)
-        elif allowed >= most:
-            in_parallel(addresses, parameters, stream, layer)
+            self.serial(addresses, parameters, stream)
+        elif allowed >= self.most:
+            self._in_parallel(addresses, parameters, stream, layer)
         else:
             with threads.at_most(allowed):
-                in_parallel(addresses, parameters, stream, layer)
+                self._in_parallel(addresses, parameters, stream, layer)
 
-    return launch
+    def _in_parallel(self, addresses: list[int], parameters: bytes, stream: int, layer: str) -> None:
+        global _last_call_ended
+        if self.team and layer == "omp":
+            if not self.in_team:
+                self.in_team = self._new_in_team()
+            self.in_team(addresses, parameters, stream)
+        else:
+            in_a_row = perf_counter() - _last_call_ended < self.longest_gap
+            if in_a_row not in self.in_pool:
+                self.in_pool[in_a_row] = self._new_in_pool(in_a_row)
+            self.in_pool[in_a_row](addresses, parameters, stream)
+            _last_call_ended = perf_counter()
+
+    def _new_in_team(self) -> Launch:
+        return self.launcher(task("par_ford_in_openmp", lambda: par_ford_in_openmp), packed(self.grain, self.inner))
+
+    def _new_in_pool(self, in_a_row: bool) -> Launch:
+        """Helpers spin for the next call only while calls follow each other at once."""
+        if self.nanoseconds < _NANOSECONDS_TO_WAKE and not in_a_row:
+            return self.serial
+        pieces = min(ceiling(self.count, self.grain), int(self.nanoseconds // _NANOSECONDS_IN_A_PIECE) + 1)
+        words = _started_pool(), pieces, in_a_row, self.grain, self.inner
+        return self.launcher(task("par_ford", lambda: pool.par_ford), packed(*words))

@@ -4,6 +4,7 @@ A total's steps are cut into chunks, and each chunk gives one result. The shape 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from numba import njit
 
@@ -48,7 +49,7 @@ def add_up(job: int, start: int, stop: int) -> int:
     return 0
 
 
-def _adder(dtype: str) -> int:
+def _add_kernel(dtype: str) -> Any:
     numbers = floats if dtype == "float32" else doubles
 
     @njit(**BARE)
@@ -58,10 +59,10 @@ def _adder(dtype: str) -> int:
                 doubles(totals)[k] += numbers(terms)[row * width + k]
         return 0
 
-    return task("add", lambda: add, dtype)
+    return add
 
 
-def _writer(dtype: str) -> int:
+def _write_kernel(dtype: str) -> Any:
     rounding = copying("float64", dtype)
     vectors, rounded = Vectors(rounding, 1), on_cpu_vectors(rounding)
     load, store = vectors.load, vectors.store
@@ -73,7 +74,15 @@ def _writer(dtype: str) -> int:
             store(places, rounded(load(places), ()))
         return 0
 
-    return task("write", lambda: write, dtype)
+    return write
+
+
+def _adder(dtype: str) -> int:
+    return task("add", lambda: _add_kernel(dtype), dtype)
+
+
+def _writer(dtype: str) -> int:
+    return task("write", lambda: _write_kernel(dtype), dtype)
 
 
 def sum_words(op: Formula, steps: int, chunks: int, strides: Sequence[int], chunk_strides: Sequence[int]) -> bytes:

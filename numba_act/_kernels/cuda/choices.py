@@ -5,9 +5,7 @@ from functools import cache, partial
 from math import gcd
 from typing import NamedTuple
 
-from ..._graph.accuracy import DOUBLE
 from ..._graph.formula import ITEMSIZE, Formula, unwoven
-from ..._graph.real import walk
 from ..._runtime import cuda
 from ..axes import Axis, Launch, ceiling, kept_and_summed, size_of
 from ..primitives.cuda_vectors import VECTOR_BYTES
@@ -103,7 +101,7 @@ class Gpu(NamedTuple):
         lanes = _lanes(formula, row, axes) if aligned else 1
         span = row.size * max(map(abs, row.strides))
         if lanes == 1 and neighbours.size >= 8 and abs(neighbours.strides[-1]) < abs(row.strides[-1]):
-            most = 2 if any(node.width is DOUBLE for node in walk(formula.outputs)) else 4  # each lane has a state
+            most = 2 if formula.uses_float64 else 4  # each lane has a state
             lanes = _lanes(formula, neighbours, [*outer, row], most=most) if aligned else 1
             vectors, access = self._in_vectors(neighbours, [*outer, row], lanes, span)
             axes, teams = [*outer, vectors], across(formula, row.size, lanes)

@@ -2,7 +2,8 @@
 
 import ctypes
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numba_cuda
@@ -22,15 +23,25 @@ from .places import Access
 _DRIVER_FUNCTIONS = ("cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel")
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # keys of cuLaunchKernel's `extra`
 
-_functions: dict[tuple[str, int], int] = {}
+_functions: dict[Hashable, int] = {}
 
 
 def _type_of(nest: Any) -> Any:
     return types.BaseTuple.from_types([*map(_type_of, nest)]) if isinstance(nest, tuple) else int64
 
 
+def _outline_of(nest: Any) -> Any:
+    """It tells nests apart as their types do, and is quicker to make."""
+    return tuple(map(_outline_of, nest)) if isinstance(nest, tuple) else None
+
+
 def _bytes_of(nest: Any) -> bytes:
     return b"".join(map(_bytes_of, nest)) if isinstance(nest, tuple) else (nest % 2**64).to_bytes(8, "little")
+
+
+@cache
+def _driver_addresses() -> list[Any]:
+    return [ctypes.cast(getattr(cuda.driver(), name), ctypes.c_void_p).value for name in _DRIVER_FUNCTIONS]
 
 
 class Kernel(NamedTuple):
@@ -56,24 +67,28 @@ class Kernel(NamedTuple):
             entry, code = cubin(kernel.compile(self.signature))
         return entry.encode() + b"\0" + code
 
-    def _function(self, device: int) -> int:
+    def _load(self, device: int) -> int:
         toolkit = numba_cuda.__version__, cuda.compiler().runtime.get_version(), cuda.capability(device)
         variant = self.define.__name__, self.access, self.options, str(self.signature)
         name = unique_name(self.formula.name, self.formula.digest, variant, toolkit)
+        with signals_deferred():
+            entry, _, code = cached(name, lambda: self._compile(name, device)).partition(b"\0")
+        return cuda.load_kernel(device, entry.decode(), code)
+
+    def _function(self, device: int) -> int:
+        formula = self.formula.name, self.formula.digest
+        key = formula, self.define, self.access, self.options, _outline_of(self.geometry), device
         with COMPILER_LOCK:
-            if (name, device) not in _functions:
-                with signals_deferred():
-                    entry, _, code = cached(name, lambda: self._compile(name, device)).partition(b"\0")
-                _functions[name, device] = cuda.load_kernel(device, entry.decode(), code)
-        return _functions[name, device]
+            if key not in _functions:
+                _functions[key] = self._load(device)
+        return _functions[key]
 
     def launcher(self, device: int, boundary: int, *otherwise: Launch) -> Launch:
         """It returns the driver's status, or -1 if an address is off the boundary."""
-        driver: Any = [ctypes.cast(getattr(cuda.driver(), name), ctypes.c_void_p).value for name in _DRIVER_FUNCTIONS]
         counts = len(self.formula.dtypes), len(self.formula.parameters)
         geometry = _bytes_of(self.geometry)
         grid = self._function(device), self.blocks, *self.block, 8 * sum(counts) + len(geometry)
-        header = packed(*driver, cuda.context(device), counts[0], boundary - 1, *grid)
+        header = packed(*_driver_addresses(), cuda.context(device), counts[0], boundary - 1, *grid)
         return launcher(task("cuda_launch", lambda: _launch), 0, header, *counts, geometry, *otherwise)
 
 

@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 from numba import int32, int64
 
-from ..._graph.accuracy import DOUBLE
 from ..._graph.formula import Formula
-from ..._graph.real import walk
 from ..._runtime.cuda import compiler
 from ..axes import Axis
 from ..primitives.cuda_vectors import Vectors, advanced, copies, narrower, quotient, replaced
@@ -55,7 +53,7 @@ def launch_bounds(op: Formula, most_inputs: int) -> Any:
     needs more registers than that leaves.
     """
     few = len(op.inputs) <= most_inputs and len(op.outputs) <= 2
-    small = few and all(node.width is not DOUBLE for node in walk(op.outputs))
+    small = few and not op.uses_float64
     return (THREADS, 6) if small else THREADS
 
 
