@@ -201,6 +201,23 @@ def test_gpu_resampling_compiles_and_keeps_its_tile_in_shared_memory(ptx_of, ste
     assert (".f64" in ptx) == (dtype == "float64")
 
 
+@pytest.mark.parametrize(
+    ("op", "steps"),
+    [
+        (na.relu, "gate, selected"),
+        (na.relu2, "forward, flat_up_to 0"),
+        (na.clamped_swiglu, "gate, whole, flat_beyond_limit"),
+        (na.xielu, "forward, arrays 1=alpha_n 3=epsilon, shared_tie"),
+    ],
+)
+def test_the_gradients_of_changed_modules_compile_for_the_gpu(ptx_of, op, steps):
+    pytest.importorskip("numba_act.torch")
+    form = signature_named(f"{steps}, backward")
+    dtypes = ("bfloat16",) * (len(form.inputs) + len(form.results))
+    kernel = signature.traced(form, op, len(op._defaults), "default", True, "bfloat16", dtypes)
+    assert_lean(ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True)))
+
+
 @pytest.mark.parametrize("strain", [Strain.INNER, Strain.EXTREME], ids=lambda strain: strain.name)
 @pytest.mark.parametrize("op", [na.power, na.tanh], ids=lambda op: op.name)
 def test_gpu_maps_for_straining_parameters_compile(ptx_of, op, strain):

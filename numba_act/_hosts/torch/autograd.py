@@ -87,8 +87,10 @@ class NumbaActInPlace(torch.autograd.Function):
     """An elementwise op overwrites x. A copy of x is a second result, so that derivatives of any order reach x."""
 
     @staticmethod
-    def forward(context: Any, x: Any, op: Any, parameters: Any, precision: str, reads: str) -> tuple[Any, ...]:
-        context.call, context.biases = (FORWARD, op, reads, parameters, precision, -1), ()
+    def forward(
+        context: Any, x: Any, op: Any, parameters: Any, precision: str, reads: str, signature: Signature
+    ) -> tuple[Any, ...]:
+        context.call, context.biases = (signature, op, reads, parameters, precision, -1), ()
         context.mark_dirty(x)
         context.set_materialize_grads(False)
         if reads == "inputs":
@@ -102,7 +104,7 @@ class NumbaActInPlace(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, dy: Any, by_copy: Any = None) -> tuple[Any, ...]:
         (dx,) = gradients(context, (dy,), (True,))
-        return dx if by_copy is None else by_copy if dx is None else dx + by_copy, None, None, None, None
+        return dx if by_copy is None else by_copy if dx is None else dx + by_copy, None, None, None, None, None
 
 
 _apply, apply_in_place = map(internals.applying, (NumbaAct, NumbaActInPlace))

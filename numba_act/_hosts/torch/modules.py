@@ -8,6 +8,7 @@ from ..._api import activation
 from ..._api.registry import get
 from ..._dispatch.call import compilers, run
 from ..._dispatch.checks import check_axis
+from ..._dispatch.signature import Signature
 from ..._graph.accuracy import check_precision
 from ..._messages import shown
 from ..._ops.anti_aliasing import AntiAliased
@@ -65,15 +66,17 @@ def _check_params(op: Any, /, precision: str = "default", **params: Any) -> None
         (op._op if isinstance(op, Packed | AntiAliased) else op)._bind((), params)
 
 
-def overwrite(x: Any, op: Any, /, precision: str = "default", **params: Any) -> Any:
+def overwrite(
+    x: Any, op: Any, signature: Signature = activation.FORWARD, /, precision: str = "default", **params: Any
+) -> Any:
     traced = compilers[0].sees(x)
     op, parameters, arrays = op._bind((), params)
     if arrays:  # their gradients need x as it was
         return x.copy_(op(x.clone(), precision=precision, **params))
     if not traced and not autograd.is_recorded(x):
-        return run(activation.FORWARD, op, (x,), parameters, precision, -1, x)
+        return run(signature, op, (x,), parameters, precision, -1, x)
     reads = op._definition.backward_reads
     if traced or x.is_leaf or internals.is_view(x) or internals.is_watched():
-        y = run(activation.FORWARD, op, (x.clone() if reads == "inputs" else x,), parameters, precision)
+        y = run(signature, op, (x.clone() if reads == "inputs" else x,), parameters, precision)
         return x.copy_(y)  # PyTorch decides whether x may be written, and does so before the write
-    return autograd.apply_in_place(x, op, parameters, precision, reads)[0]
+    return autograd.apply_in_place(x, op, parameters, precision, reads, signature)[0]

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 from torch.nn import functional
 
-from ...._api.activation import Activation
+from ...._api.activation import FORWARD, Activation
 from ...._api.custom import activation
 from ...._api.registry import get
 from ...._dispatch.checks import check_axis
+from ...._dispatch.signature import Signature
 from ...._ops.gates import glu
 from ...._ops.prelu import prelu
 from ...._ops.softmax import log_softmax, softmax
+from .kinks import STOCK_FORWARDS
 
 _LEAST_THRESHOLD = 20  # from here up, PyTorch's switch from softplus to x is lost in float32's rounding
 _hardsigmoid, _hardswish, _hardtanh, _relu6, _softplus = map(
@@ -28,6 +30,7 @@ class Settled(NamedTuple):
     params: dict[str, Any]
     parameters: Any  # those of an elementwise op, checked and in order; otherwise None
     inplace: bool
+    signature: Signature = FORWARD  # of an elementwise op
 
 
 class Match(NamedTuple):
@@ -56,7 +59,8 @@ class Match(NamedTuple):
         if arrays:
             raise TypeError("a setting is an array")
         params.pop("approximate", None)  # it has chosen the op
-        return Settled(op, {} if parameters == op._default_values else params, parameters, inplace)
+        params = {} if parameters == op._default_values else params
+        return Settled(op, params, parameters, inplace, STOCK_FORWARDS.get(op.name, FORWARD))
 
 
 def _described(value: Any) -> Any:

@@ -17,6 +17,7 @@ from ...._kernels.resampling import TAPS
 from .. import internals
 from .checkpoints import as_fallback
 from .formulas import Keeps
+from .kinks import with_stock_gradients
 from .operands import StockDtypes, suits_kernels
 from .readers import chain_after
 from .recomputing import recomputing
@@ -66,9 +67,13 @@ class Step:
         op, signature = (site.op, FORWARD) if isinstance(site.op, Activation) else (site.op._op, site.op._signature)
         named = site.parameters | dict.fromkeys(site.arrays, torch.empty(0))  # any array will choose the signature
         call = Call(*op._call(signature, (), (), named, "default", None))
-        self._signature, self._op, self._numbers = call.signature, call.op, call.parameters
+        self._signature, self._op, self._numbers = (
+            with_stock_gradients(call.signature, call.op),
+            call.op,
+            call.parameters,
+        )
         if site.logarithms:
-            self._signature = then(call.signature, "logarithms", site.logarithms)
+            self._signature = then(self._signature, "logarithms", site.logarithms)
         if site.filters:
             self._signature = then(self._signature, "given_taps")
 

@@ -10,7 +10,6 @@ from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
-from ...._api.activation import FORWARD
 from ...._dispatch.call import run
 from ...._ops.prelu import prelu
 from .. import autograd, internals
@@ -41,7 +40,7 @@ class _Ways:
     def _at_once_with(self, found: Any) -> Way:
         """The way for what `settings_in` has found, outside any compiler."""
         settings = (found,) if len(self.match.settings) == 1 else found
-        op, params, parameters, inplace = settled = self.match.settled(*settings)
+        op, params, parameters, inplace, signature = settled = self.match.settled(*settings)
         frees_input = self.match.frees_input
 
         def at_once(module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -56,7 +55,7 @@ class _Ways:
                     if is_recorded and frees_input and x is given:
                         x = x.clone()
                     if parameters is not None:
-                        return run(FORWARD, op, (x,), parameters, "default", -1, x if inplace else None)
+                        return run(signature, op, (x,), parameters, "default", -1, x if inplace else None)
                     y = _prelu(x, module.weight) if op is prelu else op(x, **params)
             except (TypeError, ValueError):  # a call refuses before it writes
                 y = None
@@ -67,13 +66,13 @@ class _Ways:
     def _recorded_in_place(self, settled: Settled, x: Any) -> Any:
         if x.is_leaf or internals.is_view(x) or internals.is_transformed():
             return None
-        op, _, parameters, _ = settled
+        op, _, parameters, _, signature = settled
         reads = op._definition.backward_reads
         if self.match.in_place_keeps_output:
             reads = "output"
             if parameters:
                 op._check_from_output(parameters)
-        return autograd.apply_in_place(x, op, parameters, "default", reads)[0]
+        return autograd.apply_in_place(x, op, parameters, "default", reads, signature)[0]
 
     def _in_the_stock_dtype(self, module: Module, x: Any) -> Any:
         def try_out(x: Any, *weights: Any) -> Any:
@@ -85,11 +84,13 @@ class _Ways:
     def in_a_program(self, settled: Settled, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """Dynamo reads this, so it remembers nothing."""
         x = args[0] if args else named[self.input_name]
-        op, params, _, inplace = settled
+        op, params, parameters, inplace, signature = settled
         if inplace:
-            return overwrite(x, op, **params)
+            return overwrite(x, op, signature, **params)
         if self.match.frees_input and autograd.is_recorded(x):
             x = x.clone()
+        if parameters is not None:
+            return run(signature, op, (x,), parameters)
         y = _prelu(x, module.weight) if op is prelu else op(x, **params)
         return self._stock(module, x) if y is None else y
 

@@ -1,0 +1,115 @@
+"""PyTorch's gradients, where they are a matter of convention and our ops have another.
+
+An op's gradient is dy times its slope, and is NaN where x is. On a flat part, PyTorch gives 0 whatever dy is.
+Models rely on that: the square root of a ReLU hands back an infinite dy at each 0.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...._api.activation import FORWARD
+from ...._api.definition import scalar
+from ...._api.registry import OPS, get
+from ...._dispatch.signature import Role, Signature
+from ...._dispatch.steps import step, then
+from ...._graph.derivatives import guarded
+from ...._graph.real import Real, convert, fma, where
+from ...._math.exponential import expm1_negative
+
+_STRAIGHT = "hardshrink hardsigmoid hardtanh leaky_relu relu relu6 softshrink threshold timm_hardsigmoid".split()
+_STEPS = dict.fromkeys(_STRAIGHT, "selected") | {  # by the op's name
+    "hardswish": "flat_up_to -3",
+    "relu2": "flat_up_to 0",
+    "star_relu": "flat_up_to 0",
+    "clamped_swiglu": "flat_beyond_limit",
+    "xielu": "shared_tie",
+}
+_PASS_AT_NAN = (get("relu").id, get("threshold").id)  # PyTorch asks whether x is below the kink, which NaN is not
+
+
+def with_stock_gradients(signature: Signature, op: Any) -> Signature:
+    return then(signature, _STEPS[op.name]) if op.name in _STEPS else signature
+
+
+def _select(op_id: int, part: str, numbers: Sequence[Real], dy: Real, x: Real) -> Real:
+    slope = scalar(op_id, part, x, numbers)
+    if op_id in _PASS_AT_NAN:
+        slope = where(x != x, 1, slope)
+    return guarded(where(slope == 0, 0, dy * slope))
+
+
+@step
+def selected(forward: Signature) -> Signature:
+    """For an op made of straight pieces, or its gate. NaN in x only chooses a piece."""
+    backward = then(forward, "backward")
+
+    def gradients(op_id: int, numbers: Sequence[Real], dy: Real, x: Real, up: Real | None = None) -> list[Real]:
+        if up is None:
+            return [_select(op_id, "slope", numbers, dy, x)]
+        _, dup = backward.trace(op_id, numbers, dy, x, up)
+        return [_select(op_id, "slope", numbers, dy * up, x), dup]
+
+    def from_output(op_id: int, numbers: Sequence[Real], dy: Real, y: Real) -> list[Real]:
+        return [_select(op_id, "slope_from_output", numbers, dy, y)]
+
+    return replace(forward, gradients=gradients, gradients_from_output=forward.gradients_from_output and from_output)
+
+
+@step
+def flat_up_to(forward: Signature, end: str) -> Signature:
+    """For an op that is flat at and below this x, or its gate."""
+    backward = then(forward, "backward")
+
+    def gradients(op_id: int, numbers: Sequence[Real], dy: Real, x: Real, *others: Real) -> list[Real]:
+        dx, *rest = backward.trace(op_id, numbers, dy, x, *others)
+        return [where(x <= float(end), 0, dx), *rest]
+
+    return replace(forward, gradients=gradients)
+
+
+def _parameter(name: str, forward: Signature, op_id: int, numbers: Sequence[Real], operands: Sequence[Real]) -> Real:
+    """It is a number, or one of the arrays, which are the last operands."""
+    if name in forward.names:
+        found = operands[forward.names.index(name) - len(forward.names)]
+    else:
+        found = numbers[list(OPS[op_id]._defaults).index(name)]
+    return convert(found, operands[0].width)
+
+
+@step
+def flat_beyond_limit(forward: Signature) -> Signature:
+    """For clamped_swiglu."""
+    backward = then(forward, "backward")
+
+    def gradients(op_id: int, numbers: Sequence[Real], dy: Real, *operands: Real) -> list[Real]:
+        gate, up, *_ = operands
+        limit = _parameter("limit", forward, op_id, numbers, operands)
+        dgate, dup, *rest = backward.trace(op_id, numbers, dy, *operands)
+        return [where(gate <= limit, dgate, 0), where(abs(up) <= limit, dup, 0), *rest]
+
+    return replace(forward, gradients=gradients)
+
+
+@step
+def shared_tie(forward: Signature) -> Signature:
+    """For xIELU, or its gate. At x = ε the op gives the gradient of min(x, ε) to ε, and PyTorch half to each."""
+    backward = then(forward, "backward")
+    is_gate = sum(len(operand.parts) for operand in forward.inputs if operand.role is not Role.BROADCAST) == 2
+
+    def gradients(op_id: int, numbers: Sequence[Real], dy: Real, *operands: Real) -> list[Real]:
+        x = operands[0]
+        alpha_n, epsilon = (_parameter(name, forward, op_id, numbers, operands) for name in ("alpha_n", "epsilon"))
+        is_tied = (x == epsilon) & (x <= 0)
+        dactivated = dy * operands[1] if is_gate else dy
+        half = dactivated * alpha_n * fma(expm1_negative(x), 0.5, 0.5)  # the slope has this expm1 already
+        dx, *rest = backward.trace(op_id, numbers, dy, *operands)
+        if "epsilon" in forward.names:
+            rest[-1] = where(is_tied, rest[-1] * 0.5, rest[-1])
+        return [guarded(where(is_tied, dx + half, dx)), *rest]
+
+    return replace(forward, gradients=gradients)
+
+
+# What `swap` runs in the place of FORWARD, by the op's name. Dynamo can read a table, but cannot make a signature.
+STOCK_FORWARDS = {name: then(FORWARD, words) for name, words in _STEPS.items()}
