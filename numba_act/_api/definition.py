@@ -20,6 +20,7 @@ from .._graph.derivatives import (
 from .._graph.primitives import hands_on_nan
 from .._graph.real import Number, Real, argument, as_usual, convert, keep_nan, lift, where
 from .registry import OPS
+from .unchecked import Conditions, for_any_parameters
 
 Scalar = Callable[..., Number]  # of x, then the op's parameters
 
@@ -37,6 +38,10 @@ class Definition:
     strain: Callable[..., Strain] = lambda *_: Strain.NONE  # of parameters that are each moderate or infinite
     smallest_parameter: float = 1 / MODERATE  # that counts as moderate
     spoilers: Callable[..., Sequence[Sequence[Real]]] | None = None  # for each result; the inputs, if None
+    valid: Conditions = lambda *_: ()  # what `check` asks, for a kernel to test
+    ordinary: Conditions | None = None  # which imply those, and that nothing is NaN or extreme; None if nothing can be
+    extreme_slopes: Sequence[Scalar] = ()  # by the first parameters, where a derived one's steps would leave the range
+    needs_extreme_slopes: Strain = Strain.EXTREME  # from this strain on
 
 
 def _trace(function: Scalar, x: Real, *parameters: Real) -> Real:
@@ -50,11 +55,19 @@ def _stated(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
     return derive(partial(_trace, definition.value), x, *parameters)
 
 
+def _extreme_slope(definition: Definition, by: tuple[int, ...], strain: Strain) -> Scalar | None:
+    slopes: dict[tuple[int, ...], Scalar] = {(k,): slope for k, slope in enumerate(definition.extreme_slopes, 1)}
+    return slopes.get(by) if strain >= definition.needs_extreme_slopes else None
+
+
 @lru_cache(maxsize=256)
 def _derived(op_id: int, part: str, by: tuple[int, ...], count: int, accuracy: Accuracy) -> Real | None:
     """A part's derivative by the arguments `by` in turn, as a function of `count` arguments named by their indices."""
     function, is_built_in = getattr(OPS[op_id]._definition, part), op_id >= 0
     blanks = [argument(str(k), accuracy.width) for k in range(count)]
+    if part == "value" and (stated := _extreme_slope(OPS[op_id]._definition, by, accuracy.strain)):
+        with wanting(accuracy._replace(strain=Strain.EXTREME)), standing_still():
+            return _trace(stated, *blanks)
     if len(by) + (part != "value") > 1:
         accuracy = accuracy.unhurried()
     # What a strain adds to a built-in formula guards the range of its steps, and has no slope.
@@ -87,7 +100,7 @@ def _differentiated(op_id: int, part: str, by: tuple[int, ...], x: Real, *parame
             return _differentiated(op_id, part, tuple(sorted((*by, index))), *numbers)
 
     slopes = [partial(slope, index) for index in range(1 + len(parameters))]
-    return differentiable(result, *slopes, name=f"{op_id} {part} {by}", fleeting=True)(x, *parameters)
+    return differentiable(result, *slopes, name=f"{op_id} {part} {by} {accuracy}", fleeting=True)(x, *parameters)
 
 
 def _working(x: Real, parameters: Sequence[Real]) -> list[Real]:
@@ -96,16 +109,27 @@ def _working(x: Real, parameters: Sequence[Real]) -> list[Real]:
 
 def slope_by(op_id: int, part: str, by: tuple[int, ...], x: Real, parameters: Sequence[Real]) -> Real | None:
     """`scalar`'s derivative by each of `by`, which counts from x and is sorted. It is None if there is none."""
-    result = _differentiated(op_id, part, by, *_working(x, parameters))
-    return None if result is None else convert(result, x.width)
+
+    def formula() -> Real | None:
+        result = _differentiated(op_id, part, by, *_working(x, parameters))
+        return None if result is None else convert(result, x.width)
+
+    return for_any_parameters(OPS[op_id]._definition, part, formula, x, parameters)
 
 
 def scalar(op_id: int, part: str, x: Real, parameters: Sequence[Real]) -> Real:
     """An op's "value", "slope" or "slope_from_output" at x, in x's width. Every kernel on every target comes here."""
-    at, *rest = _working(x, parameters)
-    result = _differentiated(op_id, part, (), at, *rest) if is_differentiating() else _stated(op_id, part, at, rest)
+
+    def formula() -> Real:
+        at, *rest = _working(x, parameters)
+        return convert(_stated(op_id, part, at, rest), x.width)
+
+    if is_differentiating():
+        result = slope_by(op_id, part, (), x, parameters)
+    else:
+        result = for_any_parameters(OPS[op_id]._definition, part, formula, x, parameters)
     assert result is not None
-    return convert(result, x.width)
+    return result
 
 
 def spoilers(op_id: int, part: str, inputs: Sequence[Real], parameters: Sequence[Real]) -> list[list[Real]]:

@@ -21,11 +21,14 @@ from .registry import OPS
 def as_one_step(part: str, op_id: int, values: Sequence[Any], x: Number) -> Real:
     """A part of an op of one input. The chain rule takes the op's own slopes, and does not look inside it."""
     op = OPS[op_id]
-    literals = None if is_traced(*values) else tuple(values)
+    literals = {k: float(each) for k, each in enumerate(values) if not is_traced(each)}
+    strain = strain_of(op, tuple(literals.get(k, default) for k, default in enumerate(op._default_values)))
+    were_checked = len(literals) == len(values) and op_id >= 0 and part != "slope_from_output"
+    unchecked = wanted().unchecked and not were_checked
 
-    def traced(by: tuple[int, ...], x: Real, *parameters: Real) -> Any:
-        with wanting(wanted().under(strain_of(op, literals)) if literals else wanted()):
-            parameters = lift(*literals) if literals else parameters
+    def traced(by: tuple[int, ...], x: Real, *given: Real) -> Any:
+        with wanting(wanted().under(strain)._replace(unchecked=unchecked)):
+            parameters = [lift(literals[k])[0] if k in literals else each for k, each in enumerate(given)]
             if (part, by) == ("value", ()):
                 return value(op_id, x, parameters)
             result = slope_by(op_id, part, by, x, parameters)

@@ -112,6 +112,6 @@ def traced(
     operands = tuple(argument(f"operand {k}", width) for k in range(reads))
     given = tuple(argument(f"parameter {k}", accuracy.width) for k in range(parameters))
     op = signature.op_for(op, _dtypes_of_inputs(signature, dtypes))
-    with wanting(accuracy):
+    with wanting(accuracy._replace(unchecked=op.id < 0)):  # a user's formula may give an inner op any parameters
         outputs = tuple(signature.trace(op.id, given, *operands))
     return Formula(f"{signature.label(op)} {real}", operands, given, outputs, dtypes)

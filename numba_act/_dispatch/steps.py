@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import accumulate
 from typing import Any
 
-from .._graph.accuracy import Strain, wanted, wanting
+from .._graph.accuracy import wanted, wanting
 from .._graph.arms import through_taken_arms
 from .._graph.derivatives import guarded, jacobian
 from .._graph.real import Real, convert, lift
@@ -73,9 +73,9 @@ def arrays(signature: Signature, *parameters: str, may_be_mask: bool = False) ->
     def trace(op_id: int, numbers: Sequence[Real], *operands: Real) -> Sequence[Real]:
         given = dict(zip(map(int, positions), operands[-len(names) :], strict=True))
         numbers = [convert(given.get(k, number), number.width) for k, number in enumerate(numbers)]
-        with wanting(wanted().under(Strain.INNER if op_id >= 0 else Strain.NONE)):  # their values are not known
+        with wanting(wanted()._replace(unchecked=True)):
             results = signature.trace(op_id, numbers, *operands[: -len(names)])
-        return [guarded(result, *(given.values() if op_id >= 0 else ())) for result in results]
+        return [guarded(result) for result in results]
 
     more = [Operand(name, Role.BROADCAST, may_be_wider=True, may_be_mask=may_be_mask) for name in names]
     return _changed(signature, trace, inputs=(*signature.inputs, *more))

@@ -46,6 +46,11 @@ def strain_from(*, gain: float = 1, inner: bool = False) -> Strain:
     return Strain.EXTREME if abs(gain) > 16 * MODERATE else Strain.INNER if inner else Strain.NONE
 
 
+def is_moderate(parameter: Any, limit: float = MODERATE) -> Any:
+    """Of a number, or of a `Real`. Zero is not."""
+    return (abs(parameter) >= 1 / limit) & (abs(parameter) <= limit)
+
+
 class Accuracy(NamedTuple):
     width: Width
     bits: int
@@ -55,6 +60,7 @@ class Accuracy(NamedTuple):
     strain: Strain = Strain.NONE
     widened: bool = False  # only the parameters have made the width float64
     tables: bool = False  # one instruction picks each lane's number from 32, and that beats computing
+    unchecked: bool = False  # the host has not seen the values of the parameters
 
     @property
     def tight(self) -> bool:
@@ -68,12 +74,14 @@ class Accuracy(NamedTuple):
 
     def under(self, strain: Strain) -> "Accuracy":
         if strain is Strain.EXTREME and self.width is SINGLE:
-            return Accuracy(DOUBLE, 32, cuda=self.cuda, strain=strain, widened=True)
+            return Accuracy(DOUBLE, 32, cuda=self.cuda, strain=strain, widened=True, unchecked=self.unchecked)
         return self._replace(strain=max(strain, self.strain))
 
     def unhurried(self) -> "Accuracy":
         """Without "fast", whose errors a derivative of higher order would magnify past any use."""
-        return accuracy_for("float32", "default", cuda=self.cuda).under(self.strain) if self.absolute else self
+        if not self.absolute:
+            return self
+        return accuracy_for("float32", "default", cuda=self.cuda).under(self.strain)._replace(unchecked=self.unchecked)
 
 
 def carrier(dtype: str) -> Width:

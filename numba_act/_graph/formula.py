@@ -12,7 +12,7 @@ from typing import TypeVar
 from .accuracy import DOUBLE, carrier
 from .primitives import PRIMITIVES
 from .real import Real, argument, convert, lift, walk
-from .usual import usual_path
+from .usual import ordinary_path, usual_path
 
 Item = TypeVar("Item")
 
@@ -67,7 +67,8 @@ class Formula:
 
     @cached_property
     def uses_float64(self) -> bool:
-        return any(node.width is DOUBLE for node in walk(self.outputs))
+        """A careful arm, which is hardly ever taken, does not count."""
+        return any(node.width is DOUBLE for node in walk(ordinary_path(self.outputs)[0]))
 
     @cached_property
     def slow_steps(self) -> int:
@@ -76,6 +77,11 @@ class Formula:
     @cached_property
     def _usual_steps(self) -> list[Real]:
         return list(walk(usual_path(self.outputs)[0]))
+
+    @cached_property
+    def has_careful_arm(self) -> bool:
+        """Whether an element may be extraordinary."""
+        return ordinary_path(self.outputs)[1] is not None
 
     @cached_property
     def branch(self) -> Real | None:

@@ -1,12 +1,16 @@
-"""Conditions that nearly every element meets. A CPU's vector skips the other arm unless one of its lanes needs it."""
+"""Conditions that nearly every element meets, so that a kernel can skip the other arm of their `where`.
 
-from collections.abc import Sequence
+The other arm of a usual one, such as a function's tail, is cheap enough for a GPU to compute always. That of an
+ordinary one, such as a formula for extreme parameters, is long and hardly ever needed, so kernels branch around it.
+"""
+
+from collections.abc import Container, Sequence
 from functools import reduce
 
 from .accuracy import TRUTH
 from .real import Real, rebuilt
 
-_USUALLY, _ALIKE = "usually", "usually, with arms alike"
+_USUALLY, _ALIKE, _ORDINARILY = "usually", "usually, with arms alike", "ordinarily"
 
 
 def usually(condition: Real, *, alike: bool = False) -> Real:
@@ -14,19 +18,33 @@ def usually(condition: Real, *, alike: bool = False) -> Real:
     return Real("function", (condition,), TRUTH, _ALIKE if alike else _USUALLY)
 
 
+def ordinarily(condition: Real) -> Real:
+    """For the condition of a `where`."""
+    return Real("function", (condition,), TRUTH, _ORDINARILY)
+
+
 def general_path(roots: Sequence[Real]) -> list[Real]:
     """The same roots, without the arms that are only quicker."""
     return rebuilt(roots, lambda node, arms: arms[2] if node.kind == "select" and arms[0].detail == _ALIKE else None)
 
 
+def ordinary_path(roots: Sequence[Real]) -> tuple[list[Real], Real | None]:
+    """The roots as they are where every ordinary condition holds; and whether all do, if there is any."""
+    return _assuming(roots, [_ORDINARILY])
+
+
 def usual_path(roots: Sequence[Real]) -> tuple[list[Real], Real | None]:
-    """The roots as they are where every such condition holds; and whether all do, if there is any."""
-    conditions: list[Real] = []
+    """The same, where the usual conditions hold too."""
+    return _assuming(roots, [_ORDINARILY, _USUALLY, _ALIKE])
+
+
+def _assuming(roots: Sequence[Real], marks: Container[str]) -> tuple[list[Real], Real | None]:
+    conditions: dict[bytes, Real] = {}
 
     def assumed(node: Real, operands: tuple[Real, ...]) -> Real | None:
-        if node.kind == "select" and operands[0].detail in (_USUALLY, _ALIKE):
-            conditions.append(operands[0])
+        if node.kind == "select" and operands[0].detail in marks:
+            conditions[operands[0].key] = operands[0].operands[0]
             return operands[1]
         return None
 
-    return rebuilt(roots, assumed), reduce(Real.__and__, conditions) if conditions else None
+    return rebuilt(roots, assumed), reduce(Real.__and__, conditions.values()) if conditions else None

@@ -13,10 +13,11 @@ from numba.extending import NativeValue, box, infer_getattr, lower_builtin, lowe
 
 from .._api.activation import BACKWARD, FORWARD, FROM_OUTPUT, Activation, ActivationBackward
 from .._api.defined import Defined, given_dys
+from .._api.registry import OPS
 from .._api.several import Several, SeveralBackward
 from .._dispatch.signature import Signature
 from .._dispatch.steps import backward_of, signature_named
-from .._graph.accuracy import Strain, Width, accuracy_for, carrier, check_precision, wanting
+from .._graph.accuracy import DOUBLE, Width, accuracy_for, carrier, check_precision, wanting
 from .._graph.formula import Formula
 from .._graph.real import Real, argument, lift
 from .._kernels.primitives.bridge import is_for_cuda
@@ -61,7 +62,8 @@ class _Site(types.Dummy):
 
     def __init__(self, use: _Use) -> None:
         self.use = use
-        super().__init__(f"numba_act call {tuple(use)}")
+        wide = [_stays_wide(use, parameter) for parameter in use.parameters]
+        super().__init__(f"numba_act call {tuple(use)} {wide}")
 
 
 class _OpType(types.Callable, types.Dummy):
@@ -112,7 +114,9 @@ class _OpType(types.Callable, types.Dummy):
         def taken(slot: Any, kind: Any) -> Any:
             if type(slot) is tuple:
                 return types.BaseTuple.from_types(list(map(taken, slot, kind)))
-            return real if slot in operands else working if slot in parameters else kind
+            if slot in parameters and not _stays_wide(use, slot):
+                return working
+            return real if slot in operands else kind
 
         results = [real if is_number else types.none for is_number in use.returned]
         result = types.BaseTuple.from_types(results) if len(results) > 1 else real
@@ -208,14 +212,19 @@ def _lower_backward(context: Any, *_: Any) -> Any:
 
 def _formula(use: _Use, cuda: bool) -> Formula:
     accuracy = accuracy_for(use.dtype, use.precision, cuda=cuda, avx512=processor().avx512)
-    if use.op_id >= 0 and any(isinstance(p, _Slot) for p in use.parameters):
-        accuracy = accuracy.under(Strain.INNER)  # whose guards change nothing for parameters that do not need them
-    with wanting(accuracy):
+    unchecked = use.op_id < 0 or any(isinstance(p, _Slot) for p in use.parameters)
+    with wanting(accuracy._replace(unchecked=unchecked)):
         operands = [_as_real(number, carrier(use.dtype)) for number in use.operands]
-        parameters = [_as_real(number, accuracy.width) for number in use.parameters]
+        parameters = [_as_real(p, DOUBLE if _stays_wide(use, p) else accuracy.width) for p in use.parameters]
         results = signature_named(use.signature).trace(use.op_id, parameters, *operands)
     inputs, parameters = ([x for x in numbers if x.kind == "argument"] for numbers in (operands, parameters))
     return Formula("numba_act", tuple(inputs), tuple(parameters), tuple(results), ())
+
+
+def _stays_wide(use: _Use, parameter: Any) -> bool:
+    """A built-in activation takes a float64 parameter as it is, since float32 may have no room for it."""
+    is_float64 = isinstance(parameter, _Slot) and parameter.kind == types.float64
+    return is_float64 and use.op_id >= 0 and isinstance(OPS[use.op_id], Activation)
 
 
 def _as_real(number: Any, width: Width) -> Real:

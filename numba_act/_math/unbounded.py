@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .._graph.accuracy import Strain, wanted
-from .._graph.real import Number, Real, clip, copysign, fma, lift, operation, where
+from .._graph.real import Number, Real, clip, copysign, fma, lift, maximum, operation, where
 
 ENDLESS = 2.0**20  # the exponent of an infinite factor, which 0 and a vanished tail outweigh, as in the limit
 
@@ -20,15 +20,22 @@ class Unbounded:
     exponent: Number
 
     def __mul__(self, other: Gain) -> Unbounded:
-        other = _unbounded(other)
+        other = as_unbounded(other)
         return Unbounded(self.significand * other.significand, self.exponent + other.exponent)
 
     def __truediv__(self, other: Gain) -> Unbounded:
-        other = _unbounded(other)
+        other = as_unbounded(other)
         return Unbounded(self.significand / other.significand, self.exponent - other.exponent)
 
     def __rtruediv__(self, other: Gain) -> Unbounded:
-        return _unbounded(other) / self
+        return as_unbounded(other) / self
+
+    def __add__(self, other: Unbounded) -> Unbounded:
+        exponents = [where(term.significand == 0, -ENDLESS, term.exponent) for term in (self, other)]
+        top = maximum(*exponents)
+        total = bounded(Unbounded(self.significand, exponents[0] - top))
+        total += bounded(Unbounded(other.significand, exponents[1] - top))
+        return Unbounded(*lift(1, top)) * total
 
     __rmul__ = __mul__
 
@@ -48,7 +55,7 @@ def binary_parts(x: Real) -> tuple[Real, Real]:
     return where(subnormal, e - lift_by, e), operation("significand", normal)
 
 
-def _unbounded(number: Gain) -> Unbounded:
+def as_unbounded(number: Gain) -> Unbounded:
     if isinstance(number, Unbounded):
         return number
     (x,) = lift(number)
@@ -58,7 +65,13 @@ def _unbounded(number: Gain) -> Unbounded:
 
 def unbounded(number: Number) -> Gain:
     """The first factor of a product that `bounded` ends. Ordinary parameters need neither, and pay for neither."""
-    return _unbounded(number) if is_extreme() else number
+    return as_unbounded(number) if is_extreme() else number
+
+
+def chosen(condition: Real, a: Gain, b: Gain) -> Unbounded:
+    """`where`, for factors of such a product."""
+    a, b = as_unbounded(a), as_unbounded(b)
+    return Unbounded(where(condition, a.significand, b.significand), where(condition, a.exponent, b.exponent))
 
 
 def bounded(number: Gain) -> Real:

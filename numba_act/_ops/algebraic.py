@@ -1,12 +1,15 @@
 """Powers, roots and ratios."""
 
+from functools import partial
+
 from .._api.activation import builtin
-from .._graph.accuracy import Strain, strain_from
+from .._graph.accuracy import MODERATE, Strain, is_moderate, strain_from
 from .._graph.derivatives import special_case, with_slopes
 from .._graph.real import Number, Real, clip, fma, maximum, where, worth_a_branch
 from .._math import arithmetic, logarithm
 from .._math.affine import Affine
 from .._math.arithmetic import huge, quotient, ratio, root_of_square_plus
+from .._math.coefficients import LN2
 from .._math.powers import FADE, HYPERBOLA, half_reciprocal, root_slope
 from .._math.unbounded import bounded, is_extreme, unbounded
 
@@ -19,12 +22,20 @@ def _is_simple(gamma: Number) -> Real:
     return worth_a_branch((gamma == 1) | (gamma == 2))
 
 
-def _power_slope(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
+def _power_by_base(factor: Number, x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
+    """The slope by v, times a factor."""
     v, finite = _base(x, alpha, beta), logarithm.finite_exponent(gamma)
-    gain, lowered = unbounded(beta) * (gamma if is_extreme() else finite), finite - 1
+    gain, lowered = unbounded(factor) * (gamma if is_extreme() else finite), finite - 1
     general = logarithm.power(v.scaled, lowered, gain=gain, exponent_low=finite - (lowered + 1), shift=v.shift)
     simple = where(finite == 1, bounded(gain), v.times(gain))
     return where(v.exceeds(epsilon), special_case(_is_simple(finite), simple, general), 0)
+
+
+def _power_by_gamma(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
+    v = _base(x, alpha, beta)
+    log = fma(0 if v.shift is None else v.shift, -LN2, logarithm.log(v.scaled))
+    slope = logarithm.power(v.scaled, logarithm.finite_exponent(gamma), gain=unbounded(log), shift=v.shift)
+    return where(v.exceeds(epsilon), slope, 0)
 
 
 def _power_strain(alpha: float, beta: float, gamma: float, epsilon: float) -> Strain:
@@ -32,7 +43,19 @@ def _power_strain(alpha: float, beta: float, gamma: float, epsilon: float) -> St
     return strain_from(gain=beta * gamma, inner=overflows or underflows)
 
 
-@builtin(6, _power_slope, strain=_power_strain)
+def _power_is_ordinary(alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> list[Real]:
+    factors = [is_moderate(p) | (p == 0) for p in (alpha, beta, gamma)]
+    return [*factors, abs(beta * gamma) <= 16 * MODERATE, epsilon == epsilon]
+
+
+@builtin(
+    6,
+    lambda x, alpha, beta, *rest: _power_by_base(beta, x, alpha, beta, *rest),
+    strain=_power_strain,
+    ordinary=_power_is_ordinary,
+    extreme_slopes=[partial(_power_by_base, 1), lambda x, *rest: _power_by_base(x, x, *rest), _power_by_gamma],
+    needs_extreme_slopes=Strain.INNER,  # a power may leave the range at any parameters
+)
 def power(x: Real, alpha: Number = 0.0, beta: Number = 1.0, gamma: Number = 1.0, epsilon: Number = 1e-6) -> Number:
     """v^γ with v = α + βx, and 0, with slope 0, where v ≤ ε.
 
@@ -86,7 +109,12 @@ def _squareplus_slope(x: Real, b: Real) -> Real:
     return where(x < 0, below, 1 - below)
 
 
-@builtin(53, _squareplus_slope)
+@builtin(
+    53,
+    _squareplus_slope,
+    ordinary=lambda b: [is_moderate(b) | (b == 0)],
+    extreme_slopes=[lambda x, b: 0.25 / root_of_square_plus(abs(x), b)],
+)
 @with_slopes(x=_squareplus_slope, b=lambda x, b: HYPERBOLA.value(lambda r, c, b: r / 4, x, b))
 def squareplus(x: Real, b: Number = 4.0) -> Real:
     """(x + √(x² + b)) / 2, a softplus that needs no exponential."""

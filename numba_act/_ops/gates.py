@@ -10,10 +10,12 @@ from .._api.inner import as_one_step, inner_call
 from .._api.operation import Backward, Operation
 from .._api.registry import get
 from .._api.several import Packed, Several, builtin_of_several, values
+from .._api.unchecked import nan_unless
 from .._dispatch.call import run
 from .._dispatch.checks import check_axis
 from .._dispatch.signature import Operand, Role, Signature
 from .._dispatch.steps import root, step, then
+from .._graph.accuracy import wanted
 from .._graph.real import Number, Real, where
 from .gaussian import gelu, gelu_tanh
 from .logistic import sigmoid, silu
@@ -110,4 +112,5 @@ def clamped_swiglu(gate: Real, up: Real, limit: Number = 7.0, beta: Number = 1.0
     gpt-oss's gate is `packed(clamped_swiglu, interleaved=True)(x, limit=7, beta=1.702, shift=1)`.
     """
     clipped = where(up > limit, limit, where(up < -limit, -limit, up))
-    return silu(where(gate > limit, limit, gate), beta) * (clipped + shift)
+    result = silu(where(gate > limit, limit, gate), beta) * (clipped + shift)
+    return nan_unless([limit >= 0, shift == shift], result) if wanted().unchecked else result

@@ -3,14 +3,14 @@
 from typing import Any
 
 from .._api.activation import builtin
-from .._graph.accuracy import MODERATE, strain_from
+from .._graph.accuracy import MODERATE, is_moderate, strain_from
 from .._graph.derivatives import special_case
 from .._graph.real import Number, Real, copysign, lift, minimum, where, worth_a_branch
 from .._math import logistic
 from .._math import piece_tables as tables
-from .._math.arithmetic import ratio, ratio_or_zero, unless_underflowing
+from .._math.arithmetic import ratio, ratio_or_zero, times, unless_underflowing
 from .._math.centres import with_plain_centre, with_step_table, with_table
-from .._math.exponential import expm1_negative
+from .._math.exponential import exp, expm1_negative
 from .._math.logarithm import log1p_exp_negative
 from .._math.unbounded import bounded, unbounded
 
@@ -31,11 +31,17 @@ def sigmoid(x: Real) -> Number:
     return with_step_table(whole, x, tables.SIGMOID, x)
 
 
+def _tanh_by_alpha(x: Real, alpha: Real, beta: Real) -> Real:
+    return logistic.sigmoid_slope(times(alpha, x), 2, 4 * unbounded(beta) * x)
+
+
 @builtin(
     2,
     lambda x, alpha, beta: _sigmoid_slope(x, alpha * x, 2, 4 * unbounded(alpha) * beta),
     slope_from_output=lambda y, alpha, beta: bounded(unbounded(beta - y) * ratio_or_zero(alpha, beta) * (beta + y)),
     strain=lambda alpha, beta: strain_from(gain=4 * alpha * beta, inner=abs(beta) > 1),
+    ordinary=lambda alpha, beta: [is_moderate(alpha), is_moderate(beta), abs(alpha * beta) <= 4 * MODERATE],
+    extreme_slopes=[_tanh_by_alpha],
 )
 def tanh(x: Real, alpha: Number = 1.0, beta: Number = 1.0) -> Number:
     """β tanh(αx)."""
@@ -49,11 +55,21 @@ def _check_softplus(beta: float) -> None:
         raise ValueError("beta is 0, but softplus divides by it; use any other value")
 
 
+def _softplus_by_beta(x: Real, beta: Real) -> Real:
+    """-(log(1 + e^-a) + a σ(-a)) / β², with a = |βx|."""
+    a = abs(beta * x)
+    gain = ratio(unbounded(-1), beta) / beta
+    return log1p_exp_negative(a, gain) + exp(-a, gain=gain * a / (1 + exp(-a)))
+
+
 @builtin(
     4,
     lambda x, beta: logistic.sigmoid(beta * x),
     slope_from_output=lambda y, beta: 0 - expm1_negative(minimum(-beta * y, 0)),
     check=_check_softplus,
+    valid=lambda beta: [beta != 0],
+    ordinary=lambda beta: [is_moderate(beta)],
+    extreme_slopes=[_softplus_by_beta],
 )
 def softplus(x: Real, beta: Number = 1.0) -> Number:
     """log(1 + e^(βx)) / β, a smooth relu."""
@@ -67,7 +83,17 @@ def _silu_slope(x: Real, beta: Real) -> Number:
     return special_case(worth_a_branch(beta == 0), 0.5, slope)
 
 
-@builtin(39, _silu_slope, aliases=["swish"])
+def _silu_by_beta(x: Real, beta: Real) -> Real:
+    return logistic.sigmoid_slope(times(beta, x), 1, unbounded(x) * x)
+
+
+@builtin(
+    39,
+    _silu_slope,
+    aliases=["swish"],
+    ordinary=lambda beta: [is_moderate(beta) | (beta == 0)],
+    extreme_slopes=[_silu_by_beta],
+)
 def silu(x: Real, beta: Number = 1.0) -> Number:
     """x σ(βx), also called swish. See also swiglu and silu_and_mul."""
     u = x * beta

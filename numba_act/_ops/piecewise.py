@@ -59,7 +59,12 @@ def leaky_relu(x: Real, negative_slope: Number = 0.01) -> Number:
     return times(negative_slope, x) if x <= 0 else x
 
 
-@builtin(10, lambda x, low, high: _above(x, low) & (x <= high), check=lambda *bounds: _ordered("low", "high", *bounds))
+@builtin(
+    10,
+    lambda x, low, high: _above(x, low) & (x <= high),
+    check=lambda *bounds: _ordered("low", "high", *bounds),
+    valid=lambda low, high: [low <= high],
+)
 def clamp(x: Real, low: Number = -1.0, high: Number = 1.0) -> Number:
     """max(low, min(high, x)). The bounds may be infinite. The slope is 1 on (low, high]; see also hardtanh."""
     return _clamped(x, low, high)
@@ -91,6 +96,7 @@ def hardswish(x: Real) -> Number:
     43,
     lambda x, low, high: _above(x, low) & _above(-x, -high),
     check=lambda *bounds: _ordered("min_val", "max_val", *bounds),
+    valid=lambda low, high: [low <= high],
 )
 def hardtanh(x: Real, min_val: Number = -1.0, max_val: Number = 1.0) -> Number:
     """max(min_val, min(max_val, x)). Unlike clamp's, the slope is 0 at both bounds."""

@@ -78,7 +78,14 @@ def moves_vectors(ptx):
     return bool(re.search("ld" + wide, ptx) and re.search("st" + wide, ptx))
 
 
+def without_careful_arms(ptx):
+    """Each is a function of its own, which only an extraordinary element calls."""
+    ptx = re.sub(r"^(\.weak )?\.func[^\n]*numba_act_whole\w*\(.*?^}", "", ptx, flags=re.DOTALL | re.MULTILINE)
+    return re.sub(r"\bcall\S* \(retval0\),\s+\w*numba_act_whole", "", ptx)
+
+
 def assert_lean(ptx):
+    ptx = without_careful_arms(ptx)
     assert ".f64" not in ptx
     assert ".local" not in ptx
     assert not re.search(r"\bcall\b", ptx)
@@ -169,7 +176,7 @@ def test_gpu_ops_of_several_arrays_are_one_lean_pass_in_vectors(ptx_of, monkeypa
     name, inputs, dys = SEVERAL[op]
     kernel, *later = planned(monkeypatch, name + ", backward" * backward, op, *dys * backward, *inputs)
     assert all(each.formula.name == "copy" for each in later)  # those only add up partial sums
-    ptx = ptx_of(kernel)
+    ptx = without_careful_arms(ptx_of(kernel))
     assert_lean(ptx)
     assert not re.search(r"\b(div|rem)\.", ptx)
     assert kernel.access.index_bits == 32
@@ -192,10 +199,11 @@ def test_gpu_ops_of_several_arrays_are_one_lean_pass_in_vectors(ptx_of, monkeypa
 def test_gpu_resampling_compiles_and_keeps_its_tile_in_shared_memory(ptx_of, steps, dtype, capability):
     formula, filters = resampled(steps, dtype, on_gpu=True)
     tiles, row = Axis(5, (0,) * len(filters) + (gpu().resampled_tile,)), Axis(4000, formula.itemsizes)
-    ptx = ptx_of(gpu(capability).resample_kernel(formula, filters, [tiles], row), capability)
+    ptx = without_careful_arms(ptx_of(gpu(capability).resample_kernel(formula, filters, [tiles], row), capability))
     unshared = 7 * 12  # what decimating a run would take alone, if no window were shared
     for_tables = 2 * 12 * len(Resampling(formula, filters).tables)  # for the filter, and for the ends of a row
-    assert 0 < ptx.count("ld.shared") < unshared + for_tables
+    for_careful_loop = (12 + for_tables) * formula.has_careful_arm
+    assert 0 < ptx.count("ld.shared") < unshared + for_tables + for_careful_loop
     assert ".local" not in ptx
     assert not re.search(r"\bcall\b", ptx)
     assert (".f64" in ptx) == (dtype == "float64")
@@ -254,6 +262,18 @@ def test_an_op_in_a_users_kernel_stays_in_float32(compile_ptx):
         x[i] = own(na.gelu(x[i])) * own.backward(1.0, x[i])
 
     assert_lean(compile_ptx(kernel, (numba_cuda.types.float32[::1],)))
+
+
+def test_a_parameter_in_a_users_kernel_has_its_careful_arm_out_of_line(compile_ptx):
+    numba_cuda = cuda.compiler()
+
+    def kernel(x, beta):
+        i = numba_cuda.threadIdx.x
+        x[i] = na.softplus(x[i], beta)
+
+    ptx = compile_ptx(kernel, (numba_cuda.types.float32[::1], numba_cuda.types.float32))
+    assert ".f64" in ptx
+    assert_lean(ptx)
 
 
 @each_op

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, int32, int64
 
-from ..._graph.accuracy import carrier
+from ..._graph.accuracy import SINGLE, carrier
 from ..._graph.formula import Formula
 from ..._graph.real import Real
 from ..primitives.cuda_vectors import advanced, copies, exchanged, replaced
-from ..primitives.functions import on_cuda_vectors, on_values
-from ..primitives.loops import unroll_loops
+from ..primitives.functions import on_cuda_vectors, on_ordinary_cuda_vectors, on_values
+from ..primitives.loops import keep_loops_rolled, unroll_loops
 from ..resampling import (
     MARGIN,
     REACH,
@@ -33,6 +33,8 @@ from .places import THREADS, WARP, Access, cuda, locator
 _RUN = 7  # an odd length puts the threads of a warp in different banks
 _PITCH = _RUN * THREADS
 TILE = (_PITCH - 2 * _RUN) // 16 * 16  # leaves two runs for the margins, and keeps stores on whole sectors
+# Blocks at a time, by the number of signals. Without a bound, a careful arm would take registers that the rest needs.
+_BLOCKS = {1: 10, 2: 7}
 
 
 def _windows_of(count: int, zero: Any) -> Any:
@@ -112,6 +114,8 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
     load, store = vectors.load, vectors.storing(range(op.reads, first_sum))
     store_totals = vectors.storing(range(first_sum, len(op.dtypes)))
     activation, decimate = map(on_cuda_vectors, (resampling.doubling(), halving(low_pass, width, op.dtypes[op.reads])))
+    ordinary_activation, has_careful_arm = on_ordinary_cuda_vectors(resampling.doubling()), op.has_careful_arm
+    bounds = (THREADS, _BLOCKS[min(signals, 2)]) if has_careful_arm and width is SINGLE else THREADS
     add, as_numbers = on_values(_add), on_values(lambda vectors: [number for (number,) in vectors])
     pad_dy, pad_doubled = map(
         cuda.jit(device=True), (signal_padder(leading, width), result_padder(low_pass, width, _PITCH))
@@ -122,7 +126,16 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
     load_signal_taps = _tap_loader(signals * TAPS if resampling.tables else 0, zero)
     load_result_taps = _tap_loader(TAPS if resampling.tables else 0, zero)
 
-    @cuda.jit(launch_bounds=THREADS, lto=False)
+    @cuda.jit(device=True)
+    def keep(outputs: Any, doubled: Any, sample: int, count: int, totals: Any) -> Any:
+        """Store the doubled result, and return the totals with its terms added."""
+        if has_result:
+            doubled[sample], doubled[_PITCH + sample] = outputs[0][0], outputs[1][0]
+        if has_sums and REACH <= sample < count + REACH:  # the terms in the margins are other tiles'
+            return add(totals, outputs[first_term:])
+        return totals
+
+    @cuda.jit(launch_bounds=bounds, lto=False)
     def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
         staged, doubled = cuda.shared.array(staged_size, number), cuda.shared.array(doubled_size, number)
         shares = cuda.shared.array(shares_size, number)
@@ -154,13 +167,19 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
         known = parameters + as_numbers(loaded[0])[signals:]
         totals = copies((zero,), sums)
         if run < count + _RUN:
+            all_ordinary = True
             for k in range(_RUN):
                 signal_taps = load_signal_taps(tables, 0)  # here, they take up fewer registers
-                outputs = activation(windows(staged, run + k), known + signal_taps)
-                if has_result:
-                    doubled[run + k], doubled[_PITCH + run + k] = outputs[0][0], outputs[1][0]
-                if has_sums and REACH <= run + k < count + REACH:  # the terms in the margins are other tiles'
-                    totals = add(totals, outputs[first_term:])
+                outputs, is_ordinary = ordinary_activation(windows(staged, run + k), known + signal_taps)
+                totals = keep(outputs, doubled, run + k, count, totals)
+                all_ordinary &= is_ordinary
+            unroll_loops()
+            if has_careful_arm and not all_ordinary:
+                totals = copies((zero,), sums)
+                for k in range(_RUN):
+                    outputs = activation(windows(staged, run + k), known + load_signal_taps(tables, 0))
+                    totals = keep(outputs, doubled, run + k, count, totals)
+                keep_loops_rolled()
         if has_sums:
             for level in range(5):
                 totals = add(totals, exchanged(totals, 16 >> level))

@@ -11,7 +11,7 @@ import numpy as np
 from ..._graph.formula import Formula
 from ..._graph.real import Real
 from ..primitives.cuda_vectors import advanced, copies, exchanged, prefetcher, quotient, replaced
-from ..primitives.functions import on_cuda_vectors, on_values
+from ..primitives.functions import on_cuda_vectors, on_ordinary_cuda_vectors, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
 from .places import THREADS, WARP, Access, cuda, launch_bounds, locator
 
@@ -26,7 +26,8 @@ def _add_lanes(totals: list[list[Real]]) -> list[list[Real]]:
 
 def sum_kernel(op: Formula, access: Access, unroll: int, sums: int, by_warp: bool, moving: tuple[int, ...]) -> Any:
     """`moving` lists the inputs that are worth prefetching; one such as a bias is in the cache already."""
-    activation, index, vectors = on_cuda_vectors(op), access.index, access.vectors(op)
+    activation, index, vectors = on_ordinary_cuda_vectors(op), access.index, access.vectors(op)
+    any_activation, has_careful_arm = on_cuda_vectors(op), op.has_careful_arm
     locate, locate_one, prefetch = locator(index, unroll), locator(index, 1), prefetcher(moving)
     first_sum, add, as_indices = len(op.dtypes) - sums, on_values(_add), access.as_indices
     stored = len(op.outputs) - sums
@@ -47,21 +48,31 @@ def sum_kernel(op: Formula, access: Access, unroll: int, sums: int, by_warp: boo
         first, end = index(chunk * chunk_steps + member), min(index((chunk + 1) * chunk_steps), steps)
 
         totals = copies(copies(zero, lanes), sums)
-        while first < end:
+        stop = end  # or the first extraordinary vector
+        while first < stop:
             following = index(first + team * unroll)
             places = locate(first, team, end, bases, summed)
             prefetch(locate(following, team, end, bases, summed))
             tile, terms = load(places), copies(totals, unroll)
             for k in range(unroll):
-                outputs = activation(tile[k], parameters)
-                if index(first + k * team) < end:
+                outputs, is_ordinary = activation(tile[k], parameters)
+                if has_careful_arm and not is_ordinary:
+                    stop = min(stop, index(first + k * team))
+                if index(first + k * team) < stop:
                     store(places[k], outputs)
                 terms = replaced(terms, k, outputs[stored:])
             for k in range(unroll):  # apart from the stores, or the compiler would move the loads behind their tests
-                if index(first + k * team) < end:
+                if index(first + k * team) < stop:
                     totals = add(totals, terms[k])
             unroll_loops()
             first = following
+
+        while has_careful_arm and stop < end:
+            rest = locate_one(stop, team, end, bases, summed)
+            whole = any_activation(load(rest)[0], parameters)
+            store(rest[0], whole)
+            totals = add(totals, whole[stored:])
+            stop = index(stop + team)
         keep_loops_rolled()
 
         shares = add_lanes(totals)

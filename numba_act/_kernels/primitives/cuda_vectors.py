@@ -142,3 +142,11 @@ def exchanged(builder: ir.IRBuilder, values: Any, distance: ir.Value) -> Any:
         return builder.bitcast(parts, value.type)
 
     return nested(exchange, values)
+
+
+@primitive
+def load_now(builder: ir.IRBuilder, vectors: Any) -> None:
+    """No instruction, but the compiler cannot put off the loads of these vectors until after a later branch."""
+    for first, *_ in vectors:
+        register = "f" if first.type == ir.FloatType() else "d"
+        builder.asm(ir.FunctionType(ir.VoidType(), [first.type]), "", register, [first], side_effect=True)

@@ -1,6 +1,7 @@
 """A formula as a function that compiled code calls, on a number or on a vector of them."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import cycle
 from typing import Any
 
@@ -8,11 +9,12 @@ from llvmlite import ir
 
 from ..._graph.formula import Formula
 from ..._graph.real import Real, argument, walk
-from ..._graph.usual import usual_path
+from ..._graph.usual import ordinary_path, usual_path
 from .arithmetic import Emitter, Values, bind, stored_type
-from .bridge import INT64, is_for_cuda, nested, primitive
+from .bridge import INT64, either, is_for_cuda, nested, primitive
 from .cpu_arithmetic import CpuEmitter
 from .cuda_arithmetic import CudaEmitter
+from .rare_calls import call_whole
 from .tails import evaluate_around_tails, evaluate_usual_path_first, in_every_lane
 
 _TRUE = ir.IntType(1)(True)
@@ -79,11 +81,29 @@ def on_usual_vectors(formula: Formula) -> Any:
     return primitive(function)
 
 
+def _holds_in_all(condition: Real, emitter: Emitter, lanes: Sequence[Values]) -> ir.Value:
+    return reduce(emitter.builder.and_, [emitter.evaluate([condition], lane)[0] for lane in lanes])
+
+
+def _redone_unless(
+    is_ordinary: Real, emitter: Emitter, formula: Formula, lanes: Sequence[Values], results: list[ir.Value]
+) -> list[ir.Value]:
+    """The lanes' `results` if all are ordinary, and else those of the whole formula."""
+    builder, arguments = emitter.builder, (*formula.inputs, *formula.parameters)
+
+    def redone() -> list[ir.Value]:
+        given = [[lane[argument.key] for argument in arguments] for lane in lanes]
+        return [result for values in given for result in call_whole(emitter, formula, values)]
+
+    return either(builder, builder.not_(_holds_in_all(is_ordinary, emitter, lanes)), redone, lambda: results)
+
+
 def on_cuda_vectors(formula: Formula, *, shortcut: bool | None = None) -> Any:
     """`function(inputs, parameters)`, from a vector for each input to one for each output; or on a tile of those.
 
     A parameter is a number, or a vector that the lanes take in turn.
     """
+    ordinary, is_ordinary = ordinary_path(formula.outputs)
 
     def function(builder: ir.IRBuilder, inputs: list[Any], parameters: list[Any]) -> Any:
         emitter, is_tile = CudaEmitter(builder), isinstance(inputs[0][0], list)
@@ -92,7 +112,7 @@ def on_cuda_vectors(formula: Formula, *, shortcut: bool | None = None) -> Any:
         def known_in(lane: int) -> Values:
             known = _parameters(emitter, formula, [each[lane % len(each)] for each in spread])
             known |= _assuming(emitter, formula, shortcut)
-            for node in list(walk(formula.outputs, known)) if is_tile else ():  # what a tile shares is computed once
+            for node in list(walk(ordinary, known)) if is_tile else ():  # what a tile shares is computed once
                 if node.kind != "argument" and all(operand.key in known for operand in node.operands):
                     emitter.evaluate([node], known)
             return known
@@ -100,10 +120,30 @@ def on_cuda_vectors(formula: Formula, *, shortcut: bool | None = None) -> Any:
         shared = list(map(known_in, range(max(map(len, spread), default=1))))
 
         def outputs(vectors: list[Any]) -> list[Any]:
-            lanes = (known | bind(formula.inputs, lane) for *lane, known in zip(*vectors, cycle(shared), strict=False))
-            return list(zip(*(emitter.evaluate(formula.outputs, lane) for lane in lanes), strict=True))
+            lanes = [known | bind(formula.inputs, lane) for *lane, known in zip(*vectors, cycle(shared), strict=False)]
+            results = [result for lane in lanes for result in emitter.evaluate(ordinary, lane)]
+            if is_ordinary is not None:
+                results = _redone_unless(is_ordinary, emitter, formula, lanes, results)
+            return [tuple(results[k :: len(ordinary)]) for k in range(len(ordinary))]
 
         return list(map(outputs, inputs)) if is_tile else outputs(inputs)
+
+    return primitive(function)
+
+
+def on_ordinary_cuda_vectors(formula: Formula, *, shortcut: bool | None = None) -> Any:
+    """As `on_cuda_vectors`, for a kernel's quick loop, which has no registers to spare for a call.
+
+    It gives the outputs, and whether they are right. They are unless a lane is extraordinary.
+    """
+    ordinary, is_ordinary = ordinary_path(formula.outputs)
+
+    def function(builder: ir.IRBuilder, inputs: list[Any], parameters: list[Any]) -> Any:
+        emitter = CudaEmitter(builder)
+        known = _parameters(emitter, formula, parameters) | _assuming(emitter, formula, shortcut)
+        lanes = [known | bind(formula.inputs, lane) for lane in zip(*inputs, strict=True)]
+        outputs = list(zip(*(emitter.evaluate(ordinary, lane) for lane in lanes), strict=True))
+        return outputs, _TRUE if is_ordinary is None else _holds_in_all(is_ordinary, emitter, lanes)
 
     return primitive(function)
 

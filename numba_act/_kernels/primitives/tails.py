@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from ..._graph.accuracy import DOUBLE, SINGLE
 from ..._graph.real import Real, walk
-from ..._graph.usual import general_path, usual_path
+from ..._graph.usual import general_path, ordinary_path, usual_path
 from .arithmetic import Values
 from .bridge import INT32, call_named, either, mangled
 from .cpu_arithmetic import CpuEmitter
@@ -74,7 +74,16 @@ def in_every_lane(builder: ir.IRBuilder, truths: ir.Value) -> ir.Value:
 
 
 def evaluate_usual_path_first(emitter: CpuEmitter, roots: Sequence[Real], values: Values) -> list[ir.Value]:
-    """`emitter.evaluate`, which skips what is unusual unless some lane needs it."""
+    """`emitter.evaluate`, which skips what is unusual or extraordinary unless some lane needs it."""
+    ordinary, is_ordinary = ordinary_path(roots)
+    if is_ordinary is None:
+        return _evaluate_centres_first(emitter, roots, values)
+    results = _evaluate_centres_first(emitter, ordinary, values)
+    needs_care = emitter.builder.not_(in_every_lane(emitter.builder, *emitter.evaluate([is_ordinary], values)))
+    return either(emitter.builder, needs_care, lambda: emitter.evaluate(roots, dict(values)), lambda: results)
+
+
+def _evaluate_centres_first(emitter: CpuEmitter, roots: Sequence[Real], values: Values) -> list[ir.Value]:
     if usual_path(roots)[1] is None:
         return emitter.evaluate(roots, values)
     builder, (usual, is_usual) = emitter.builder, usual_path(roots := general_path(roots))
