@@ -132,12 +132,17 @@ class Custom(Defined):
         return f"{self.name}#{len(self._written.inputs)}.{len(self._defaults)}#{self._digest()}"
 
     def _digest(self) -> str:
-        """It covers every dtype that the formula takes."""
+        """It covers every dtype that the formula takes, and parameters that are arrays."""
         identities = [self._usual("float32")._identity]
         for dtype in FLOATS:
             with suppress(TypeError):
                 identities.append(self._usual(dtype)._identity)
+        with suppress(TypeError):
+            identities.append(self._compiled_for(["float32"] * (len(self._inputs) + len(self._defaults)))._identity)
         return digest_of(identities)
+
+    def __deepcopy__(self, memo: Any) -> Custom:
+        return self
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where another process can import it, and otherwise, as from a notebook, with its code."""
@@ -145,7 +150,7 @@ class Custom(Defined):
             return _with_options, (self._default, as_text(self._choice))
         if self.__module__ != "__main__" and getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self:
             return self.__qualname__
-        return _unpickle, (self._written.token, pickle_by_value((*self._written.source.functions, None)[:2]))
+        return _unpickle, (self._written.token, pickle_by_value((*self._written.source.as_first_used(), None)[:2]))
 
 
 class CustomActivation(Custom, Activation):

@@ -67,6 +67,7 @@ def inner_call(
     lead = promoted(own[:1]) or promoted([step_of(number) for number in (*inputs, *parameters)])
     compiled = op._compiled_for([label_of(own[0]) or lead, *map(label_of, own[1:])])
     recorder().calls_a_users_op |= op.id < 0
+    recorder().may_raise |= op.id < 0 and op._definition.check is not None
     hands_on_nan = compiled._hands_on_nan_of([k for k, step in enumerate(own) if spoilers_of(step)])
 
     def result(k: int, *numbers: Number) -> Real:

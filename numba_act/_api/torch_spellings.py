@@ -15,9 +15,9 @@ from .._formulas.symbol import METHODS, NUMPY, TORCH, Spelling, Symbol, detach, 
 from .registry import get
 
 _OF_ONE = """exp exp2 expm1 log log2 log10 log1p sqrt tanh sinh cosh erf erfc sin cos tan atan arctan asinh arcsinh asin
-    arcsin acos arccos atanh arctanh floor ceil square absolute sign isnan isinf isfinite negative logical_not"""
-_OF_TWO = """hypot remainder copysign minimum maximum logical_and logical_or multiply less less_equal greater
-    greater_equal not_equal atan2 arctan2 logaddexp"""
+    arcsin acos arccos atanh arctanh floor ceil trunc square absolute sign isnan isinf isfinite negative logical_not"""
+_OF_TWO = """hypot remainder copysign minimum maximum logical_and logical_or logical_xor multiply less less_equal
+    greater greater_equal not_equal atan2 arctan2 logaddexp"""
 _SHORT = {"abs": "absolute", "neg": "negative", "mul": "multiply", "sgn": "sign", "eq": "eq", "ne": "not_equal"}
 _SHORT |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 _SPECIAL = "erf erfc exp2 expm1 log1p ndtr expit"
@@ -86,6 +86,12 @@ def _logit(input: Symbol, eps: Any = None) -> Symbol:
     return NUMPY["logit"](input)
 
 
+def _dropout(input: Symbol, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Symbol:
+    if training and not (type(p) in (int, float) and p == 0):
+        raise unsupported("dropout in training, which draws random numbers,", "Pass a mask in as an argument")
+    return input
+
+
 def _masked_fill(input: Symbol, mask: Any, value: Any) -> Symbol:
     return Symbol(replace(step_of(where(mask, value, input)), dtype=input._step.dtype))
 
@@ -105,6 +111,8 @@ TORCH.update(
     pow=lambda input, exponent: NUMPY["power"](input, exponent),
     rsqrt=lambda input: 1 / NUMPY["sqrt"](input),
     reciprocal=lambda input: 1 / input,
+    addcmul=lambda input, tensor1, tensor2, *, value=1: input + _scaled(tensor1 * tensor2, value),
+    dropout=_dropout,
     lerp=lambda input, end, weight: input + weight * (end - input),
     min=_pairwise("min"),
     max=_pairwise("max"),

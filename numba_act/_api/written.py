@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._formulas.snapshot import library_of
 from .._messages import shown
 from .definition import Scalar
 from .options import AS_PARAMETER, Choice, fixed, is_option
@@ -67,6 +68,8 @@ def _arguments(function: Scalar) -> tuple[list[str], dict[str, Any]]:
     """The inputs, which are the first argument and all that have no default, and then the others' defaults."""
     if not callable(function):
         raise TypeError(f"activation got {shown(function)}; it needs a function of x")
+    if library_of(function).partition(".")[0] in ("math", "numpy", "torch"):
+        raise TypeError(f"activation got {shown(function)}; wrap it in a function of your own, as in `lambda x: f(x)`")
     taken = list(inspect.signature(function).parameters.values())
     if not taken or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in taken):
         raise TypeError("an activation takes its inputs and then named parameters, as in `def f(x, alpha=1.0)`")

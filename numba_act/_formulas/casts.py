@@ -5,17 +5,28 @@ from typing import Any
 
 import numpy as np
 
+from .._graph.accuracy import TRUTH
+from .._graph.formula import FLOATS
 from .._graph.real import as_condition, lift, narrowed
 from .dtypes import SCALAR_TYPES, UNSURE, asked, dtype_name, label_of
-from .nan import spoilers_of
+from .gradient_modes import are_gradients_off
+from .nan import spoiled, spoilers_of
 from .recorder import unsupported
-from .symbol import METHODS, TORCH, Symbol, has_symbols, recorded, step_of, symbol, untrained
-
-_TO_INTEGERS = "Use floor, ceil or round to get whole numbers"
+from .symbol import METHODS, TORCH, Symbol, detach, has_symbols, recorded, step_of, symbol, untrained
 
 
 def _as_number(x: Any) -> Any:
     return lift(x)[0]
+
+
+def as_stored(x: Any) -> Any:
+    """x as an array would hold it, for a test of infinity or NaN: 16 bits overflow early, and a spoiler gives NaN."""
+    if type(x) is not Symbol or x._step.position is not None:
+        return x
+    step = step_of(x)
+    if step.dtype in FLOATS and asked(step.dtype) in ("float16", "bfloat16"):
+        step = step_of(cast(x, step.dtype))
+    return Symbol(replace(spoiled(step), dtype=step.dtype))
 
 
 def truth(x: Any) -> Symbol:
@@ -28,14 +39,18 @@ def truth(x: Any) -> Symbol:
 
 def _cast_to(name: str, x: Any) -> Symbol:
     memory = x._memory if type(x) is Symbol else None  # a cast that changes nothing gives the same array
+    label = label_of(step_of(x))
     if name == "bool":
         return Symbol(replace(step_of(truth(x)), dtype=name), memory)
-    if name in ("float32", "float64"):
-        return symbol(replace(recorded(_as_number, x), dtype=name), memory)
+    if are_gradients_off() and label and asked(label) == name:
+        return same(x)  # which keeps its gradient
     if name in ("float16", "bfloat16"):
         return symbol(replace(recorded(lambda x: narrowed(x, name), x), dtype=name), memory)
-    if "int" in name or name in ("LongTensor", "IntTensor", "ShortTensor", "CharTensor", "ByteTensor"):
-        raise unsupported("a cast to integers", _TO_INTEGERS)
+    is_whole = type(x) is Symbol and (label == "bool" or x._step.sample.width is TRUTH)
+    if name in ("float32", "float64") or ("int" in name and is_whole):
+        return symbol(replace(recorded(_as_number, x), dtype=name), memory)
+    if "int" in name:
+        raise unsupported("a cast to integers", "Use floor, ceil, trunc or round to get whole numbers")
     raise unsupported(f"a cast to {name}", "Cast to float16, bfloat16, float32, float64 or bool")
 
 
@@ -48,7 +63,7 @@ def cast_like(x: Any, other: Any) -> Symbol:
 
 
 def same(x: Symbol, memory_format: Any = None) -> Symbol:
-    return symbol(step_of(x), x._memory)
+    return Symbol(step_of(x), x._memory)
 
 
 def copy(x: Symbol, order: Any = None, *, memory_format: Any = None) -> Symbol:
@@ -61,8 +76,10 @@ def as_array(x: Any, dtype: Any = None, device: Any = None) -> Symbol:
     return same(x) if dtype is None else cast(x, dtype)
 
 
-def _to(x: Symbol, *args: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False) -> Symbol:
+def _to(x: Any, *args: Any, dtype: Any = None, **flags: Any) -> Symbol:
     """Devices and flags change nothing."""
+    if flags.get("copy"):
+        return copy(_to(x, *args, dtype=dtype))
     first = args[0] if args else None
     if type(first) is Symbol or type(first).__name__ in ("Tensor", "Parameter"):
         return cast_like(x, first)
@@ -74,10 +91,12 @@ def _to(x: Symbol, *args: Any, dtype: Any = None, device: Any = None, non_blocki
     return as_array(x, named[0] if named else dtype)
 
 
-def full_like(like: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Symbol:
+def full_like(input: Any, fill_value: Any, dtype: Any = None, **placement: Any) -> Symbol:
+    if unknown := placement.keys() - {"device", "memory_format", "layout", "order", "requires_grad"}:
+        raise unsupported(f"the argument {min(unknown)}", "Leave it out")
     if dtype is not None:
         return cast(fill_value, dtype)
-    label = label_of(step_of(like))
+    label = label_of(step_of(input))
     may_be_integers = label == UNSURE or "int" in str(label)
     if may_be_integers and (has_symbols(fill_value) or fill_value % 1):
         raise unsupported("a fraction in what may be an array of integers", "Give the dtype")
@@ -86,12 +105,12 @@ def full_like(like: Any, fill_value: Any, dtype: Any = None, *, device: Any = No
     return symbol(replace(recorded(_as_number, fill_value), dtype=label))
 
 
-def zeros_like(like: Any, dtype: Any = None, *, device: Any = None) -> Symbol:
-    return full_like(like, 0, dtype)
+def zeros_like(input: Any, dtype: Any = None, **placement: Any) -> Symbol:
+    return full_like(input, 0, dtype, **placement)
 
 
-def ones_like(like: Any, dtype: Any = None, *, device: Any = None) -> Symbol:
-    return full_like(like, 1, dtype)
+def ones_like(input: Any, dtype: Any = None, **placement: Any) -> Symbol:
+    return full_like(input, 1, dtype, **placement)
 
 
 class _ScalarType(type):
@@ -100,7 +119,7 @@ class _ScalarType(type):
     original: type
 
     def __call__(cls, value: Any = 0) -> Any:
-        return cast(value, cls.original) if type(value) is Symbol else cls.original(untrained(value))
+        return copy(cast(value, cls.original)) if type(value) is Symbol else cls.original(untrained(value))
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, cls.original)
@@ -124,7 +143,9 @@ METHODS.update(
     type=lambda x, dtype, non_blocking=False: cast(x, dtype),
     type_as=cast_like,
     astype=lambda x, dtype, copy=True: cast(x, dtype),
+    new_tensor=lambda x, data: cast_like(detach(data), x),
     contiguous=same,
     copy=copy,
 )
 TORCH.update(clone=copy, full_like=full_like, zeros_like=zeros_like, ones_like=ones_like)
+TORCH["is_floating_point"] = lambda input: asked(input._step.dtype) in FLOATS

@@ -13,6 +13,7 @@ from .steps import Step
 UNSURE = "unsure"  # NumPy and PyTorch differ on it, or it depends on whether an array has any axes
 
 _TENSOR_TYPES = {"Half": "float16", "BFloat16": "bfloat16", "Float": "float32", "Double": "float64", "Bool": "bool"}
+_TENSOR_TYPES |= {"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"}
 
 
 def dtype_name(dtype: Any) -> str:
@@ -37,12 +38,18 @@ def coarse(label: str | None) -> str | None:
     return "float" if label in FLOATS else label
 
 
+def _is_python_float(number: Any) -> bool:
+    return isinstance(number, float) or (type(number) is Step and number.position is not None and not number.dtype)
+
+
 def promoted(numbers: Sequence[Any]) -> str | None:
     """The dtype of a function of these steps and constants."""
     labels = {label for label in map(label_of, numbers) if label is not None}
     floats = labels - {"bool"}
     if not labels:
         return None
+    if not floats and any(_is_python_float(number) for number in numbers):
+        return "float32" if recorder().speaks_pytorch else "float64"
     if not floats or not floats <= set(FLOATS):
         return UNSURE
     if len(floats) == 1:
@@ -79,6 +86,7 @@ class Dtype:
         import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 
         self.dtype = self.__numpy_dtype__ = np.dtype(name)  # where NumPy looks
+        self.is_floating_point = name in FLOATS
 
     def __eq__(self, other: object) -> bool:
         try:

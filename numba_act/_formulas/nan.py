@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
-from .._graph.arms import choice
+from .._graph.arms import choice, with_nan_of
 from .._graph.real import Number, Real, as_condition, keep_nan, lift, where
 from .recorder import recorder
 from .steps import Step
@@ -35,6 +35,11 @@ def _one_probe(number: Any, known: Sequence[Step]) -> Step | None:
     keys = {probe.key for probe in known}
     probes = [probe for probe in spoilers_of(number) if probe.key not in keys]
     return recorder().step(lambda *xs: reduce(keep_nan, xs), probes) if probes else None
+
+
+def spoiled(step: Step) -> Step:
+    """The step, with NaN in its value where it counts as NaN."""
+    return recorder().step(with_nan_of, [step, *step.spoilers]) if step.spoilers else step
 
 
 def _are_the_same(a: Any, b: Any) -> bool:

@@ -29,8 +29,8 @@ def _are_conditions(*numbers: Any) -> bool:
 
 
 def _step(name: str, args: tuple[Any, ...], named: dict[str, Any]) -> Step:
-    if "out" in named:
-        raise unsupported("out=", "Use the value that the function returns")
+    if named and (name != "clip" or "out" in named):
+        raise unsupported(f"{min(named)}=", "Leave it out, and use the value that the function returns")
     function, count, keywords = FUNCTIONS[name], len(args), list(named)
 
     def by_position(*numbers: Any) -> Any:
@@ -56,8 +56,9 @@ def _comparison(name: str) -> Spelling:
     """NaN has no order, and spoils an ordering. The other tests have an answer for it."""
 
     def call(*args: Any, **named: Any) -> Symbol:
-        step = _step(name, args, named)
         conditions = [each for each in map(step_of, args) if label_of(each) == "bool"]
+        looks_for_nan = name in _TESTS and not conditions and all(each is args[0] for each in args)
+        step = _step(name, (casts.as_stored(args[0]),) * len(args) if looks_for_nan else args, named)
         return _condition(step, step.spoilers if name in _ORDERINGS else spoilers_of(*conditions))
 
     return call
@@ -145,8 +146,8 @@ def nan_to_num(x: Symbol, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
             return casts.copy(x)
         largest = float(ml_dtypes.finfo(dtype).max)
         posinf, neginf = largest if posinf is None else posinf, -largest if neginf is None else neginf
-        x = casts.cast(x, dtype)  # what 16 bits cannot hold would be infinite in them
-    finite = where(x == float("inf"), posinf, where(x == -float("inf"), neginf, x))
+    stored = casts.as_stored(x)
+    finite = where(stored == float("inf"), posinf, where(stored == -float("inf"), neginf, x))
     return where(x != x, 0.0 if nan is None else nan, finite)
 
 
@@ -154,6 +155,12 @@ def _nan_to_num(x: Symbol, copy: bool = True, nan: Any = 0.0, posinf: Any = None
     if copy is not True:
         raise unsupported("copy=False, which writes to x,", "Leave it out")
     return nan_to_num(x, nan, posinf, neginf)
+
+
+def _reciprocal(x: Symbol) -> Symbol:
+    if x._step.dtype not in (None, *FLOATS):
+        raise unsupported("reciprocal of what may be integers", "Write `1 / x`")
+    return 1 / x
 
 
 def _round(a: Any, decimals: Any = 0) -> Symbol:
@@ -167,6 +174,9 @@ NUMPY.update({name: _comparison(name) for name in (*_ORDERINGS, *_TESTS)})
 NUMPY.update(
     add=_add,
     positive=casts.copy,
+    reciprocal=_reciprocal,
+    trunc=lambda x: where(x < 0, NUMPY["ceil"](x), NUMPY["floor"](x)),
+    logical_xor=lambda a, b: casts.truth(a) != casts.truth(b),
     logical_and=_logic("logical_and", decisive=False),
     logical_or=_logic("logical_or", decisive=True),
     logical_not=_logical_not,
@@ -187,5 +197,6 @@ NUMPY.update(
 NUMPY.update(
     bitwise_and=_bitwise(NUMPY["logical_and"]),
     bitwise_or=_bitwise(NUMPY["logical_or"]),
+    bitwise_xor=_bitwise(NUMPY["logical_xor"]),
     invert=_bitwise(_logical_not),
 )

@@ -22,7 +22,7 @@ from .snapshot import copied, library_of
 from .symbol import Symbol, detach, has_symbols, numpy_call, untrained
 
 _LEFT_AS_THEY_ARE = (__name__.partition(".")[0], "numpy", "torch")  # their functions hand a symbol over by themselves
-_RANDOM_LIBRARIES = ("random", "_random", "secrets", "numpy.random", "torch.distributions")
+_RANDOM_LIBRARIES = ("random", "_random", "secrets", "numpy.random")
 _RANDOM_IN_PYTORCH = ("rand", "randn", "randint", "randperm", "bernoulli", "normal", "multinomial", "poisson")
 
 
@@ -31,7 +31,7 @@ def _also_for_symbols(original: Callable[..., Any], spelling: Callable[..., Any]
         args = tuple(list(arg) if type(arg) is not Symbol and isinstance(arg, Iterator) else arg for arg in args)
         flat = [untrained(item) for arg in args for item in (arg if type(arg) in (list, tuple) else [arg])]
         if not has_symbols(*flat) or keywords.keys() & {"key", "default"}:  # with those, max needs only comparisons
-            return original(*args, **keywords)
+            return original(*args, **{name: getattr(each, "original", each) for name, each in keywords.items()})
         return spelling(*args, **keywords)
 
     return call
@@ -40,7 +40,7 @@ def _also_for_symbols(original: Callable[..., Any], spelling: Callable[..., Any]
 def _classes_of(x: Symbol) -> tuple[type, ...]:
     """What the formula's own library would have passed. Without PyTorch, it may be written for arrays or numbers."""
     if x._step.dtype is None:
-        return (float,)
+        return (float, int)
     return (sys.modules["torch"].Tensor,) if recorder().speaks_pytorch else (float, np.ndarray)
 
 
@@ -52,9 +52,21 @@ def _originals(kinds: Any) -> tuple[type, ...]:
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
-    if type(value) is Symbol:
-        return any(issubclass(kind, _originals(kinds)) for kind in _classes_of(value))
-    return isinstance(value, _originals(kinds))
+    if type(value) is not Symbol:
+        return isinstance(value, _originals(kinds))
+    answers = {issubclass(kind, _originals(kinds)) for kind in _classes_of(value)}
+    if value._step.dtype is None and len(answers) > 1:
+        raise unsupported("telling an int from a float", "A parameter reaches the kernel as a float; test its value")
+    return any(answers)
+
+
+def _type(*args: Any) -> type:
+    if type(args[0]) is Symbol:
+        raise unsupported("type()", "Use isinstance")
+    return type(*args)
+
+
+_type.original = type  # type: ignore[attr-defined]
 
 
 def _new_tensor(x: Any, dtype: Any = None, device: Any = None) -> Symbol:
@@ -78,7 +90,7 @@ _IN_PYTORCH: dict[str, Callable[..., Any]] = {
 
 _STAND_INS: dict[int, Any] = {id(found): _also_for_symbols(found, spelling) for found, spelling in _SPELLINGS.items()}
 _STAND_INS |= {id(kind): stand_in for kind, stand_in in SCALAR_TYPES.items()}
-_STAND_INS[id(isinstance)] = _isinstance
+_STAND_INS |= {id(isinstance): _isinstance, id(type): _type}
 
 
 class _Namespace:

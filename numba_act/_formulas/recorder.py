@@ -29,7 +29,9 @@ class Refusal(TypeError):
 class Recorder:
     def __init__(self, lead_dtype: str, *, speaks_pytorch: bool) -> None:
         self.lead_dtype, self.speaks_pytorch = lead_dtype, speaks_pytorch
-        self.read_dtypes = self.calls_a_users_op = False
+        self.read_dtypes = False
+        self.may_raise = False
+        self.calls_a_users_op = False
         self.refusals: list[Refusal] = []  # kept, since the formula may catch them and go on with something else
         self._steps: dict[bytes, Step] = {}
         self._nodes: set[bytes] = set()

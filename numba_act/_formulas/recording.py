@@ -70,14 +70,13 @@ class _Run:
         self._function, self._arguments, self._numbers = function, arguments, numbers
         lead_dtype = arguments.dtypes[0] or "float64"
         self._recorder = Recorder(lead_dtype, speaks_pytorch="torch" in sys.modules and names_pytorch(function))
-        self._may_raise = False
 
     def recording(self) -> Recording:
         with recording_with(self._recorder):
             outcome = every_path(self._one_path, self._joined)
         if isinstance(outcome, Exception):
             raise outcome
-        return Recording(outcome, self._recorder.read_dtypes, self._may_raise, self._recorder.calls_a_users_op)
+        return Recording(outcome, self._recorder.read_dtypes, self._recorder.may_raise, self._recorder.calls_a_users_op)
 
     def _one_path(self) -> Outcome:
         names, dtypes, _, options = self._arguments
@@ -108,7 +107,7 @@ class _Run:
         if len(results[0]) != len(results[-1]):
             counts = f"{len(results[0])} results on one path and {len(results[-1])} on another"
             raise Refusal(f"the formula returns {counts}. Return the same number on all.")
-        self._may_raise |= bool(errors)
+        self._recorder.may_raise |= bool(errors)
         a, b = ((nan,) * len(results[0]) if isinstance(each, Exception) else each for each in (if_true, if_false))
         return tuple(choose(condition, *pair) for pair in zip(a, b, strict=True))
 

@@ -60,6 +60,12 @@ def library_of(value: Any) -> str:
     return (getattr(value, "__module__", None) if callable(value) else None) or type(value).__module__
 
 
+def _is_pytorchs(value: Any) -> bool:
+    """A user's own module counts, by its base class."""
+    libraries = [library_of(value), *(kind.__module__ for kind in type(value).__mro__)]
+    return any(str(library).partition(".")[0] == "torch" for library in libraries)
+
+
 def names_pytorch(function: Any) -> bool:
     """Whether the function, or a helper of it, names anything of PyTorch's."""
     made: dict[int, Any] = {}
@@ -72,10 +78,11 @@ def names_pytorch(function: Any) -> bool:
         if type(value) is partial:
             look(value.func)
         elif type(value) is MethodType:
+            look(value.__self__)
             look(value.__func__)
-        elif (library := str(library_of(value)).partition(".")[0]) == "torch":
+        elif _is_pytorchs(value):
             found = True
-        elif type(value) is FunctionType and library not in ("numpy", "numba_act"):
+        elif type(value) is FunctionType and str(library_of(value)).partition(".")[0] not in ("numpy", "numba_act"):
             found = "torch" in names_in(value.__code__)
             copied(value, look, made)
 

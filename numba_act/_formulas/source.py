@@ -58,6 +58,12 @@ class Source:
             self._kept[exact if any(recording.read_dtypes for recording in made) else rough] = made
             return made
 
+    def as_first_used(self) -> tuple[Callable[..., Any], ...]:
+        """The functions, for another process."""
+        for witness in list(self._witnesses.values())[:1]:
+            self._check_unchanged(self.functions, *witness)
+        return self.functions
+
     def _recorded(self, functions: Sequence[Callable[..., Any]], arguments: Arguments) -> Recordings:
         return tuple(record(function, arguments, self.name) for function in functions)
 

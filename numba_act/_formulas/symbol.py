@@ -14,10 +14,12 @@ from .._graph.real import Real
 from .dtypes import asked, dtype_object, promoted
 from .gradient_modes import are_gradients_off, refuse_custom_function
 from .nan import spoilers_of
-from .recorder import recorder, refusal, unsupported
+from .recorder import GENERAL_WAY_OUT, recorder, refusal, unsupported
 from .steps import Step
 
 Spelling = Callable[..., Any]
+
+_KEEPING_THE_GRADIENT = "Write `x + (y - x).detach()` for y with x's gradient"
 
 NUMPY: dict[str, Spelling] = {}  # by the names that Python, `math` and NumPy use
 TORCH: dict[str, Spelling] = {}  # PyTorch's functions. Each is a method too, unless METHODS has that name
@@ -52,11 +54,17 @@ def _augmented(name: str) -> Spelling:
     return assign
 
 
-def _refused(name: str) -> Spelling:
+def _refused(name: str, way_out: str = GENERAL_WAY_OUT) -> Spelling:
     def refuse(*_: Any) -> NoReturn:
-        raise unsupported(name)
+        raise unsupported(name, way_out)
 
     return refuse
+
+
+class _AnyDevice(str):
+    """It serves for new tensors and casts. One recording is for every device, so none may be told from another."""
+
+    __eq__ = __ne__ = __hash__ = __getattr__ = __str__ = _refused("a test of the device", "Test it outside the op")
 
 
 class Symbol:
@@ -85,7 +93,9 @@ class Symbol:
     __itruediv__, __ipow__, __imod__ = _augmented("divide"), _augmented("power"), _augmented("remainder")
     __iand__, __ior__ = _augmented("bitwise_and"), _augmented("bitwise_or")
     __floordiv__ = __rfloordiv__ = _refused("//")
-    __getitem__ = __setitem__ = _refused("indexing")
+    __xor__ = __rxor__ = _operator("bitwise_xor")
+    __getitem__ = _refused("indexing")
+    __setitem__ = _refused("assigning to elements", "Write `y = where(mask, value, y)`")
     __iter__ = __len__ = _refused("looking along an axis")
     __array__ = _refused("making an array")
     __hash__ = None  # type: ignore[assignment]
@@ -95,6 +105,11 @@ class Symbol:
 
     def __float__(self) -> NoReturn:
         """Not a refusal that is kept: libraries try this before they hand an argument over."""
+        if self._step.dtype is None:
+            raise TypeError(
+                "this needs the value of a parameter, which only the kernel will know. "
+                "For a count that is fixed, make one op for each, or pass it in a tuple, which is an option"
+            )
         raise TypeError("this function is not supported: it needs the value of x, which only the kernel will know")
 
     __index__ = __int__ = __float__
@@ -112,6 +127,8 @@ class Symbol:
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
         if function.__qualname__.startswith("Tensor"):
+            if function.__name__ in METHODS:  # as in `constant.to(x)`
+                return METHODS[function.__name__](*args, **(keywords or {}))
             return NotImplemented  # a tensor's operator, which Python then hands to this class
         if function.__name__ not in TORCH:
             raise unsupported(f"PyTorch's function {function.__name__}")
@@ -125,18 +142,22 @@ class Symbol:
             refuse_custom_function()
             return Symbol
 
+        @property
+        def data(self) -> Symbol:
+            return detach(self)
+
+        data = data.setter(_refused("assigning to .data", _KEEPING_THE_GRADIENT))
+
         def __getattr__(self, name: str) -> Any:
             if name.startswith("_"):
                 raise AttributeError(name)
-            if name == "device":  # for new tensors and casts, where None is any device
-                return None
+            if name == "device":
+                return _AnyDevice("cpu")
             if name == "dtype":
                 return dtype_object(asked(self._step.dtype))
-            if name == "data":
-                return detach(self)
             if method := METHODS.get(name) or TORCH.get(name):
                 return partial(method, self)
-            if name.endswith("_") and (method := METHODS.get(name[:-1]) or TORCH.get(name[:-1])):
+            if name.endswith("_") and (method := TORCH.get(name[:-1])):
                 return lambda *args, **named: overwrite(self, method(self, *args, **named))
             raise unsupported(f"the method {name}")  # no AttributeError, which `hasattr` would take for an answer
 
@@ -178,7 +199,7 @@ def step_of(number: Any) -> Any:
     if number._writes != number._memory.writes:
         raise refusal(
             "this value was changed in place under another name, as in `y = x; y += 1`",
-            "Write `y = y + 1`, which means the same for numbers and arrays",
+            "Write `y = y + 1`, or for a change through `.data`, `x + (y - x).detach()`",
         )
     return number._step
 
@@ -223,7 +244,7 @@ def detach(x: Any) -> Any:
 
 def _written(target: Symbol, result: Symbol) -> Step:
     if are_gradients_off():
-        raise unsupported("a change in place under no_grad", "Write `x + (y - x).detach()` for y with x's gradient")
+        raise unsupported("a change in place under no_grad", _KEEPING_THE_GRADIENT)
     step = replace(step_of(result), dtype=target._step.dtype)
     target._memory.writes += 1
     return step

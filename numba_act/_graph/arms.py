@@ -9,11 +9,13 @@ from functools import reduce
 
 from .accuracy import TRUTH
 from .primitives import Rule
-from .real import Number, Real, as_condition, lift, rebuilt, walk, where
+from .real import Number, Real, as_condition, keep_nan, lift, rebuilt, walk, where
 
 Reach = Real | bool  # the condition under which a node depends on an input
 
-_CHOICE, _STATED = "choice", "stated"
+_CHOICE = "choice"
+_STATED = "stated"
+_SPOILED = Rule("spoiled", lambda _: 1)
 DETACHED = Rule("detached")
 
 
@@ -31,12 +33,22 @@ def with_stated_slope(value: Real, x: Real) -> Real:
     return Rule(_STATED, lambda *_: 1, lambda *_: None).node(value, value, x)
 
 
+def with_nan_of(x: Number, *probes: Real) -> Real:
+    (x,) = lift(x)
+    return _SPOILED.node(reduce(keep_nan, probes, x), x)
+
+
 def _is_stated(node: Real) -> bool:
     return isinstance(node.detail, Rule) and node.detail.name == _STATED
 
 
 def unmarked(roots: Sequence[Real]) -> list[Real]:
-    return rebuilt(roots, lambda node, operands: operands[0] if node.detail == _CHOICE or _is_stated(node) else None)
+    def plain(node: Real, operands: tuple[Real, ...]) -> Real | None:
+        if node.detail is _SPOILED:
+            return operands[1]
+        return operands[0] if node.detail == _CHOICE or _is_stated(node) else None
+
+    return rebuilt(roots, plain)
 
 
 def _either(a: Reach, b: Reach) -> Reach:

@@ -25,8 +25,8 @@ SHAPE = (6, 6)
 SCOPE = {"np": np, "math": math, "special": scipy.special, "torch": torch, "F": F, "ml_dtypes": ml_dtypes}
 LINES_PER_KERNEL = 40
 TOLERANCES = {"float32": {"rtol": 2e-5, "atol": 2e-6}, "bfloat16": {"rtol": 2**-5, "atol": 2**-6}}
+GIVE_CONSTANTS = {"new_tensor", "is_floating_point"}  # which have no shape, and so have lines of their own
 LEAST_JUMP = 2**-7  # of `x % y`, where y divides x
-ALWAYS_REFUSED = {"int", "long"}
 
 # What may follow x, other than y. Lines that the library itself refuses are left out.
 AFTER_X = ["", "y", "1", "-1", "0.375", "y, 1", "-0.5, 0.75", "0.75, -0.5", "None, y", "y, y * y", "1, True"]
@@ -58,6 +58,8 @@ KEYWORDS = {
     "masked_fill": ["y > 0, 2.0", "y > 0, torch.finfo(x.dtype).min"],
     "where": ["y > 0, y", "y > 0, 0.5"],
     "prelu": ["y[0]", "torch.tensor([0.25], dtype=x.dtype)"],
+    "dropout": ["0.5, False", "p=0"],
+    "addcmul": ["x, y, value=2"],
     "threshold": ["0.25, 7"],
 }
 OPERATORS = [f"{a} {sign} {b}" for sign in "+ - * / ** % // < <= > >= == != & | ^ @".split() for a, b in ("xy", "2x")]
@@ -72,6 +74,14 @@ PYTORCH_LINES = [
     *("x if torch.is_tensor(x) else y", "x if isinstance(y, torch.Tensor) else y", "torch.tensor(x) * x"),
     *("x if x.dtype in {torch.float16, torch.bfloat16} else y", "x * torch.finfo((x * y.float()).dtype).eps"),
     "torch.no_grad()(lambda: x * y)() + x",
+    *(
+        "(x > 0).int() * y",
+        "(x > 0).long() * y",
+        "x * x.new_tensor(0.3)",
+        "x * x.new_tensor(y)",
+        "x * torch.tensor(0.3).to(x)",
+    ),
+    *("x if x.is_floating_point() else y", "x * torch.tensor(0.3, dtype=float, device=x.device)"),
 ]
 NUMPY_LINES = [
     *(
@@ -86,7 +96,12 @@ NUMPY_LINES = [
     *("np.asarray(x)", "np.array(x, np.float16)", "x if np.isscalar(x) else y", "np.logical_or(x, y > 0)"),
     *("x if isinstance(x, np.ndarray) else y", "x if x.dtype == np.float32 else y", "x.dtype.type(0.3) * x"),
     "x if x.dtype.type is np.float32 else y",
-    *("np.bitwise_and(x > 0, y > 0)", "np.bitwise_or(x > 0, y > 0)", "np.invert(x > 0)"),
+    *(
+        "np.bitwise_and(x > 0, y > 0)",
+        "np.bitwise_or(x > 0, y > 0)",
+        "np.invert(x > 0)",
+        "np.bitwise_xor(x > 0, y > 0)",
+    ),
 ]
 
 
@@ -100,7 +115,7 @@ def short_name(name):
 
 
 def lines_with(holders, names):
-    for name in sorted(names):
+    for name in sorted(set(names) - GIVE_CONSTANTS):
         short = short_name(name)
         for holder in holders:
             if holder != "torch.special" or name.startswith("special_"):
@@ -197,4 +212,4 @@ def test_each_line_agrees_with_its_library_or_is_refused(device, library, dtype)
 def test_every_spelling_has_a_line_that_is_accepted():
     lines = [line for library in (in_pytorch, in_numpy) for group in cases(library, "float32") for line in group]
     used = set(re.findall(r"\.(\w+)\(", " ".join(lines)))
-    assert {short_name(name) for name in (*NUMPY, *TORCH, *METHODS)} - used == ALWAYS_REFUSED
+    assert {short_name(name) for name in (*NUMPY, *TORCH, *METHODS)} - used == set()

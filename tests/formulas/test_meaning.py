@@ -1,5 +1,6 @@
 """A formula gives what the same function gives in NumPy, or is refused."""
 
+import copy
 import math
 import pickle
 import random
@@ -70,6 +71,10 @@ _GENERATOR = np.random.default_rng(0)
         (lambda x: x if x.dtype in {np.float32} else -x, "unhashable"),
         (lambda x: np.finfo((x * np.sqrt(2.0)).dtype).eps + x, "mixes several"),
         (lambda x: na.leaky_relu(x, np.ones(3)), "pass it as an argument"),
+        (lambda x, p=2: x**p if isinstance(p, int) else x, "telling an int from a float"),
+        (lambda x, n=2: sum(x for _ in range(n)), "the value of a parameter"),
+        (lambda x: x if type(x) is np.ndarray else -x, r"type\(\)"),
+        (lambda x: np.exp(x, dtype=float), "dtype="),
         (_aliased, "under another name"),
         (_catches_its_refusal, "function cumsum"),
         (_checks_its_input, "raise ValueError.*cannot raise an error for some values of an input"),
@@ -157,6 +162,7 @@ DROPS_NAN = {
     "short circuit": lambda x: x if x == x and x > 0 else 0,
     "then an ordering": lambda x: na.relu(np.where(np.isnan(x), 0, x)),
     "inner op": lambda x: max(_cleaned(x), -1),
+    "after an ordering": lambda x: np.nan_to_num(np.where(x > 0, x, 0)),
 }
 KEEPS_NAN = {
     "ordering": lambda x: np.where(x > 0, x, 0),
@@ -229,6 +235,33 @@ def test_a_change_that_no_snapshot_holds_is_refused_where_it_would_show():
     assert op.backward(1.0, 1.0) == 2
     with pytest.raises(TypeError, match="reads something that has changed"):
         op(f32(1), flip=True)
+
+
+def test_an_op_is_not_pickled_with_another_meaning():
+    settings = SimpleNamespace(gain=2)
+    op = na.activation(lambda x: settings.gain * x)
+    assert op(1.0) == 2
+    settings.gain = 5
+    assert copy.deepcopy(op) is op
+    with pytest.raises(TypeError, match="reads something that has changed"):
+        pickle.dumps(op)
+
+
+def test_a_test_for_infinity_sees_what_overflows_in_16_bits(device):
+    op = na.activation(
+        lambda x: (np.where(np.isfinite(np.exp(x)), np.exp(x), 0), np.nan_to_num(np.exp(x), posinf=0, neginf=0))
+    )
+    same(device.call(op, np.float16([0, 12])), [[1, 0], [1, 0]])
+
+
+def test_conditions_as_numbers():
+    op = na.activation(lambda x: x.astype(((x > 0) * 0.5 + x).dtype) + (x > 0).astype(int) + ((x > 0) ^ (x > 2)))
+    same(op(f32(-1, 1, 3)), [-1, 3, 4])
+
+
+def test_a_librarys_own_function_is_to_be_wrapped():
+    with pytest.raises(TypeError, match="wrap it in a function of your own"):
+        na.activation(np.tanh)
 
 
 def test_a_formula_that_differs_from_run_to_run_is_refused():

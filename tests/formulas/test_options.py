@@ -113,6 +113,12 @@ def test_a_formula_may_check_its_parameters():
     same(op(X, np.float32([2, -1])), [-1, np.nan])  # an array's values are not looked at
 
 
+def test_an_inner_op_checks_its_parameters_too():
+    inner = na.activation(_checked)
+    with pytest.raises(ValueError, match=r"width is -2\.0"):
+        na.activation(lambda x, gain=1.0: inner(x, 2 * gain))(X, -1)
+
+
 def test_a_default_that_fails_its_own_check_says_so():
     with pytest.raises(ValueError, match=r"width is 0\.0"):
         na.activation(lambda x, width=0.0: _checked(x, width))

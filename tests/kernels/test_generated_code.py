@@ -247,7 +247,7 @@ def test_higher_derivatives_by_x_and_a_parameter_compile_for_the_gpu(ptx_of, op)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_inverse_functions_compile_for_the_gpu(ptx_of, dtype):
     own = na.activation(lambda x: math.atan2(math.asin(x), math.acos(x)) + np.logaddexp(math.atanh(x), x))
-    kernel = traced("gate_backward", own, dtype)
+    kernel = traced("gate, backward", own, dtype)
     assert_lean(ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True)))
 
 

@@ -188,8 +188,11 @@ def _changes_in_place_unseen(x):
         (lambda x: x.to(torch.float8_e4m3fn).float(), "a cast to float8_e4m3fn"),
         (lambda x, w: F.prelu(x, w), "along axis 1.*na.prelu"),
         (lambda x: x * torch.rand(()), "random numbers"),
-        (lambda x: x * torch.distributions.Normal(0, 1).sample(), "random numbers"),
-        (lambda x: F.dropout(x), "function dropout is not supported"),
+        (lambda x: F.dropout(x), "random numbers"),
+        (lambda x: x.clone().copy_(x.round()), "the method copy_"),
+        (lambda x: x if x.device == torch.device("cpu") else -x, "a test of the device"),
+        (lambda x: x if x.device.type == "cpu" else -x, "a test of the device"),
+        (lambda x: setattr(2 * x, "data", x), "assigning to .data.*detach"),
         (lambda x: x if x.requires_grad else -x, "the method requires_grad"),
     ],
 )
@@ -197,6 +200,21 @@ def test_what_would_mean_something_else_is_refused(pasted, message):
     with pytest.raises(TypeError, match=message) as refusal:
         na.activation(pasted)
     assert f"{__file__}, line " in str(refusal.value)
+
+
+def _scaled_by_its_size(x):
+    with torch.no_grad():
+        wide = x.float()
+        size = wide.abs() + 1
+    return wide / size + 0 * x
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_cast_under_no_grad_stops_the_gradient_only_if_it_changes_the_dtype(dtype):
+    x = torch.tensor(3.0, dtype=dtype, requires_grad=True)
+    functions = na.activation(_scaled_by_its_size), _scaled_by_its_size
+    ours, stock = (torch.autograd.grad(function(x), x)[0] for function in functions)
+    assert ours == stock
 
 
 def test_an_op_may_be_called_by_a_custom_function():
@@ -247,3 +265,8 @@ def test_options_in_a_compiled_and_in_an_exported_program():
 def test_namesakes_that_differ_only_in_16_bits_are_told_apart():
     plain, rounding = na.activation(lambda x: x * 3 - 1), na.activation(lambda x: (x * 3).to(x.dtype) - 1)
     assert plain._identity != rounding._identity
+
+
+def test_namesakes_that_differ_only_for_array_parameters_are_told_apart():
+    two, three = (na.activation(lambda x, w=1.0, k=(k,): x * (k[0] if torch.is_tensor(w) else 1)) for k in (2, 3))
+    assert two._identity != three._identity
