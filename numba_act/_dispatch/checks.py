@@ -93,6 +93,10 @@ def refuse_overlap(first: str, second: str) -> NoReturn:
     raise ValueError(f"{first} and {second} overlap; each result needs memory of its own")
 
 
+def refuse_self_overlap(name: str, strides: Sequence[int]) -> NoReturn:
+    raise ValueError(f"{name} overlaps itself (strides {strides}); each element needs memory of its own")
+
+
 def check_out(name: str, out: Layout, result: Layout) -> None:
     if out.shape != result.shape:
         raise ValueError(f"{name} has shape {out.shape}; it must have the result's, {result.shape}")
@@ -103,4 +107,4 @@ def check_out(name: str, out: Layout, result: Layout) -> None:
             f"{name} is on {device_name(out.device)}; it must be on {device_name(result.device)}, as the inputs are"
         )
     if overlaps_itself(out.shape, out.strides, out.dtype):
-        raise ValueError(f"{name} overlaps itself (strides {out.strides}); each element needs memory of its own")
+        refuse_self_overlap(name, out.strides)

@@ -70,6 +70,13 @@ def is_wrapped(tensor: Any) -> bool:
     return _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor)
 
 
+def unwrapped(tensor: Any) -> Any:
+    """The tensor that holds the memory, beneath torch.func's wrappers. It has their batches as axes."""
+    while _functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor
+
+
 @contextmanager
 def outer_tangents(inputs: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
     """PyTorch runs a `jvp` with forward mode off, so an outer one would see zeros. These are inputs that it sees."""
@@ -179,6 +186,14 @@ def break_graph(reason: str) -> None:
     torch._dynamo.graph_break(msg=reason)
 
 
+def is_unchanged_input(tensor: Any) -> bool:
+    """Whether it is a compiler's stand-in for memory of the caller's, which the graph has not yet written to."""
+    if not isinstance(tensor, FakeTensor) or version_of(tensor):
+        return False
+    converted = tensor.fake_mode.fake_tensor_converter.meta_converter.storage_memo
+    return any(storage is tensor.untyped_storage() for storage in converted.values())
+
+
 def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     """Unlike `torch.compiler.disable`, this does not import Dynamo, which takes seconds, until it is called."""
     return torch._disable_dynamo(function)
@@ -195,7 +210,7 @@ def is_view(tensor: Any) -> bool:
 
 def example_of(size: Any) -> int | None:
     """What a symbolic size was when traced, or None if it depends on data."""
-    return size if isinstance(size, int) else size.node.hint
+    return size.node.hint if isinstance(size, torch.SymInt) else int(size)
 
 
 def has_hooks(module: Any) -> bool:

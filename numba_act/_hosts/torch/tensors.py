@@ -1,4 +1,4 @@
-"""Tensors that may have no memory, as compilers and transforms pass. Dynamo reads this code."""
+"""Tensors that may have no memory, as compilers and transforms pass."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +7,6 @@ import torch
 
 from ..._dispatch.arrays.adapter import real_dtype
 from ..._dispatch.arrays.layout import HOST, Layout
-from ..._dispatch.call import Call
-from ..._dispatch.checks import named_outs, refuse_overlap
-from . import autograd
 from .internals import example_of
 
 UNKNOWN = 1 << 40  # stands for a size that depends on data. As a stride, it is outside all the known ones
@@ -41,29 +38,3 @@ def example_layout(name: str, tensor: Any) -> Layout:
     dtype = dtype_name(tensor.dtype)
     real = real_dtype(dtype, dtype_name(torch.get_default_dtype()))
     return Layout(dtype, real, _examples(tensor.shape), _examples(tensor.stride()), HOST)
-
-
-def _describe(tensor: Any) -> str:
-    if not isinstance(tensor, torch.Tensor):
-        return f"a {type(tensor).__name__}"
-    return f"a {tensor.dtype} tensor of shape {tuple(tensor.shape)} on {tensor.device}"
-
-
-def written(call: Call, results: Any) -> Any:
-    """Operators and transformed calls are pure, so `out` is a copy of the result."""
-    fresh = results if isinstance(results, tuple) else (results,)
-    outs = named_outs(call.out, len(fresh))
-    for (name, out), new in zip(outs, fresh, strict=True):
-        if out is None:
-            continue
-        needed = new.shape, new.dtype, new.device
-        if not isinstance(out, torch.Tensor) or (out.shape, out.dtype, out.device) != needed:
-            raise ValueError(f"{name} is {_describe(out)}; it must be {_describe(new)}, as the result is")
-        if autograd.is_recorded(out) or autograd.is_recorded(new):
-            autograd.check_no_out(call)
-    for k, (name, out) in enumerate(outs):
-        for earlier, other in outs[:k]:
-            if out is not None and out is other:
-                refuse_overlap(earlier, name)
-    copies = [new if out is None else out.copy_(new) for (_, out), new in zip(outs, fresh, strict=True)]
-    return tuple(copies) if len(copies) > 1 else copies[0]

@@ -14,7 +14,8 @@ from ..._graph.accuracy import check_precision
 from . import internals
 from .names import name_of
 from .operators import CALL, call_named, refuse_tangents
-from .tensors import written
+from .outs import refuse_overlaps, written
+from .overlap_in_graphs import refuse_overlaps_in_graph
 from .transforms import transform
 
 _TENSORS = (torch.Tensor, torch.fx.Proxy)
@@ -50,7 +51,9 @@ class TorchCompiler:
             listed = CALL(inputs, call.signature.name, *settings)
             results = tuple([listed[k] for k in range(len(call.signature.results))])
             results = results if len(results) > 1 else results[0]
-        return results if call.out is None else written(call, results)
+        if call.out is None:
+            return results
+        return written(call, results, refuse_overlaps_in_graph if is_dynamo_compiling() else refuse_overlaps)
 
 
 @torch.compiler.allow_in_graph

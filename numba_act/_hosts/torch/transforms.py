@@ -6,13 +6,13 @@ from typing import Any
 import torch
 
 from ..._dispatch.arrays.adapter import adapter_of
-from ..._dispatch.arrays.overlap import outline, share
 from ..._dispatch.call import Call, run
-from ..._dispatch.checks import check_inputs, check_out, named_outs, refuse_overlap
+from ..._dispatch.checks import check_inputs, named_outs
 from ..._dispatch.signature import Role
 from ..._dispatch.steps import then
 from . import autograd, internals, rows
-from .tensors import PLAIN, example_layout, written
+from .outs import written
+from .tensors import PLAIN, example_layout
 
 
 def batched(call: Call, size: int, dims: Sequence[int | None]) -> Any:
@@ -71,17 +71,10 @@ class NumbaActTransformed(torch.autograd.Function):
 
 
 def _check_outs(call: Call) -> None:
-    """PyTorch's copy would crash on freed storage, and finds an overlap only after it has written an earlier out."""
-    seen: list[tuple[str, Any]] = []
+    """PyTorch's copy would crash on freed storage."""
     for name, out in named_outs(call.out, len(call.signature.results)):
         if type(out) in PLAIN and not internals.is_wrapped(out):
-            adapter = adapter_of(type(out))
-            layout = adapter.layout(adapter.adopt_out(name, out))
-            check_out(name, layout, layout)
-            memory = outline(adapter.address(out), layout.shape, layout.strides, layout.dtype)
-            for earlier in (earlier for earlier, other in seen if share(memory, other)):
-                refuse_overlap(earlier, name)
-            seen.append((name, memory))
+            adapter_of(type(out)).adopt_out(name, out)
 
 
 def transform(call: Call) -> Any:

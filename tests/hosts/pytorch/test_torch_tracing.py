@@ -8,7 +8,6 @@ import sys
 import numpy as np
 import pytest
 import torch
-from own_ops import lstm_cell
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch_cases import CALLS, X, assert_same, for_each_call, normal, on_each_device, operands, serf, with_gradients
 
@@ -120,13 +119,6 @@ def test_numpy_scalars_are_numbers_in_compiled_code_too():
     assert function(x).item() == -1.5
     with pytest.raises(Exception, match="pass it as a Python float"):
         compiled(lambda x: na.leaky_relu(x, half))(x)
-
-
-def test_compiled_code_refuses_one_out_for_two_results():
-    out, function = torch.zeros(1), torch.compile(lambda x, out: lstm_cell(*[x] * 5, out=(out, out)), backend="eager")
-    with pytest.raises(ValueError, match=r"out\[0\] and out\[1\] overlap"):
-        function(torch.ones(1), out)
-    assert out.item() == 0
 
 
 def test_compile_an_activation_that_was_defined_wrongly_first():
