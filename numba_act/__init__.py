@@ -39,6 +39,7 @@ from ._api.operation import Operation as _Operation
 from ._api.registry import activations, get
 from ._api.several import packed
 from ._formulas.symbol import detach
+from ._hosts.numba_cache import _checked_stamp
 from ._migrations import pickles as _pickles  # noqa: F401
 from ._ops.anti_aliasing import anti_aliased
 from ._ops.gates import clamped_swiglu, gated, geglu, gelu_and_mul, gelu_tanh_and_mul, glu, reglu, silu_and_mul, swiglu
@@ -48,7 +49,7 @@ from ._ops.softmax import log_softmax, softmax
 __version__ = "0.3.0"
 
 _FUNCTIONS = activation, activations, anti_aliased, cuda_available, detach, gated, get, packed, to_device, to_host
-for _function in (_unpickle, _with_options, *_FUNCTIONS):
+for _function in (_checked_stamp, _unpickle, _with_options, *_FUNCTIONS):
     _function.__module__ = __name__  # a pickle names it, and so must not name a private module
 
 Op = _IntEnum("Op", {op.name.upper(): op.id for op in activations()}, module=__name__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from numba import errors, typeof, types
@@ -22,8 +22,9 @@ from .._graph.formula import Formula
 from .._graph.real import Real, argument, lift
 from .._kernels.primitives.bridge import is_for_cuda
 from .._kernels.primitives.scalar_calls import call_in_own_module
-from .._runtime.numba_internals import AttributeTemplate
+from .._runtime.numba_internals import AttributeTemplate, save_with_cpu_code, save_with_gpu_code
 from .._runtime.processor import processor
+from .numba_cache import Stamp, Whereabouts, whereabouts
 
 _Match = tuple[Defined, Signature, list[Any], list[Any]]  # with the operands and the parameters
 
@@ -55,6 +56,7 @@ class _Use(NamedTuple):
     operands: tuple[_Slot, ...]
     parameters: tuple[Any, ...]
     returned: tuple[bool, ...]  # for each result, whether it is a number; a mask's gradient is None
+    op: Whereabouts
 
 
 class _Site(types.Dummy):
@@ -107,8 +109,8 @@ class _OpType(types.Callable, types.Dummy):
         real = types.float32 if operands[signature.lead].kind == types.float32 else types.float64  # x alone decides
         masks = [signature.inputs[k].may_be_mask and operands[k].kind == types.boolean for k in signature.likes]
         settings = str(real), check_precision(precision), tuple(operands), tuple(parameters)
-        compiled = op._for_arrays(str(real), _masks(signature, operands)) if signature.takes_op else op
-        use = _Use(compiled.id, signature.name, *settings, tuple(not is_mask for is_mask in masks))
+        compiled = _compiled(op, signature, str(real), operands)
+        use = _Use(compiled.id, signature.name, *settings, tuple(not is_mask for is_mask in masks), whereabouts(op))
         working = getattr(types, accuracy_for(use.dtype, use.precision, cuda=False).width.dtype)
 
         def taken(slot: Any, kind: Any) -> Any:
@@ -125,10 +127,11 @@ class _OpType(types.Callable, types.Dummy):
         return result(*map(taken, seen, given)).replace(recvr=_Site(use), pysig=shape)
 
 
-def _masks(signature: Signature, operands: Sequence[Any]) -> dict[str, str]:
-    """Every other number takes x's type."""
+def _compiled(op: Defined, signature: Signature, dtype: str, operands: Sequence[Any]) -> Defined:
+    """The op for these operands. Every number but a mask takes x's type."""
     pairs = zip(signature.names, operands, strict=True)
-    return {name: "bool" for name, number in pairs if getattr(number, "kind", None) == types.boolean}
+    masks = {name: "bool" for name, number in pairs if getattr(number, "kind", None) == types.boolean}
+    return op._for_arrays(dtype, masks) if signature.takes_op else op
 
 
 def _match_one_input(op: Activation, dy: list[Any], args: tuple[Any, ...], named: dict[str, Any]) -> _Match:
@@ -227,6 +230,12 @@ def _stays_wide(use: _Use, parameter: Any) -> bool:
     return is_float64 and use.op_id >= 0 and isinstance(OPS[use.op_id], Activation)
 
 
+def _digest_now(use: _Use, cuda: bool) -> str:
+    """For a use that may come from another process, where a user's op had another ID."""
+    op = _compiled(use.op.find(), signature_named(use.signature), use.dtype, use.operands)
+    return _formula(use._replace(op_id=op.id), cuda).digest
+
+
 def _as_real(number: Any, width: Width) -> Real:
     return argument(str(number), width) if isinstance(number, _Slot) else lift(number, argument("", width))[0]
 
@@ -238,8 +247,13 @@ def _lower_call(context: Any, builder: Any, signature: Any, args: Sequence[Any])
             args[1 + slot.position] if slot.item is None else builder.extract_value(args[1 + slot.position], slot.item)
         )
 
-    use = signature.args[0].use
-    formula = _formula(use, is_for_cuda(builder))
+    use, cuda = signature.args[0].use, is_for_cuda(builder)
+    formula = _formula(use, cuda)
+    stamp = Stamp(formula.digest, partial(_digest_now, use, cuda))
+    if cuda:
+        save_with_gpu_code(context, stamp)
+    else:
+        save_with_cpu_code(context, builder.module, stamp)
     values = [number(slot) for slot in (*use.operands, *use.parameters) if isinstance(slot, _Slot)]
     results = [  # a function for each, which share their work once they are inlined
         call_in_own_module(context, builder, replace(formula, outputs=(output,)), values)

@@ -4,13 +4,16 @@ import pickle
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
+from uuid import uuid4
 
 import numba
-from numba.core import compiler_lock, serialize
+from llvmlite import ir
+from numba.core import caching, compiler_lock, serialize
+from numba.core.environment import Environment
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.misc.appdirs import AppDirs
-from numba.np.ufunc import parallel
+from numba.np.ufunc import parallel, wrappers
 
 from .signals import signals_deferred
 
@@ -19,7 +22,10 @@ AttributeTemplate = templates.AttributeTemplate
 GET_NUM_THREADS = "get_num_threads"  # a C symbol once the threads have started
 BARE = {"_nrt": False, "no_cpython_wrapper": True, "error_model": "numpy", "boundscheck": False}  # for `@njit`
 
+_PASSENGER_PREFIX = "_ZN08NumbaEnv_numba_act_"
+
 _loaded: list[Any] = []  # machine code lives as long as its library
+_environments: list[Environment] = []  # Numba finds them by name, but holds them weakly
 
 
 @cache
@@ -65,6 +71,51 @@ def link_module(context: Any, module: Any) -> None:
     library = context.codegen().create_library(module.name)
     library.add_ir_module(module)
     context.active_code_library.add_linking_library(library)
+
+
+def save_with_cpu_code(context: Any, module: Any, passenger: object) -> None:
+    """Have Numba's cache pickle an object with the function that is being compiled, and with all that call it.
+
+    It saves the constants of every environment that their linked code names.
+    """
+    environment = Environment(vars(numba))
+    environment.env_name = _PASSENGER_PREFIX + uuid4().hex
+    environment.consts.append(passenger)
+    Environment._memo[environment.env_name] = environment
+    _environments.append(environment)
+    context.declare_env_global(module, environment.env_name)
+
+
+@cache
+def rebuild_gufunc_loops_with_passengers() -> None:
+    """`@guvectorize` caches its outer loop apart, with a copy of the function's code and no room for a passenger."""
+    compile_loop = wrappers._GufuncWrapper._compile_wrapper
+
+    def compile_afresh_if_need_be(loop: Any, name: str) -> Any:
+        environments = loop.cres.referenced_envs or loop.cres._find_referenced_environments()
+        if any(each.env_name.startswith(_PASSENGER_PREFIX) for each in environments):
+            loop.cache = caching.NullCache()
+        return compile_loop(loop, name)
+
+    wrappers._GufuncWrapper._compile_wrapper = compile_afresh_if_need_be
+
+
+class _TextWithPassenger(str):
+    passenger: object
+
+
+def save_with_gpu_code(context: Any, passenger: object) -> None:
+    """The same for numba-cuda, whose cache saves the text of every module that a kernel is linked from."""
+
+    class Module(ir.Module):
+        def __str__(self) -> str:
+            text = _TextWithPassenger(super().__str__())
+            text.passenger = passenger
+            return text
+
+    empty = context.create_module("numba_act stamp")
+    empty.__class__ = Module
+    link_module(context, empty)
 
 
 def add_attributes(function: Any, *attributes: str) -> None:

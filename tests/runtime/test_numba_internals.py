@@ -154,3 +154,21 @@ def test_cubin():
         entry, code = numba_internals.cubin(cuda.require().jit(nothing).compile((numba.int64,)))
     assert code.startswith(b"\x7fELF")
     assert cuda.load_kernel(0, entry, code)
+
+
+def test_an_object_is_saved_with_a_function_and_with_its_callers():
+    """The tests of cached callers cover `numba_internals.save_with_gpu_code`, and
+    `numba_internals.rebuild_gufunc_loops_with_passengers`.
+    """
+
+    @intrinsic
+    def marked(_):
+        def lower(context, builder, *_):
+            numba_internals.save_with_cpu_code(context, builder.module, "the passenger")
+            return context.get_dummy_value()
+
+        return numba.none(), lower
+
+    inner = numba.njit(lambda: marked())
+    outer = numba.njit("none()")(lambda: inner())
+    assert b"the passenger" in numba_internals.pickle_by_value(outer.overloads[()]._find_referenced_environments())
