@@ -225,9 +225,11 @@ x = x.detach()
 na.square(x)
 with pytest.raises(TypeError, match="import numba_act.torch"):
     na.square(x.to("meta"))
-for trace in (lambda f: torch.jit.trace(f, x), lambda f: make_fx(f)(x)):
+with pytest.raises(RuntimeError, match="import numba_act.torch"):
+    make_fx(lambda x: na.square(x))(x)
+if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has no TorchScript
     with pytest.raises(RuntimeError, match="import numba_act.torch"):
-        trace(lambda x: na.square(x))
+        torch.jit.trace(lambda x: na.square(x), x)
 with FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(RuntimeError, match="import numba_act.torch"):
     na.square(x)
 for op in (na.square, na.relu):  # one has run before, and one has not

@@ -30,7 +30,7 @@ def module_of(forward, name="Snake", **members):
     return module
 
 
-@torch.jit.script
+@getattr(torch.jit, "script", lambda function: function)  # PyTorch 2.16 has no TorchScript
 def scripted_snake(x, alpha):
     shape = x.shape
     x = x.reshape(shape[0], shape[1], -1)
