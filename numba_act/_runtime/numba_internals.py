@@ -46,6 +46,16 @@ def forgo_process_lock() -> None:
     parallel._backend_init_process_lock = parallel._backend_init_process_lock or nullcontext()
 
 
+def thread_count() -> int:
+    """The calling thread's, once the threads have started."""
+    return parallel._get_num_threads()
+
+
+def set_thread_count(count: int) -> None:
+    """Unlike `numba.set_num_threads`, it takes more than Numba counted at import. Only OpenMP's layer can run those."""
+    parallel._set_num_threads(count)
+
+
 def object_code(jitted: Any) -> bytes:
     """The machine code and C entry point of an `@njit` function that has one signature."""
     (compiled,) = jitted.overloads.values()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numba
 
-from .numba_internals import COMPILER_LOCK, forgo_process_lock
+from .numba_internals import COMPILER_LOCK, forgo_process_lock, set_thread_count, thread_count
 
 Team = Callable[[], int] | None  # gives the number of threads that another library keeps, if it keeps any
 
@@ -88,12 +88,28 @@ def serially() -> Iterator[None]:
         _serial.reset(token)
 
 
+def most_for(team: Team) -> int:
+    """Numba's count of threads, or the team's if that is larger and the user has not chosen Numba's.
+
+    Numba counts the cores that the importing thread may run on, and `OMP_PROC_BIND` may have bound it to just one.
+    """
+    count = numba.config.NUMBA_NUM_THREADS
+    if not team or team() <= count:
+        return count
+    was_chosen = "NUMBA_NUM_THREADS" in os.environ or count != numba.config.NUMBA_DEFAULT_NUM_THREADS
+    return count if was_chosen else team()
+
+
 @contextmanager
-def at_most(count: int) -> Iterator[None]:
-    """Each thread has its own count in Numba, so no other caller notices."""
-    before = numba.get_num_threads()
+def counting(count: int) -> Iterator[None]:
+    """Use this many threads, unless `numba.set_num_threads` has asked for fewer.
+
+    Each thread has its own count in Numba, so no other caller notices.
+    """
+    before = thread_count()
+    was_lowered = before < numba.config.NUMBA_NUM_THREADS
     try:
-        numba.set_num_threads(min(count, before))
+        set_thread_count(min(count, before) if was_lowered else count)
         yield
     finally:
-        numba.set_num_threads(before)
+        set_thread_count(before)

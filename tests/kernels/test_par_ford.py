@@ -1,5 +1,6 @@
 """The parallel loop covers its range once, on at most Numba's count of threads, and waits for no absent one."""
 
+import os
 import sys
 
 import pytest
@@ -72,6 +73,25 @@ def test_a_librarys_smaller_team_is_a_limit_too(with_layer):
             assert len(loop(600, lambda: time.sleep(0.002), team=lambda: theirs)) <= fewer
             assert numba.get_num_threads() == numbas
     """)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="binds threads to two cores")
+@pytest.mark.parametrize(("chosen", "expected"), [(None, 2), (1, 1)])
+def test_pytorchs_threads_are_used_though_openmp_bound_this_one_before_numba_counted_its_cores(chosen, expected):
+    pytest.importorskip("torch")
+    pytest.importorskip("numba.np.ufunc.omppool", exc_type=ImportError)
+    script = f"""
+        torch.set_num_threads(2)
+        assert numba.config.NUMBA_NUM_THREADS == 1
+        x = torch.linspace(-1, 1, 2**20)
+        assert torch.equal(na.relu(x), x.relu())
+        threads_so_far = os.listdir("/proc/self/task")
+        assert len(loop(600, meeting({expected}), team=torch.get_num_threads)) == {expected}
+        assert os.listdir("/proc/self/task") == threads_so_far
+        assert (torch.get_num_threads(), numba.get_num_threads()) == (2, 1)
+    """
+    settings = {"OMP_PROC_BIND": "true", "OMP_PLACES": "threads", "NUMBA_THREADING_LAYER": "omp"}
+    run("import torch", LOOP, script, NUMBA_NUM_THREADS=chosen, **settings)
 
 
 def test_helpers_that_never_start_are_not_waited_for():

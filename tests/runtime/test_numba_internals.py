@@ -172,3 +172,13 @@ def test_an_object_is_saved_with_a_function_and_with_its_callers():
     inner = numba.njit(lambda: marked())
     outer = numba.njit("none()")(lambda: inner())
     assert b"the passenger" in numba_internals.pickle_by_value(outer.overloads[()]._find_referenced_environments())
+
+
+def test_the_count_of_threads_is_numbas_own():
+    before = numba.get_num_threads()
+    assert numba_internals.thread_count() == before
+    numba_internals.set_thread_count(before + 1)
+    try:
+        assert numba.get_num_threads() == before + 1
+    finally:
+        numba.set_num_threads(before)

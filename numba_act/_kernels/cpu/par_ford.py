@@ -57,12 +57,13 @@ def spread(
 
     If the caller's library has a `team` of threads at hand, `prange` joins that, and uses no more than it has.
     """
-    serial, most = launcher(inner, b""), numba.config.NUMBA_NUM_THREADS
+    serial, most = launcher(inner, b""), threads.most_for(team)
     if count <= grain or most == 1 or nanoseconds <= _NANOSECONDS_TO_ENTER + _NANOSECONDS_PER_THREAD * most:
         return serial
     # A gap that is long beside the call may hold a small matrix product, whose own threads need the cores.
     longest_gap = min(_SECONDS_BETWEEN_CALLS_IN_A_ROW, nanoseconds * 1e-9 / 2)
-    return _Spread(inner, count, grain, nanoseconds, launcher, team, most, longest_gap, serial, {}).launch
+    usual = numba.config.NUMBA_NUM_THREADS
+    return _Spread(inner, count, grain, nanoseconds, launcher, team, usual, most, longest_gap, serial, {}).launch
 
 
 @dataclass(slots=True)
@@ -75,6 +76,7 @@ class _Spread:
     nanoseconds: float
     launcher: Callable[[int, bytes], Launch]
     team: threads.Team
+    usual: int  # the count of threads that needs no setting
     most: int
     longest_gap: float
     serial: Launch
@@ -85,10 +87,10 @@ class _Spread:
         allowed = self.team() if self.team else self.most
         if allowed == 1 or (layer := threads.layer_to_use()) is None:
             self.serial(addresses, parameters, stream)
-        elif allowed >= self.most:
+        elif allowed >= self.most == self.usual:
             self._in_parallel(addresses, parameters, stream, layer)
         else:
-            with threads.at_most(allowed):
+            with threads.counting(min(allowed, self.most)):
                 self._in_parallel(addresses, parameters, stream, layer)
 
     def _in_parallel(self, addresses: list[int], parameters: bytes, stream: int, layer: str) -> None:
