@@ -4,7 +4,7 @@ Each is a function whose positional parameters are the node's inputs and whose k
 """
 
 from collections.abc import Callable
-from math import inf, isnan, prod
+from math import inf, isnan, nan, prod
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from .._api.custom import activation
 from .._api.devices import to_host
 from .._api.registry import get
+from .._dispatch.arrays.adapter import adapter_of
 from .._ops.gates import geglu, swiglu
 from .._ops.prelu import prelu
 from .._ops.softmax import log_softmax, softmax
@@ -42,6 +43,13 @@ def onnx_shrink(x: Any, lambd: Any = 0.5, shift: Any = 0.0) -> Any:
     return x + shift if x < -lambd else x - shift if x > lambd else 0
 
 
+@activation
+def onnx_clip(x: Any, low: Any = -inf, high: Any = inf) -> Any:
+    """min(high, max(x, low)), for bounds that need their gradients. At a tie, x's slope is clamp's."""
+    raised = low if x <= low else x
+    return high if raised > high else raised
+
+
 def _plain(name: str) -> Operator:
     op = get(name)
     return lambda x: op(x)
@@ -53,18 +61,24 @@ def _clip(x: Any, low: float, high: float) -> Any:
     return clamp(x, min(low, high), high)
 
 
-def _bound(name: str, given: Any, omitted: float) -> float:
-    """A bound is a kernel's parameter, so one on a GPU is fetched."""
+def _bound(name: str, given: Any, omitted: float) -> Any:
+    """A number, even if that must be fetched from a GPU, unless autograd has to follow the array."""
     if given is None:
         return omitted
     array = as_array(name, given)
     if prod(array.shape) != 1:
         raise ValueError(f"Clip's {name} has shape {tuple(array.shape)}; it must be a scalar")
-    return float(to_host(array).item())
+    is_recorded = hasattr(array, "requires_grad") and adapter_of(type(array)).deferral(array)
+    return array.reshape(()) if is_recorded else float(to_host(array).item())
 
 
 def _clip_by_inputs(x: Any, min: Any = None, max: Any = None) -> Any:
-    return _clip(x, _bound("min", min, -inf), _bound("max", max, inf))
+    low, high = _bound("min", min, -inf), _bound("max", max, inf)
+    if all(isinstance(bound, float) for bound in (low, high)):
+        return _clip(x, low, high)
+    if any(isinstance(bound, float) and isnan(bound) for bound in (low, high)):
+        return _clip(x, nan, nan)
+    return onnx_clip(x, low, high)
 
 
 def _prelu_by_channel(x: Any, slope: Any) -> Any:

@@ -246,3 +246,21 @@ def test_without_onnx_the_error_names_the_extra():
     program = "import sys; sys.modules['onnx'] = None; from numba_act.compat import cann, miopen, onnx"
     last_line = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr.splitlines()[-1]
     assert last_line.startswith("ImportError") and "extra `onnx`" in last_line
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "y", "gradients"),
+    [
+        (-1.0, 2.0, [-1, -1, 0, 2, 2], [[0, 0, 1, 1, 0], 2, 1]),
+        (1.0, 0.5, [0.5] * 5, [[0] * 5, 0, 5]),
+    ],
+)
+def test_clips_bounds_get_their_gradients(low, high, y, gradients):
+    torch = pytest.importorskip("torch")
+    clip = from_node(helper.make_node("Clip", ["x", "min", "max"], ["y"]), 13)
+    inputs = [torch.tensor(each, requires_grad=True) for each in ([-3.0, -1.0, 0.0, 2.0, 4.0], low, high)]
+    assert clip(*inputs).tolist() == y
+    assert [each.tolist() for each in torch.autograd.grad(clip(*inputs).sum(), inputs)] == gradients
+    for k in range(3):
+        for nan in (inputs[k] * np.nan, inputs[k].detach() * np.nan):
+            assert clip(*inputs[:k], nan, *inputs[k + 1 :]).isnan().all()
