@@ -65,13 +65,18 @@ def _transformed(*arguments: Any) -> Any:
 
 
 def _is_numpy_scalar(value: Any) -> bool:
-    """Dynamo cannot tell one from a 0-d array, and hands back such an array for one that it has computed."""
+    """Or a 0-d array, which Dynamo cannot tell from one."""
     return isinstance(value, (np.ndarray, np.generic)) and value.ndim == 0
+
+
+def _is_the_callers_array(value: Any) -> bool:
+    """Dynamo hands back a scalar that it has computed as a 0-d array too, but as one that views a tensor."""
+    return isinstance(value, np.ndarray) and not isinstance(value.base, torch.Tensor)
 
 
 @torch.compiler.disable(reason="a parameter that is a NumPy scalar breaks the graph; pass it as a Python float")
 def _as_python_numbers(parameters: list[Any]) -> list[Any]:
-    return [value.item() if _is_numpy_scalar(value) else value for value in parameters]
+    return [x.item() if _is_numpy_scalar(x) and not _is_the_callers_array(x) else x for x in parameters]
 
 
 @torch.compiler.disable

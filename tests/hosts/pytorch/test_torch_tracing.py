@@ -121,6 +121,12 @@ def test_numpy_scalars_are_numbers_in_compiled_code_too():
         compiled(lambda x: na.leaky_relu(x, half))(x)
 
 
+def test_a_0d_numpy_array_has_its_gradient_in_compiled_code_too():
+    function = torch.compile(lambda x, slope: na.leaky_relu.backward(x, x, slope), backend="eager")
+    dx, by_slope = function(torch.tensor([-3.0, 2.0]), np.array(0.5, np.float32))
+    assert (dx.tolist(), by_slope.item()) == ([-1.5, 2], 9)
+
+
 def test_compile_an_activation_that_was_defined_wrongly_first():
     """As in a notebook, where a cell is mended and run again."""
     with pytest.raises(TypeError):
