@@ -48,7 +48,8 @@ class Guards(NamedTuple):
 
 def guards_for(arrays: tuple[Any, ...], inputs: int, op: Op, parameters: tuple[float, ...]) -> Guards | None:
     """None if an array has no quick test. The arrays are so many inputs, and then the outs."""
-    tests, values = [], {}
+    tests: list[str] = []
+    values: dict[str, Any] = {}
     if parameters:
         tests.append(f"strain_of(strained_op, parameters) == {strain_of(op, parameters):d}")
         values["strained_op"] = op
@@ -78,7 +79,7 @@ def _compiled(template: Template, tests: tuple[str, ...], more_variables: tuple[
         tests=" and ".join(tests) or "True",
         body=template.body,
     )
-    scope = template.constants | {"strain_of": strain_of}
+    scope: dict[str, Any] = template.constants | {"strain_of": strain_of}
     scope["__builtins__"] = builtins.__dict__  # Python would supply them, but Dynamo does not
     exec(compile(source, "<numba_act runner>", "exec"), scope)
     return scope["run"]
