@@ -33,11 +33,13 @@ Ops work under PyTorch's autograd, and on scalars inside `@njit` and `@cuda.jit`
 from enum import IntEnum as _IntEnum
 
 from . import _hosts  # noqa: F401
-from ._api.custom import _unpickle, _with_options, activation
+from ._api import inner as _inner  # noqa: F401
 from ._api.devices import cuda_available, to_device, to_host
 from ._api.operation import Operation as _Operation
+from ._api.packing import packed
+from ._api.presentation import example as _example_of
 from ._api.registry import activations, get
-from ._api.several import packed
+from ._api.users.activation import _unpickle, activation
 from ._formulas.symbol import detach
 from ._hosts.numba_cache import _checked_stamp
 from ._migrations import pickles as _pickles  # noqa: F401
@@ -49,10 +51,10 @@ from ._ops.softmax import log_softmax, softmax
 __version__ = "0.3.0"
 
 _FUNCTIONS = activation, activations, anti_aliased, cuda_available, detach, gated, get, packed, to_device, to_host
-for _function in (_checked_stamp, _unpickle, _with_options, *_FUNCTIONS):
+for _function in (_checked_stamp, _unpickle, *_FUNCTIONS):
     _function.__module__ = __name__  # a pickle names it, and so must not name a private module
 
-Op = _IntEnum("Op", {op.name.upper(): op.id for op in activations()}, module=__name__)
+Op = _IntEnum("Op", {op.name.upper(): op._definition.id for op in activations()}, module=__name__)
 Op.__doc__ = "The ID of each built-in elementwise op. 0 to 10 are MIOpen's."
 
 _OPS = {op.name: op for op in activations()} | {alias: get(alias) for alias in ("quick_gelu", "swish")}
@@ -86,4 +88,5 @@ __all__ += list(_OPS)
 
 for _op in {globals()[_name] for _name in __all__}:
     if isinstance(_op, _Operation):
-        _op._add_example()
+        _example = _example_of(_op.name, _op._signature.names, from_output=not _op.backward._takes_inputs)
+        _op.__doc__ = f"{_op.__doc__}\n\n{_example}"

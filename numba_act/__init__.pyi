@@ -5,15 +5,14 @@
 from enum import IntEnum
 from typing import Any
 
-from ._api.activation import Activation as _Activation
-from ._api.custom import activation as activation
 from ._api.devices import cuda_available as cuda_available
 from ._api.devices import to_device as to_device
 from ._api.devices import to_host as to_host
 from ._api.operation import Operation as _Operation
+from ._api.packing import packed as packed
 from ._api.registry import activations as activations
 from ._api.registry import get as get
-from ._api.several import packed as packed
+from ._api.users.activation import activation as activation
 from ._formulas.symbol import detach as detach
 from ._ops.anti_aliasing import anti_aliased as anti_aliased
 from ._ops.gates import gated as gated
@@ -130,7 +129,7 @@ class _Glu(_Operation):
         """The first half of x along an axis, times the sigmoid of the second half."""
 
     def backward(self, dy: Any, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:
-        """The gradient of x, both halves."""
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
 
 glu: _Glu
 
@@ -194,7 +193,7 @@ class _Swiglu(_Operation):
 
 swiglu: _Swiglu
 
-class _Identity(_Activation):
+class _Identity(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """x, unchanged."""
 
@@ -207,7 +206,7 @@ class _Identity(_Activation):
 
 identity: _Identity
 
-class _Sigmoid(_Activation):
+class _Sigmoid(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """σ(x) = 1 / (1 + e^-x)."""
 
@@ -220,7 +219,7 @@ class _Sigmoid(_Activation):
 
 sigmoid: _Sigmoid
 
-class _Tanh(_Activation):
+class _Tanh(_Operation):
     def __call__(
         self,
         x: Any,
@@ -251,7 +250,7 @@ class _Tanh(_Activation):
 
 tanh: _Tanh
 
-class _Relu(_Activation):
+class _Relu(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """max(x, 0), never -0. The slope at 0 is 0."""
 
@@ -264,7 +263,7 @@ class _Relu(_Activation):
 
 relu: _Relu
 
-class _Softplus(_Activation):
+class _Softplus(_Operation):
     def __call__(
         self, x: Any, beta: Any = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
@@ -287,7 +286,7 @@ class _Softplus(_Activation):
 
 softplus: _Softplus
 
-class _Abs(_Activation):
+class _Abs(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """|x|. The slope at 0 is 0."""
 
@@ -300,7 +299,7 @@ class _Abs(_Activation):
 
 abs: _Abs
 
-class _Power(_Activation):
+class _Power(_Operation):
     def __call__(
         self,
         x: Any,
@@ -337,7 +336,7 @@ class _Power(_Activation):
 
 power: _Power
 
-class _ClippedRelu(_Activation):
+class _ClippedRelu(_Operation):
     def __call__(
         self, x: Any, ceiling: Any = 6.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
@@ -360,7 +359,7 @@ class _ClippedRelu(_Activation):
 
 clipped_relu: _ClippedRelu
 
-class _LeakyRelu(_Activation):
+class _LeakyRelu(_Operation):
     def __call__(
         self, x: Any, negative_slope: Any = 0.01, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
@@ -383,7 +382,7 @@ class _LeakyRelu(_Activation):
 
 leaky_relu: _LeakyRelu
 
-class _Elu(_Activation):
+class _Elu(_Operation):
     def __call__(
         self, x: Any, alpha: Any = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
@@ -406,7 +405,7 @@ class _Elu(_Activation):
 
 elu: _Elu
 
-class _Clamp(_Activation):
+class _Clamp(_Operation):
     def __call__(
         self, x: Any, low: Any = -1.0, high: Any = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
@@ -430,7 +429,7 @@ class _Clamp(_Activation):
 
 clamp: _Clamp
 
-class _Square(_Activation):
+class _Square(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """x²."""
 
@@ -443,7 +442,7 @@ class _Square(_Activation):
 
 square: _Square
 
-class _Sqrt(_Activation):
+class _Sqrt(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """√x, and NaN below 0. The slope at ±0 is +inf."""
 
@@ -456,7 +455,7 @@ class _Sqrt(_Activation):
 
 sqrt: _Sqrt
 
-class _Linear(_Activation):
+class _Linear(_Operation):
     def __call__(
         self,
         x: Any,
@@ -487,7 +486,7 @@ class _Linear(_Activation):
 
 linear: _Linear
 
-class _Selu(_Activation):
+class _Selu(_Operation):
     def __call__(
         self,
         x: Any,
@@ -518,7 +517,7 @@ class _Selu(_Activation):
 
 selu: _Selu
 
-class _Gelu(_Activation):
+class _Gelu(_Operation):
     def __call__(
         self, x: Any, approximate: str = "none", *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
@@ -541,7 +540,7 @@ class _Gelu(_Activation):
 
 gelu: _Gelu
 
-class _GeluTanh(_Activation):
+class _GeluTanh(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """x σ(2√(2/π) (x + 0.044715 x³)), the tanh form of gelu."""
 
@@ -554,7 +553,7 @@ class _GeluTanh(_Activation):
 
 gelu_tanh: _GeluTanh
 
-class _FasterGelu(_Activation):
+class _FasterGelu(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """x σ(1.702 x), also called quick_gelu."""
 
@@ -567,7 +566,7 @@ class _FasterGelu(_Activation):
 
 faster_gelu: _FasterGelu
 
-class _Silu(_Activation):
+class _Silu(_Operation):
     def __call__(
         self, x: Any, beta: Any = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
@@ -590,7 +589,7 @@ class _Silu(_Activation):
 
 silu: _Silu
 
-class _Mish(_Activation):
+class _Mish(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """x tanh(softplus(x))."""
 
@@ -603,7 +602,7 @@ class _Mish(_Activation):
 
 mish: _Mish
 
-class _Hardsigmoid(_Activation):
+class _Hardsigmoid(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """clamp((x + 3) / 6, 0, 1). The slope at ±3 is 0."""
 
@@ -616,7 +615,7 @@ class _Hardsigmoid(_Activation):
 
 hardsigmoid: _Hardsigmoid
 
-class _Hardswish(_Activation):
+class _Hardswish(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """x · hardsigmoid(x). The slope is 0 at -3 and 1 at 3."""
 
@@ -629,7 +628,7 @@ class _Hardswish(_Activation):
 
 hardswish: _Hardswish
 
-class _Hardtanh(_Activation):
+class _Hardtanh(_Operation):
     def __call__(
         self,
         x: Any,
@@ -660,7 +659,7 @@ class _Hardtanh(_Activation):
 
 hardtanh: _Hardtanh
 
-class _Relu6(_Activation):
+class _Relu6(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """min(6, max(x, 0)). Unlike clipped_relu's, the slope is 0 at both 0 and 6."""
 
@@ -673,7 +672,7 @@ class _Relu6(_Activation):
 
 relu6: _Relu6
 
-class _Celu(_Activation):
+class _Celu(_Operation):
     def __call__(
         self, x: Any, alpha: Any = 1.0, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
@@ -696,7 +695,7 @@ class _Celu(_Activation):
 
 celu: _Celu
 
-class _Softsign(_Activation):
+class _Softsign(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """x / (1 + |x|)."""
 
@@ -709,7 +708,7 @@ class _Softsign(_Activation):
 
 softsign: _Softsign
 
-class _Logsigmoid(_Activation):
+class _Logsigmoid(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """log σ(x), which is -softplus(-x)."""
 
@@ -722,7 +721,7 @@ class _Logsigmoid(_Activation):
 
 logsigmoid: _Logsigmoid
 
-class _Tanhshrink(_Activation):
+class _Tanhshrink(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """x - tanh(x)."""
 
@@ -735,7 +734,7 @@ class _Tanhshrink(_Activation):
 
 tanhshrink: _Tanhshrink
 
-class _Softshrink(_Activation):
+class _Softshrink(_Operation):
     def __call__(
         self, x: Any, lambd: Any = 0.5, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
@@ -758,7 +757,7 @@ class _Softshrink(_Activation):
 
 softshrink: _Softshrink
 
-class _Hardshrink(_Activation):
+class _Hardshrink(_Operation):
     def __call__(
         self, x: Any, lambd: Any = 0.5, *, bias: Any = None, out: Any = None, precision: str = "default"
     ) -> Any:
@@ -781,7 +780,7 @@ class _Hardshrink(_Activation):
 
 hardshrink: _Hardshrink
 
-class _Threshold(_Activation):
+class _Threshold(_Operation):
     def __call__(
         self,
         x: Any,
@@ -812,7 +811,7 @@ class _Threshold(_Activation):
 
 threshold: _Threshold
 
-class _Relu2(_Activation):
+class _Relu2(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """max(x, 0)²."""
 
@@ -825,7 +824,7 @@ class _Relu2(_Activation):
 
 relu2: _Relu2
 
-class _Squareplus(_Activation):
+class _Squareplus(_Operation):
     def __call__(self, x: Any, b: Any = 4.0, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """(x + √(x² + b)) / 2, a softplus that needs no exponential."""
 
@@ -846,7 +845,7 @@ class _Squareplus(_Activation):
 
 squareplus: _Squareplus
 
-class _Exp(_Activation):
+class _Exp(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """e^x."""
 
@@ -859,7 +858,7 @@ class _Exp(_Activation):
 
 exp: _Exp
 
-class _Log(_Activation):
+class _Log(_Operation):
     def __call__(self, x: Any, *, bias: Any = None, out: Any = None, precision: str = "default") -> Any:
         """The natural logarithm, and NaN below 0. The slope at ±0 is +inf."""
 
@@ -872,7 +871,7 @@ class _Log(_Activation):
 
 log: _Log
 
-class _Snake(_Activation):
+class _Snake(_Operation):
     def __call__(
         self,
         x: Any,
@@ -903,7 +902,7 @@ class _Snake(_Activation):
 
 snake: _Snake
 
-class _SnakeBeta(_Activation):
+class _SnakeBeta(_Operation):
     def __call__(
         self,
         x: Any,
@@ -936,7 +935,7 @@ class _SnakeBeta(_Activation):
 
 snake_beta: _SnakeBeta
 
-class _Xielu(_Activation):
+class _Xielu(_Operation):
     def __call__(
         self,
         x: Any,

@@ -1,77 +1,88 @@
-"""An op as a step of a formula."""
+"""An op that is called inside a formula, which takes the call over. The outer call decides the precision."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from .._definitions.definition import Definition, Part
+from .._definitions.scalars import opaque
+from .._dispatch.call import Call, formulas
 from .._dispatch.signature import Signature, Trace
 from .._formulas.dtypes import label_of, promoted
 from .._formulas.nan import spoilers_of
 from .._formulas.recorder import recorder
-from .._formulas.symbol import has_symbols, is_traced, plain, recorded, step_of, symbol
-from .._graph.accuracy import strain_of, wanted, wanting
-from .._graph.derivatives import differentiable
+from .._formulas.symbol import has_symbols, is_traced, recorded, step_of, symbol
+from .._graph.accuracy import check_precision
 from .._graph.real import Number, Real, lift
-from .defined import Defined
-from .definition import slope_by, spoiled, value
-from .registry import OPS
+from .signatures import BACKWARD, BIASED, BIASED_BACKWARD, BIASED_FROM_OUTPUT, FORWARD, FROM_OUTPUT
 
 
-def as_one_step(part: str, op_id: int, values: Sequence[Any], x: Number) -> Real:
-    """A part of an op of one input. The chain rule takes the op's own slopes, and does not look inside it."""
-    op = OPS[op_id]
-    literals = {k: float(each) for k, each in enumerate(values) if not is_traced(each)}
-    strain = strain_of(op, tuple(literals.get(k, default) for k, default in enumerate(op._default_values)))
-    were_checked = len(literals) == len(values) and op_id >= 0 and part != "slope_from_output"
-    unchecked = wanted().unchecked and not were_checked
+def _value(op_id: int, parameters: Sequence[Number], x: Number) -> list[Real]:
+    return [opaque(op_id, "value", x, parameters)]
 
-    def traced(by: tuple[int, ...], x: Real, *given: Real) -> Any:
-        with wanting(wanted().under(strain)._replace(unchecked=unchecked)):
-            parameters = [lift(literals[k])[0] if k in literals else each for k, each in enumerate(given)]
-            if (part, by) == ("value", ()):
-                return value(op_id, x, parameters)
-            result = slope_by(op_id, part, by, x, parameters)
-            return None if result is None else spoiled(result, op_id, x, parameters)
 
-    slopes, suffix = [partial(traced, (k,)) for k in range(1 + len(values))], "" if part == "value" else ".backward"
-    step = differentiable(partial(traced, ()), *slopes, name=op.name + suffix, identity=op._identity + suffix)
-    return step(x, *values)
+def _gradient(part: Part, op_id: int, parameters: Sequence[Number], dy: Number, x: Number) -> list[Real]:
+    return [dy * opaque(op_id, part, x, parameters)]
+
+
+# What takes the place of a signature's trace, so that the chain rule uses the op's own slopes. It gets the literals.
+TRACES: dict[Signature, Trace] = {
+    FORWARD: _value,
+    BACKWARD: partial(_gradient, "slope"),
+    FROM_OUTPUT: partial(_gradient, "slope_from_output"),
+}
+
+
+def _take_over(call: Call) -> Any:
+    """The results are symbols in a user's formula, and reals in a built-in one. It is None for a call on arrays."""
+    signature, definition, inputs, parameters, precision, _, out = call
+    if not is_traced(*inputs, *parameters):
+        return None
+    check_precision(precision)
+    if out is not None:
+        raise TypeError("out has no meaning here, inside a formula; leave it out")
+    if signature in (BIASED_BACKWARD, BIASED_FROM_OUTPUT):
+        raise TypeError("bias has no meaning here, inside a formula; leave it out")
+    if signature.parts > 1:
+        raise TypeError("this op splits an array, which a formula does not have; pass the parts to its op")
+    if signature.resamples:
+        raise TypeError("this op filters an array, which a formula does not have; call it on the array")
+    if signature.along_rows:
+        raise TypeError("this op works along a row, which a formula does not have; call it on the array")
+    if signature is BIASED:
+        signature = FORWARD
+        inputs = (inputs[0] + inputs[1],)
+    trace = TRACES.get(signature) or partial(_written_out, signature)
+    results: Sequence[Any]
+    if has_symbols(*inputs, *parameters):
+        results = _recorded(signature, trace, definition, inputs, parameters)
+    else:
+        results = trace(definition.id, parameters, *inputs)
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+formulas.append(_take_over)
 
 
 def _written_out(signature: Signature, op_id: int, parameters: Sequence[Number], *inputs: Number) -> Sequence[Real]:
     return signature.trace(op_id, lift(*parameters), *lift(*inputs))
 
 
-def inner_call(
-    called: Defined,
-    signature: Signature,
-    inputs: Sequence[Any],
-    args: Sequence[Any],
-    named: Mapping[str, Any],
-    trace: Trace | None = None,
-) -> Sequence[Any]:
-    """The results: symbols in a user's formula, and reals in a built-in one. The outer call decides the precision.
-
-    A `trace` takes the place of the signature's, and gets literals as they were written.
-    """
-    trace = trace or partial(_written_out, signature)
-    op, parameters = called._match(args, named)
-    parameters = [each if is_traced(each) else plain(step_of(each)) for each in parameters]
-    if not is_traced(*parameters):
-        parameters = op._checked(parameters)
-    if not has_symbols(*inputs, *parameters):
-        return trace(op.id, parameters, *inputs)
-
-    own = [step_of(number) for number in (*inputs[signature.lead :][: len(op._inputs)], *parameters)]
-    lead = promoted(own[:1]) or promoted([step_of(number) for number in (*inputs, *parameters)])
-    compiled = op._compiled_for([label_of(own[0]) or lead, *map(label_of, own[1:])])
-    recorder().calls_a_users_op |= op.id < 0
-    recorder().may_raise |= op.id < 0 and op._definition.check is not None
-    hands_on_nan = compiled._hands_on_nan_of([k for k, step in enumerate(own) if spoilers_of(step)])
+def _recorded(
+    signature: Signature, trace: Trace, definition: Definition, inputs: Sequence[Any], parameters: Sequence[Any]
+) -> list[Any]:
+    own_inputs = inputs[signature.lead :][: len(definition.inputs)]  # without a dy, or a gate's second factor
+    own = [step_of(number) for number in (*own_inputs, *parameters)]
+    dtype = promoted(own[:1]) or promoted([step_of(number) for number in (*inputs, *parameters)])
+    chosen = definition.for_dtypes([label_of(own[0]) or dtype, *map(label_of, own[1:])])
+    hands_on_nan = chosen.hands_on_nan_of([k for k, step in enumerate(own) if spoilers_of(step)])
+    if chosen is not definition:
+        recorder().calls_a_users_op = True
+        recorder().may_raise |= definition.check is not None
 
     def result(k: int, *numbers: Number) -> Real:
-        return trace(compiled.id, numbers[len(inputs) :], *numbers[: len(inputs)])[k]
+        return trace(chosen.id, numbers[len(inputs) :], *numbers[: len(inputs)])[k]
 
     steps = [recorded(partial(result, k), *inputs, *parameters) for k in range(len(signature.results))]
-    return [symbol(replace(step, dtype=lead, spoilers=step.spoilers if hands_on_nan else (step,))) for step in steps]
+    return [symbol(replace(step, dtype=dtype, spoilers=step.spoilers if hands_on_nan else (step,))) for step in steps]

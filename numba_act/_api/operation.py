@@ -1,71 +1,207 @@
-"""What every public callable shares."""
+"""Ops: the callable objects that users hold. Each is a definition, and the signature by which it is called."""
+
+from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 
-class _ShownAsFunction(type):
-    """help() shows a signature only if the class has `__get__`, but a real one breaks PyTorch 2.11's Dynamo."""
+from .._definitions.definition import Definition
+from .._dispatch.call import run
+from .._dispatch.checks import check_axis
+from .._dispatch.signature import Signature
+from .._dispatch.steps import then
+from .._messages import shown
+from . import calls, presentation
+from .signatures import BIASED, FORWARD
 
-    def __getattr__(cls, name: str) -> Any:
-        if name == "__get__":
-            return lambda self, instance, owner=None: self
-        raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
+HIGHEST_ORDER = 6
+
+Reduced = str | tuple[Any, ...]  # what `__reduce__` gives
+Sorted = tuple[Signature, tuple[Any, ...], tuple[Any, ...]]  # with the inputs, and the parameters by position
 
 
-class Operation(metaclass=_ShownAsFunction):
-    """It has a name that it pickles by, and a signature of its own."""
+class Operation(metaclass=presentation.ShownAsFunction):
+    """An op. Activations, gates, softmax and users' formulas differ only in what they are made with.
 
-    __name__: str
-    _inputs: Sequence[str] = ("x",)
+    `definition` has the scalar maths and its parameters, and `signature` says how arrays reach it. So `silu` and
+    `swiglu` share a definition, and `silu` and `gelu` a signature.
+    """
 
-    def __init__(self, name: str, doc: str | None, parameters: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        name: str,
+        doc: str | None,
+        definition: Definition,
+        signature: Signature,
+        *,
+        takes_axis: bool = False,
+        made_by: Reduced | Callable[[], Reduced] | None = None,
+    ) -> None:
+        """`made_by` is what it pickles as, or a function that gives that. Without it, it pickles by its name."""
         self.name = self.__name__ = self.__qualname__ = name
-        self.__module__, self.__doc__ = "numba_act", doc
-        self._shown = parameters
+        self.__module__ = "numba_act"
+        self.__doc__ = doc
+        self.id = definition.id if definition.name == name else None
+        self._definition = definition
+        self._signature = signature
+        self._arity = len(signature.inputs)
+        self._takes_axis = takes_axis
+        self._is_elementwise = signature is FORWARD  # and of one input, so it takes a bias and has `derivative`
+        self._made_by = made_by or name
+        self._made: dict[Any, Operation] = {}  # from this one, such as its gate. torch.compile ignores `cache`
+        self.backward = Backward(self)
+
+    def __call__(self, *args: Any, out: Any = None, precision: str = "default", **named: Any) -> Any:
+        definition = self._definition
+        axis = -1
+        if self._takes_axis and (named or len(args) > 1):
+            axis = self._axis(args, named)
+            args = args[:1]
+        if not named and len(args) == self._arity:
+            return run(self._signature, definition, args, definition.default_values, precision, axis, out)
+        signature, inputs, args = self._sorted(args, named)
+        signature, definition, inputs, numbers = calls.bound(signature, definition, inputs, args, named)
+        return run(signature, definition, inputs, numbers, precision, axis, out)
+
+    def _sorted(self, args: tuple[Any, ...], named: dict[str, Any]) -> Sorted:
+        """A call's signature, its inputs and its parameters by position. Only parameters are left in `named`."""
+        signature = self._signature
+        inputs = args[: self._arity]
+        for name in signature.names:
+            if name in named or len(args) < self._arity:
+                inputs = self._with_named_inputs(inputs, named)
+                break
+        if "bias" in named and "bias" not in self._definition.shown and (bias := named.pop("bias")) is not None:
+            if not self._is_elementwise:
+                raise TypeError(f"{self.name} takes no bias; add it to {signature.names[0]} first")
+            return BIASED, (inputs[0], bias), args[1:]
+        return signature, inputs, args[self._arity :]
+
+    def _with_named_inputs(self, by_position: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        names = self._signature.names
+        for k, name in enumerate(names):
+            if (k < len(by_position)) == (name in named):
+                fault = f"got {name} both by position and by name" if name in named else f"got no {name}"
+                raise TypeError(f"{self.name} {fault}; it takes {', '.join(names)}, once each")
+        return (*by_position, *[named.pop(name) for name in names[len(by_position) :]])
+
+    def _axis(self, args: tuple[Any, ...], named: dict[str, Any]) -> int:
+        """It follows x, or is taken out of `named`. An op that takes an axis takes no parameters."""
+        axis = args[1] if len(args) > 1 else named.pop("axis", -1)
+        if len(args) > 2 or (named and list(named) != ["x"]):
+            surplus = f"the unknown parameter {min(named)!r}" if named else f"{len(args) - 1} parameters by position"
+            raise TypeError(f"{self.name} got {surplus}; it takes axis, once")
+        return operator.index(axis) if type(axis) is int else check_axis(axis)
+
+    def derivative(
+        self, x: Any, *args: Any, order: Any = None, out: Any = None, precision: str = "default", **named: Any
+    ) -> Any:
+        """The derivative by x of this order, from 0, which is the value, to 6. For example, `derivative(x, order=2)`.
+
+        At a kink, each order takes the side that the slope takes.
+        """
+        if not self._is_elementwise:
+            raise TypeError(f"{self.name} has no derivative, which is for elementwise ops of one input; use backward")
+        if order is None and args:  # which may have been meant as the order
+            raise TypeError(f"{self.name}.derivative got a parameter by position, and no order; pass order= by name")
+        if "order" in list(self._definition.shown)[len(args) :]:
+            raise TypeError(f"{self.name} has a parameter named order, which derivative uses too; pass it by position")
+        signature = then(FORWARD, "order", [checked_order(1 if order is None else order)])
+        return run(*calls.bound(signature, self._definition, (x,), args, named), precision, -1, out)
 
     @cached_property
     def __signature__(self) -> inspect.Signature:
-        return _signature_with(self.__call__, self._shown)
+        return presentation.forward_parameters(self._signature, self._definition, takes_axis=self._takes_axis)
 
-    def __call__(self, *args: Any, **named: Any) -> Any:
-        raise NotImplementedError
+    def __deepcopy__(self, memo: Any) -> Operation:
+        return self
 
-    def _add_example(self, backward_takes: str = "") -> None:
-        """For an op that the package has under its name."""
-        inputs, count = ", ".join(self._inputs), len(self._inputs)
-        self.__doc__ = (
-            f"{self.__doc__}\n\n>>> {inputs} = np.random.rand({f'{count}, ' * (count > 1)}3, 8)\n"
-            f">>> y = na.{self.name}({inputs})\n"
-            f">>> d{', d'.join(self._inputs)} = na.{self.name}.backward(np.ones_like(y), {backward_takes or inputs})"
-        )
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return self.name
+    def __reduce__(self) -> Reduced:
+        return self._made_by() if callable(self._made_by) else self._made_by
 
     def __repr__(self) -> str:
         return f"<numba_act op {self.name}>"
 
 
-def _signature_with(method: Callable[..., Any], parameters: Mapping[str, Any]) -> inspect.Signature:
-    """The method's signature, with the op's own parameters in the place of *args and **named."""
-    shown = []
-    for parameter in inspect.signature(method).parameters.values():
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            shown += [inspect.Parameter(k, parameter.POSITIONAL_OR_KEYWORD, default=v) for k, v in parameters.items()]
-        elif parameter.kind is not parameter.VAR_KEYWORD:
-            shown.append(parameter.replace(annotation=parameter.empty))
-    return inspect.Signature(shown)
-
-
-class Backward(Operation):
+class Backward(metaclass=presentation.ShownAsFunction):
     """An op's `backward`, as an object, so that it too has a true signature and can be called from compiled code."""
 
-    def __init__(self, forward: Any) -> None:
-        super().__init__(f"{forward.name}.backward", self.__call__.__doc__, forward._shown)
+    def __init__(self, forward: Operation) -> None:
+        signature = forward._signature
+        self.name = self.__name__ = self.__qualname__ = f"{forward.name}.backward"
+        self.__module__ = "numba_act"
+        self.__doc__ = presentation.backward_doc(signature)
         self._forward = forward
+        self._takes_output = signature.gradients_from_output is not None
+        self._takes_inputs = signature.gradients is not None or not self._takes_output
+        # The passes of calls that give nothing but arrays, where those need no checks of their own.
+        self._from_inputs = then(signature, "backward") if signature.gradients else None
+        self._from_output = then(signature, "from_output") if _tells_its_slope(forward) else None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __call__(
+        self, dy: Any, *args: Any, y: Any = None, out: Any = None, precision: str = "default", **named: Any
+    ) -> Any:
+        forward = self._forward
+        definition = forward._definition
+        axis = -1
+        if forward._takes_axis and (named or len(args) > 1):
+            axis = forward._axis(args, named)
+            args = args[:1]
+        has_x = y is None and self._takes_inputs and args and args[0] is not None
+        if not named:
+            if has_x and self._from_inputs and len(args) == forward._arity:
+                return run(self._from_inputs, definition, (dy, *args), definition.default_values, precision, axis, out)
+            if y is not None and self._from_output and not args:
+                return run(self._from_output, definition, (dy, y), definition.default_values, precision, axis, out)
+        signature, inputs, args = forward._sorted(args, named) if has_x else self._sorted(args, y, named)
+        call = calls.bound(signature, definition, inputs, args, named)
+        if y is not None and self._takes_output:
+            return run(*calls.from_output(call, dy, has_arrays=call[0] is not signature), precision, axis, out)
+        return calls.run_backward(call, dy, precision, axis, out)
+
+    def _sorted(self, args: tuple[Any, ...], y: Any, named: dict[str, Any]) -> Sorted:
+        """As for the forward call, with the output y in the place of x if that is given."""
+        if not self._takes_output:  # so y is just a name, which an input may have
+            if y is not None:
+                named["y"] = y
+            return self._forward._sorted(args, named)
+        x = args[0] if args else named.pop("x", None)
+        if not self._takes_inputs and (x is not None or y is None):
+            raise ValueError(f"{self.name} works from the output alone; pass y={self._forward.name}(x), and no x")
+        if (x is None) == (y is None):
+            raise ValueError(f"{self.name} got {'neither x nor' if x is None else 'both x and'} y; pass exactly one")
+        return self._forward._sorted((y if x is None else x, *args[1:]), named)
+
+    @cached_property
+    def __signature__(self) -> inspect.Signature:
+        return presentation.backward_parameters(self._forward.__signature__, takes_output=self._takes_output)
+
+    def __reduce__(self) -> Reduced:
         return getattr, (self._forward, "backward")
+
+    def __repr__(self) -> str:
+        return f"<numba_act op {self.name}>"
+
+
+def _tells_its_slope(op: Operation) -> bool:
+    """Whether its output does, at the default parameters."""
+    if not op._is_elementwise:
+        return op._signature.gradients_from_output is not None
+    try:
+        op._definition.check_from_output(op._definition.default_values)
+    except ValueError:
+        return False
+    return True
+
+
+def checked_order(order: Any) -> int:
+    if isinstance(order, bool | np.bool_) or not isinstance(order, int | np.integer):
+        raise TypeError(f"order is {shown(order)}; it must be an integer from 0 to {HIGHEST_ORDER}")
+    if not 0 <= order <= HIGHEST_ORDER:
+        raise ValueError(f"order is {shown(order)}; it must be from 0 to {HIGHEST_ORDER}")
+    return operator.index(order)

@@ -65,6 +65,9 @@ class Compiler(Protocol):
 
 
 compilers: list[Compiler] = []  # at most one, added when its front end is imported
+formulas: list[
+    Callable[[Call], Any]
+] = []  # one function, which takes over a call inside a formula, and else gives None
 
 
 def run(
@@ -93,6 +96,8 @@ def run(
 def _the_long_way(call: Call, hosted: bool, shortcuts: list[Any]) -> Any:
     """It adds to the `shortcuts`, if the call can have one."""
     if hosted:
+        if (results := formulas[0](call)) is not None:
+            return results
         if compilers and any(map(compilers[0].sees, call.inputs)):
             return compilers[0].capture(call)
         for x in call.arrays:

@@ -9,6 +9,7 @@ from functools import cache
 from math import prod
 from typing import Any
 
+from .._definitions.definition import Definition
 from .._graph.accuracy import DOUBLE
 from .._graph.formula import ITEMSIZE, WOVEN, Formula, copying, zeroing
 from .._kernels.axes import Axis, Launch, ceiling, merged, size_of
@@ -19,7 +20,7 @@ from .._runtime.threads import Team
 from .arrays.layout import HOST, Layout, View, dense_strides, memory_order, stretched
 from .arrays.overlap import Hazard
 from .checks import looped_shape
-from .signature import Op, Operand, Role, Signature, traced
+from .signature import Operand, Role, Signature, traced
 
 _SCRATCH_ALIGNMENT = 256
 
@@ -86,7 +87,7 @@ class Plan:
     def __init__(
         self,
         signature: Signature,
-        op: Op,
+        op: Definition,
         parameters: int,
         precision: str,
         axis: int,

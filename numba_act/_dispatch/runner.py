@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
+from .._definitions.definition import Definition
 from .._kernels.axes import Launch
 from .._runtime import cuda
 from .arrays.adapter import Adapter, adapter_of
@@ -14,7 +15,7 @@ from .arrays.layout import HOST, Layout
 from .arrays.overlap import Hazard
 from .checks import check_inputs, check_out, named_outs, refuse_overlap
 from .plan import Plan, backend_for
-from .signature import Op, Signature
+from .signature import Signature
 from .templates import Runner, Template
 
 _BODY = """
@@ -77,7 +78,7 @@ def _among_streams(launch: Launch, device: int, lead: int) -> Callable[[list[int
 
 def new_runner(
     signature: Signature,
-    op: Op,
+    op: Definition,
     parameters: int,
     precision: str,
     axis: int,

@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
 from math import inf
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from .._definitions.definition import Definition
 from .._graph.accuracy import accuracy_for, carrier, wanting
 from .._graph.formula import Formula, unwoven
 from .._graph.real import Real, argument
 from .._kernels.resampling import Filter
 
 Trace = Callable[..., Sequence[Real]]  # (op ID, parameters, *each input's parts) gives each result's parts
-
-
-class Op(Protocol):
-    id: int
-    name: str
-
-    def __hash__(self) -> int: ...
-
-    def _for_arrays(self, lead: str, dtypes: Mapping[str, str]) -> Op: ...
 
 
 class Role(Enum):
@@ -67,11 +59,11 @@ class Signature:
         self.parts = len(self.inputs[self.lead].parts)  # how many times longer than the loop the lead is
         self.resamples = self.inputs[self.lead].filter is not None
 
-    def op_for(self, op: Op, dtypes: Sequence[str]) -> Op:
+    def op_for(self, op: Definition, dtypes: Sequence[str]) -> Definition:
         """What a kernel is made from, if the inputs have these dtypes. A user's formula may ask for them."""
-        return op._for_arrays(dtypes[self.lead], dict(zip(self.names, dtypes, strict=True))) if self.takes_op else op
+        return op.for_arrays(dtypes[self.lead], dict(zip(self.names, dtypes, strict=True))) if self.takes_op else op
 
-    def label(self, op: Op) -> str:
+    def label(self, op: Definition) -> str:
         steps = self.name.removeprefix("forward, ").split(", ")
         words = " ".join(step.split()[0] for step in steps[:3])
         return f"{op.name} {words}" if self.takes_op else words
@@ -94,7 +86,7 @@ def _dtypes_of_inputs(signature: Signature, dtypes: Sequence[str]) -> list[str]:
 @cache
 def traced(
     signature: Signature,
-    op: Op,
+    op: Definition,
     parameters: int,
     precision: str,
     cuda: bool,
@@ -112,6 +104,6 @@ def traced(
     operands = tuple(argument(f"operand {k}", width) for k in range(reads))
     given = tuple(argument(f"parameter {k}", accuracy.width) for k in range(parameters))
     op = signature.op_for(op, _dtypes_of_inputs(signature, dtypes))
-    with wanting(accuracy._replace(unchecked=op.id < 0)):  # a user's formula may give an inner op any parameters
+    with wanting(accuracy._replace(unchecked=op.policy.calls_ops)):
         outputs = tuple(signature.trace(op.id, given, *operands))
     return Formula(f"{signature.label(op)} {real}", operands, given, outputs, dtypes)

@@ -10,6 +10,7 @@ from functools import reduce
 from itertools import accumulate
 from typing import Any
 
+from .._definitions.definition import DEFINITIONS
 from .._graph.accuracy import wanted, wanting
 from .._graph.arms import through_taken_arms
 from .._graph.derivatives import guarded, jacobian
@@ -120,7 +121,7 @@ def _terms(
     It is an ordinary IEEE product, but for the arms of a user's formula that are not taken.
     """
     slopes = dict(zip(by, jacobian(lambda *xs: forward.trace(op_id, parameters, *xs), inputs, by), strict=True))
-    results = forward.trace(op_id, parameters, *inputs) if op_id < 0 else ()
+    results = forward.trace(op_id, parameters, *inputs) if DEFINITIONS[op_id].policy.has_arms else ()
 
     def term(factor: Real, y: int, x: int) -> Real | None:
         if (slope := slopes[x][y]) is None:

@@ -11,9 +11,9 @@ from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from .._definitions.definition import Definition
 from .._graph.accuracy import strain_of
 from .arrays.adapter import adapter_of
-from .signature import Op
 
 _FUNCTION = """
 def run(inputs, out, parameters, {variables}):
@@ -46,7 +46,7 @@ class Guards(NamedTuple):
     values: tuple[Any, ...] = ()
 
 
-def guards_for(arrays: tuple[Any, ...], inputs: int, op: Op, parameters: tuple[float, ...]) -> Guards | None:
+def guards_for(arrays: tuple[Any, ...], inputs: int, op: Definition, parameters: tuple[float, ...]) -> Guards | None:
     """None if an array has no quick test. The arrays are so many inputs, and then the outs."""
     tests: list[str] = []
     values: dict[str, Any] = {}

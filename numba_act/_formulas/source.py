@@ -1,13 +1,13 @@
 """A user's functions, which keep one meaning from the time that their first kernel is made."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from .._runtime.numba_internals import COMPILER_LOCK
 from .dtypes import coarse
-from .recording import Arguments, place, record
+from .recording import Arguments, check, place, record
 from .snapshot import snapshot
 from .steps import Recording
 
@@ -16,17 +16,7 @@ Recordings = tuple[Recording, ...]  # of the value, and of the slope if that is 
 _is_trial: ContextVar[bool] = ContextVar("is_trial", default=False)
 
 
-@contextmanager
-def as_a_trial() -> Iterator[None]:
-    """For a look at a formula that settles nothing, as when it is defined: its globals may yet be set."""
-    token = _is_trial.set(True)
-    try:
-        yield
-    finally:
-        _is_trial.reset(token)
-
-
-def digest(recordings: Recordings) -> tuple[Any, ...]:
+def _digest(recordings: Recordings) -> tuple[Any, ...]:
     return tuple(recording.digest for recording in recordings)
 
 
@@ -39,6 +29,23 @@ class Source:
         self._witnesses: dict[
             str, tuple[Arguments, Recordings]
         ] = {}  # the first that was kept, for each of the options
+
+    @staticmethod
+    @contextmanager
+    def trial() -> Iterator[None]:
+        """For a look at a formula that settles nothing, as when it is defined: its globals may yet be set."""
+        token = _is_trial.set(True)
+        try:
+            yield
+        finally:
+            _is_trial.reset(token)
+
+    def check(self, arguments: Arguments, numbers: Mapping[str, float]) -> None:
+        """Raise what the formula itself raises for these values of its parameters."""
+        check(self.functions[0], arguments, numbers)
+
+    def place(self, error: Exception) -> str:
+        return place(error, self.functions[0])
 
     def recordings(self, arguments: Arguments) -> Recordings:
         options = repr(arguments.options)
@@ -69,7 +76,7 @@ class Source:
 
     def _check_unchanged(self, functions: Sequence[Callable[..., Any]], arguments: Arguments, was: Recordings) -> None:
         """A snapshot does not reach inside objects, clocks or other modules."""
-        if digest(self._recorded(functions, arguments)) != digest(was):
+        if _digest(self._recorded(functions, arguments)) != _digest(was):
             raise TypeError(
                 f"{self.name} cannot be compiled{place(Exception(), functions[0])}: it does not do the same each time "
                 "that it runs, because it draws random numbers or reads something that has changed. "

@@ -67,6 +67,13 @@ class _AnyDevice(str):
     __eq__ = __ne__ = __hash__ = __getattr__ = __str__ = _refused("a test of the device", "Test it outside the op")
 
 
+class _AnyShape:
+    """Every call asks for its first input's shape. One recording is for all shapes, so none may be looked at."""
+
+    __getitem__ = __iter__ = __len__ = __eq__ = __ne__ = __bool__ = _refused("an array's shape")
+    __hash__ = None  # type: ignore[assignment]
+
+
 class Symbol:
     """What is done to it is looked up in the tables of spellings, and recorded."""
 
@@ -153,6 +160,8 @@ class Symbol:
                 raise AttributeError(name)
             if name == "device":
                 return _AnyDevice("cpu")
+            if name == "shape":
+                return _AnyShape()
             if name == "dtype":
                 return dtype_object(asked(self._step.dtype))
             if method := METHODS.get(name) or TORCH.get(name):
@@ -163,7 +172,7 @@ class Symbol:
 
 
 def is_traced(*values: Any) -> bool:
-    """Whether a call is a step of a formula. Array calls ask too, so this is quick, and torch.compile can read it."""
+    """Whether a call is a step of a formula."""
     for value in values:  # noqa: SIM110
         if type(value) is Symbol or type(value) is Real:
             return True

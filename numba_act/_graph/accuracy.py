@@ -139,8 +139,6 @@ def wanting(accuracy: Accuracy) -> Iterator[None]:
 @lru_cache(maxsize=256)
 def strain_of(op: Any, parameters: tuple[float, ...]) -> Strain:
     """An infinite parameter is most often a bound, which needs no room. An op's own `strain` knows better."""
-    if any(
-        not (op._definition.smallest_parameter <= abs(p) <= MODERATE or abs(p) in (0, math.inf)) for p in parameters
-    ):
+    if any(not (op.smallest_parameter <= abs(p) <= MODERATE or abs(p) in (0, math.inf)) for p in parameters):
         return Strain.EXTREME
-    return op._definition.strain(*parameters) if parameters else Strain.NONE
+    return op.strain(*parameters) if parameters else Strain.NONE

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from numba import errors, typeof, types
 from numba.extending import NativeValue, box, infer_getattr, lower_builtin, lower_getattr, models, register_model, unbox
 
-from .._api.activation import BACKWARD, FORWARD, FROM_OUTPUT, Activation, ActivationBackward
-from .._api.defined import Defined, given_dys
-from .._api.registry import OPS
-from .._api.several import Several, SeveralBackward
+from .._api.calls import given_dys
+from .._api.operation import Backward, Operation
+from .._api.signatures import BIASED, FROM_OUTPUT
+from .._definitions.definition import DEFINITIONS, Definition
 from .._dispatch.signature import Signature
 from .._dispatch.steps import backward_of, signature_named
 from .._graph.accuracy import DOUBLE, Width, accuracy_for, carrier, check_precision, wanting
@@ -25,8 +25,6 @@ from .._kernels.primitives.scalar_calls import call_in_own_module
 from .._runtime.numba_internals import AttributeTemplate, save_with_cpu_code, save_with_gpu_code
 from .._runtime.processor import processor
 from .numba_cache import Stamp, Whereabouts, whereabouts
-
-_Match = tuple[Defined, Signature, list[Any], list[Any]]  # with the operands and the parameters
 
 
 class _Slot(NamedTuple):
@@ -73,7 +71,7 @@ class _OpType(types.Callable, types.Dummy):
 
     def __init__(self, op: Any, backward: bool) -> None:
         self.op, self.backward = op, backward
-        super().__init__(f"numba_act.{op.name}{'.backward' if backward else ''}#{getattr(op, '_op', op).id}")
+        super().__init__(f"numba_act.{op.name}{'.backward' if backward else ''}#{op._definition.id}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return typeof, (self.op.backward if self.backward else self.op,)
@@ -99,9 +97,7 @@ class _OpType(types.Callable, types.Dummy):
             raise TypeError("precision must be a constant string")
         if named.pop("out", None) is not None:
             raise TypeError("out is for arrays; use the returned value")
-        match = _match_one_input if isinstance(self.op, Activation) else _match_several
-        dy = [positional.pop(0) if positional else named.pop("dy", None)] if self.backward else []
-        op, signature, operands, parameters = match(self.op, dy, tuple(positional), named)
+        op, signature, operands, parameters = _matched(self.op, tuple(positional), named, backward=self.backward)
         for number in (*operands, *parameters):
             if not isinstance(number, _Slot | float | int):
                 raise TypeError(f"a number is missing, or is {number!r}")
@@ -127,37 +123,39 @@ class _OpType(types.Callable, types.Dummy):
         return result(*map(taken, seen, given)).replace(recvr=_Site(use), pysig=shape)
 
 
-def _compiled(op: Defined, signature: Signature, dtype: str, operands: Sequence[Any]) -> Defined:
+def _compiled(op: Definition, signature: Signature, dtype: str, operands: Sequence[Any]) -> Definition:
     """The op for these operands. Every number but a mask takes x's type."""
     pairs = zip(signature.names, operands, strict=True)
     masks = {name: "bool" for name, number in pairs if getattr(number, "kind", None) == types.boolean}
-    return op._for_arrays(dtype, masks) if signature.takes_op else op
+    return op.for_arrays(dtype, masks) if signature.takes_op else op
 
 
-def _match_one_input(op: Activation, dy: list[Any], args: tuple[Any, ...], named: dict[str, Any]) -> _Match:
-    if named.pop("bias", None) is not None:
+def _matched(
+    op: Operation, args: tuple[Any, ...], named: dict[str, Any], *, backward: bool
+) -> tuple[Definition, Signature, list[Any], list[Any]]:
+    """With the operands and the parameters."""
+    if backward:
+        dy = args[0] if args else named.pop("dy", None)
+        y = named.pop("y", None)
+        signature, inputs, args = op.backward._sorted(args[1:], y, named)
+    else:
+        signature, inputs, args = op._sorted(args, named)
+    if signature is BIASED:
         raise TypeError("bias is for arrays; add the bias to x")
-    x, y = args[0] if args else named.pop("x", None), named.pop("y", None) if dy else None
-    op, parameters = op._match(args[1:], named)
-    if y is None:
-        return op, BACKWARD if dy else FORWARD, [*dy, x], parameters
-    if x is not None:
-        raise ValueError("got both x and y; pass exactly one")
-    op._check_from_output()
-    return op, FROM_OUTPUT, [*dy, y], parameters
-
-
-def _match_several(several: Several, dy: list[Any], args: tuple[Any, ...], named: dict[str, Any]) -> _Match:
-    (inputs, args), signature = several._split(args, named), several._signature
     if signature.parts > 1:
         raise TypeError("it splits an array; pass the parts, as numbers, to the op that was packed")
     if signature.resamples:
         raise TypeError("it filters an array; call it on the array, outside compiled code")
-    if dy:
-        given = given_dys(dy[0], len(signature.results))
-        signature, inputs = backward_of(signature, list(given), range(len(inputs))), (*given.values(), *inputs)
-    op, parameters = several._op._match(args, named)
-    return op, signature, list(inputs), parameters
+    if signature.along_rows:
+        raise TypeError("it works along a row; call it on the array, outside compiled code")
+    definition, parameters = op._definition.match(args, named)
+    if not backward:
+        return definition, signature, list(inputs), parameters
+    if y is not None and op.backward._takes_output:
+        definition.check_from_output()
+        return definition, FROM_OUTPUT, [dy, *inputs], parameters
+    dys = given_dys(dy, len(signature.results))
+    return definition, backward_of(signature, list(dys), range(len(inputs))), [*dys.values(), *inputs], parameters
 
 
 def _as_seen(kind: Any, position: int, item: int | None = None) -> Any:
@@ -181,9 +179,8 @@ def numba_type(op: Any, backward: bool) -> Any:
 
 
 # numba-cuda has a `typeof` of its own, but both ask for this attribute.
-for _forward, _backward in ((Activation, ActivationBackward), (Several, SeveralBackward)):
-    _forward._numba_type_ = property(lambda op: numba_type(op, False))  # type: ignore[union-attr]
-    _backward._numba_type_ = property(lambda op: numba_type(op._forward, True))  # type: ignore[union-attr]
+Operation._numba_type_ = property(lambda op: numba_type(op, False))  # type: ignore[attr-defined]
+Backward._numba_type_ = property(lambda op: numba_type(op._forward, True))  # type: ignore[attr-defined]
 register_model(_OpType)(models.OpaqueModel)
 register_model(_Site)(models.OpaqueModel)
 
@@ -215,7 +212,7 @@ def _lower_backward(context: Any, *_: Any) -> Any:
 
 def _formula(use: _Use, cuda: bool) -> Formula:
     accuracy = accuracy_for(use.dtype, use.precision, cuda=cuda, avx512=processor().avx512)
-    unchecked = use.op_id < 0 or any(isinstance(p, _Slot) for p in use.parameters)
+    unchecked = DEFINITIONS[use.op_id].policy.calls_ops or any(isinstance(p, _Slot) for p in use.parameters)
     with wanting(accuracy._replace(unchecked=unchecked)):
         operands = [_as_real(number, carrier(use.dtype)) for number in use.operands]
         parameters = [_as_real(p, DOUBLE if _stays_wide(use, p) else accuracy.width) for p in use.parameters]
@@ -227,7 +224,8 @@ def _formula(use: _Use, cuda: bool) -> Formula:
 def _stays_wide(use: _Use, parameter: Any) -> bool:
     """A built-in activation takes a float64 parameter as it is, since float32 may have no room for it."""
     is_float64 = isinstance(parameter, _Slot) and parameter.kind == types.float64
-    return is_float64 and use.op_id >= 0 and isinstance(OPS[use.op_id], Activation)
+    definition = DEFINITIONS[use.op_id]
+    return is_float64 and definition.policy.handles_extremes and len(definition.inputs) == 1
 
 
 def _digest_now(use: _Use, cuda: bool) -> str:

@@ -9,9 +9,10 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._api.defined import Defined
-from .._api.recorded import Recorded
-from .._api.registry import OPS
+from .._api.users.definition import UsersDefinition
+from .._api.users.options import Choice
+from .._api.users.recorded import Recorded
+from .._definitions.definition import DEFINITIONS, Definition
 from .._runtime import toolchain
 from .._runtime.numba_internals import rebuild_gufunc_loops_with_passengers
 
@@ -22,28 +23,30 @@ class Whereabouts(NamedTuple):
     name: str
     position: int  # among the ops of that name
     namesakes: int
-    options: Any
+    options: Choice
 
-    def find(self) -> Any:
+    def find(self) -> Definition:
         ops = _ops_named(self.name)
         if len(ops) != self.namesakes:
             raise LookupError(f"there is no telling which {self.name} is meant")
-        return ops[self.position]._with(self.options) if self.options else ops[self.position]
+        op = ops[self.position]
+        return op.with_options(self.options) if isinstance(op, UsersDefinition) else op
 
 
-def _with_default_options(op: Defined) -> Defined:
-    return getattr(op, "_default", op)
+def _options(op: Definition) -> Choice:
+    return op.choice if isinstance(op, UsersDefinition) else ()
 
 
-def _ops_named(name: str) -> list[Any]:
+def _ops_named(name: str) -> list[Definition]:
     """Those that a user can hold, in the order of their definition."""
-    named = [op for op in list(OPS.values()) if op.name == name and not isinstance(op, Recorded)]
-    return [op for op in named if _with_default_options(op) is op]
+    named = [op for op in list(DEFINITIONS.values()) if op.name == name]
+    return [op for op in named if not isinstance(op, Recorded) and not _options(op)]
 
 
-def whereabouts(op: Defined) -> Whereabouts:
+def whereabouts(op: Definition) -> Whereabouts:
     ops = _ops_named(op.name)
-    return Whereabouts(op.name, ops.index(_with_default_options(op)), len(ops), getattr(op, "_choice", ()))
+    held = op.default if isinstance(op, UsersDefinition) else op
+    return Whereabouts(op.name, ops.index(held), len(ops), _options(op))
 
 
 def _release() -> tuple[str, bytes | None]:

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from .._api.activation import Activation
-from .._api.custom import Custom
-from .._api.several import inputs_used
+from .._api.signatures import FORWARD
+from .._api.users.definition import UsersDefinition
+from .._definitions.scalars import inputs_used
 from .._graph.accuracy import DOUBLE, accuracy_for, wanting
 from .._graph.arms import DETACHED
 from .._graph.derivatives import guarded, outline
@@ -21,40 +21,40 @@ _FORMAT_1 = re.compile(r"(.*)@[0-9a-f]{16}")
 _FORMAT_2 = re.compile(r"(.*)#(\d+)\.(\d+)\.([0-9a-f]{16})")
 
 
-def _as_in_format_2(op: Custom) -> Sequence[Real]:
+def _as_in_format_2(op: UsersDefinition) -> Sequence[Real]:
     def without_new_steps(node: Real, operands: tuple[Real, ...]) -> Real | None:
         return operands[0] if node.kind.startswith("to_nearest") or node.detail is DETACHED else None
 
-    graphs = rebuilt(op._usual("float64").graphs(), without_new_steps)
-    if isinstance(op, Activation):
+    graphs = rebuilt(op.usual("float64").graphs(), without_new_steps)
+    if op.signature is FORWARD:
         return graphs
-    inputs = [argument(str(k), DOUBLE) for k in range(len(op._inputs))]
+    inputs = [argument(str(k), DOUBLE) for k in range(len(op.inputs))]
     with wanting(accuracy_for("float64", "default", cuda=False)):
         return [guarded(graph, *inputs_used(graph, inputs)) for graph in graphs]
 
 
-def _calls_a_users_op(op: Custom) -> bool:
+def _calls_a_users_op(op: UsersDefinition) -> bool:
     """The inner op's old name or old guards went into the digest, which therefore cannot be made again."""
-    return any(recording.calls_a_users_op for recording in op._usual("float64")._recordings)
+    return any(recording.calls_a_users_op for recording in op.usual("float64").recordings)
 
 
-def _usable(name: str) -> Iterator[Custom]:
+def _usable(name: str) -> Iterator[UsersDefinition]:
     for op in users_ops(name):
         with suppress(TypeError, NameError):
-            if op._identity:
+            if op.identity:
                 yield op
 
 
-def _only(ops: Sequence[Custom]) -> Custom | None:
-    return ops[0] if len({op._identity for op in ops}) == 1 else None
+def _only(ops: Sequence[UsersDefinition]) -> UsersDefinition | None:
+    return ops[0] if len({op.identity for op in ops}) == 1 else None
 
 
-def _op_named(name: str) -> Custom | None:
+def _op_named(name: str) -> UsersDefinition | None:
     if match := _FORMAT_1.fullmatch(name):
         return _only(list(_usable(match[1])))
     if not (match := _FORMAT_2.fullmatch(name)):
         return None
-    alike = [op for op in _usable(match[1]) if (len(op._inputs), len(op._defaults)) == (int(match[2]), int(match[3]))]
+    alike = [op for op in _usable(match[1]) if (len(op.inputs), len(op.parameters)) == (int(match[2]), int(match[3]))]
     same = [op for op in alike if outline(_as_in_format_2(op)) == match[4]]
     return _only(same or [op for op in alike if _calls_a_users_op(op)])
 

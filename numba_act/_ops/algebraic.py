@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from .._api.activation import builtin
+from .._api.registry import builtin
 from .._graph.accuracy import MODERATE, Strain, is_moderate, strain_from
 from .._graph.derivatives import special_case, with_slopes
 from .._graph.real import Number, Real, clip, fma, maximum, where, worth_a_branch

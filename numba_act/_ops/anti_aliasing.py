@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from .._api.activation import FORWARD, Activation
+from .._api.operation import Operation
 from .._api.registry import get
-from .._api.several import Several
+from .._api.signatures import FORWARD
 from .._dispatch.signature import Operand, Role, Signature, X
 from .._dispatch.steps import step, then
 from .._graph.real import Real
@@ -41,23 +40,10 @@ def given_taps(forward: Signature) -> Signature:
     return replace(forward, inputs=inputs, results=results, trace=trace, gradients=gradients)
 
 
-class AntiAliased(Several):
-    _signature = then(FORWARD, "resampled")
-
-    def __init__(self, op: Activation) -> None:
-        doc = f"{op.name} at twice the rate of x's last axis, filtered and decimated. The parameters are {op.name}'s."
-        super().__init__(f"anti_aliased({op.name})", doc, op, ["x"])
-
-    def _split(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        if named.pop("bias", None) is not None:
-            raise TypeError(f"{self.name} takes no bias; add it to x first")
-        return super()._split(args, named)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return anti_aliased, (self._op,)
+RESAMPLED = then(FORWARD, "resampled")
 
 
-def anti_aliased(op: int | str | Activation) -> AntiAliased:
+def anti_aliased(op: int | str | Operation) -> Operation:
     """BigVGAN's form of any elementwise op: upsample x by 2 along its last axis, apply the op, filter and decimate.
 
     It is one pass, and the doubled signal never reaches memory. An array parameter must not vary along that axis.
@@ -66,7 +52,12 @@ def anti_aliased(op: int | str | Activation) -> AntiAliased:
     >>> y = na.anti_aliased(na.snake)(x, alpha)
     >>> dx, dalpha = na.anti_aliased(na.snake).backward(np.ones_like(y), x, alpha)
     """
-    found = get(op)
-    if found._anti_aliased is None:  # kept on the op, because torch.compile ignores `functools.cache`
-        found._anti_aliased = AntiAliased(found)
-    return found._anti_aliased
+    inner_op = get(op)
+    if "anti_aliased" not in inner_op._made:
+        name = inner_op.name
+        doc = f"{name} at twice the rate of x's last axis, filtered and decimated. The parameters are {name}'s."
+        made = Operation(
+            f"anti_aliased({name})", doc, inner_op._definition, RESAMPLED, made_by=(anti_aliased, (inner_op,))
+        )
+        inner_op._made["anti_aliased"] = made
+    return inner_op._made["anti_aliased"]

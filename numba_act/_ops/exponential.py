@@ -2,7 +2,7 @@
 
 import math
 
-from .._api.activation import builtin
+from .._api.registry import builtin
 from .._graph.accuracy import MODERATE, Strain, is_moderate, strain_from
 from .._graph.derivatives import sloping_like, special_case
 from .._graph.real import Number, Real, where

@@ -1,18 +1,14 @@
 """Gates: an op of one array times another, given apart or packed in one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from .._api.activation import Activation
-from .._api.definition import product
-from .._api.inner import as_one_step, inner_call
-from .._api.operation import Backward, Operation
-from .._api.registry import get
-from .._api.several import Packed, Several, builtin_of_several, values
-from .._api.unchecked import nan_unless
-from .._dispatch.call import run
-from .._dispatch.checks import check_axis
+from .._api import inner
+from .._api.operation import Operation
+from .._api.packing import packed_as
+from .._api.registry import builtin, get
+from .._definitions.scalars import opaque, product, values
+from .._definitions.unchecked import nan_unless
 from .._dispatch.signature import Operand, Role, Signature
 from .._dispatch.steps import root, step, then
 from .._graph.accuracy import wanted
@@ -31,7 +27,7 @@ def _gradients(op_id: int, parameters: Sequence[Real], dy: Real, gate: Real, up:
 
 
 def _inner_value(op_id: int, parameters: Sequence[Number], gate: Number, up: Number) -> list[Real]:
-    return [as_one_step("value", op_id, parameters, gate) * up]
+    return [opaque(op_id, "value", gate, parameters) * up]
 
 
 GATE = root(Signature("gate", (Operand("gate"), Operand("up")), (Operand("gate"),), _value, _gradients))
@@ -42,56 +38,41 @@ GLU = root(replace(GATE, name="glu", inputs=(Operand("x", Role.PACKED, parts=(1,
 GLU_BACKWARD = then(GLU, "backward")
 
 
-class Gate(Several):
-    _signature = GATE
-
-    def __init__(self, op: Activation, name: str | None = None) -> None:
-        doc = f"{op.name}(gate) * up, in one pass. The parameters are {op.name}'s."
-        super().__init__(name or f"gated({op.name})", doc, op, GATE.names)
-
-    def _inside_formula(self, inputs: Sequence[Real], args: Sequence[Any], named: Mapping[str, Any]) -> Real:
-        return inner_call(self._op, GATE, inputs, args, named, _inner_value)[0]
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return self.name if self.name.isidentifier() else (gated, (self._op,))
-
-
-class Glu(Operation):
-    def __init__(self) -> None:
-        super().__init__("glu", "The first half of x along an axis, times the sigmoid of the second half.", {})
-        self.backward = GluBackward(self)
-
-    def __call__(self, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:
-        return run(GLU, sigmoid, (x,), (), precision, check_axis(axis), out)
-
-
-class GluBackward(Backward):
-    def __call__(self, dy: Any, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:
-        """The gradient of x, both halves."""
-        return run(GLU_BACKWARD, sigmoid, (dy, x), (), precision, check_axis(axis), out)
-
+inner.TRACES[GATE] = _inner_value
 
 _NAMED_GATES = {silu.id: "swiglu", gelu.id: "geglu", relu.id: "reglu"}
 
 
-def gated(op: int | str | Activation) -> Gate:
+def gated(op: int | str | Operation) -> Operation:
     """The gate of any elementwise op: `gated(op)(gate, up)` is op(gate) * up, in one pass.
 
     >>> gate, up = np.random.rand(2, 3, 8)
     >>> y = na.gated(na.mish)(gate, up)
     >>> dgate, dup = na.gated("mish").backward(np.ones_like(y), gate, up)
     """
-    found = get(op)
-    if found._gate is None:  # kept on the op, because torch.compile ignores `functools.cache`
-        found._gate = Gate(found, _NAMED_GATES.get(found.id))
-    return found._gate
+    inner_op = get(op)
+    if "gated" not in inner_op._made:
+        name = _NAMED_GATES.get(inner_op.id)
+        doc = f"{inner_op.name}(gate) * up, in one pass. The parameters are {inner_op.name}'s."
+        made_by = None if name else (gated, (inner_op,))
+        gate = Operation(name or f"gated({inner_op.name})", doc, inner_op._definition, GATE, made_by=made_by)
+        inner_op._made["gated"] = gate
+    return inner_op._made["gated"]
 
 
-swiglu, geglu, reglu = gated(silu), gated(gelu), gated(relu)
-silu_and_mul, gelu_and_mul, gelu_tanh_and_mul = (
-    Packed(gated(op), 2, False, f"{op.name}_and_mul") for op in (silu, gelu, gelu_tanh)
+swiglu = gated(silu)
+geglu = gated(gelu)
+reglu = gated(relu)
+silu_and_mul = packed_as("silu_and_mul", swiglu, 2, interleaved=False)
+gelu_and_mul = packed_as("gelu_and_mul", geglu, 2, interleaved=False)
+gelu_tanh_and_mul = packed_as("gelu_tanh_and_mul", gated(gelu_tanh), 2, interleaved=False)
+glu = Operation(
+    "glu",
+    "The first half of x along an axis, times the sigmoid of the second half.",
+    sigmoid._definition,
+    GLU,
+    takes_axis=True,
 )
-glu = Glu()
 
 
 @step
@@ -105,7 +86,7 @@ def _check_limit(limit: float, *_: float) -> None:
         raise ValueError(f"limit is {limit}; it must not be negative")
 
 
-@builtin_of_several(1000, then(GATE, "whole"), check=_check_limit)
+@builtin(1000, signature=then(GATE, "whole"), check=_check_limit)
 def clamped_swiglu(gate: Real, up: Real, limit: Number = 7.0, beta: Number = 1.0, shift: Number = 0.0) -> Number:
     """silu(min(gate, limit), β) · (clip(up, -limit, limit) + shift). Gradients pass at the limits.
 

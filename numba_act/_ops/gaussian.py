@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from .._api.activation import Activation, builtin
-from .._api.parameters import matched
+from .._api.registry import builtin
+from .._definitions.definition import Definition
+from .._definitions.parameters import matched
 from .._graph.real import Number, Real, fma, maximum, where
 from .._math import piece_tables as tables
 from .._math.centres import with_plain_centre, with_step_table, with_table
@@ -18,19 +19,20 @@ _TANH_CURVE = Curve(4 / SQRT_2PI, Fraction("0.044715"))
 _QUICK_CURVE = Curve(Fraction("1.702"))
 
 
-class _Gelu(Activation):
+class _Gelu(Definition):
     """`approximate` is no parameter of a formula: it chooses between two ops."""
 
-    def _parameters_shown(self, defaults: Mapping[str, float]) -> Mapping[str, Any]:
-        return {"approximate": "none"}
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.shown = {"approximate": "none"}
 
-    def _match(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Activation, list[Any]]:
-        (approximate,) = matched(self.name, self._shown, args, named)
+    def match(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Definition, list[Any]]:
+        (approximate,) = matched(self.name, self.shown, args, named)
         if not isinstance(approximate, str):
             raise TypeError(f"approximate is {shown(approximate)}; use the string 'none' or 'tanh'")
         if approximate.lower() not in ("none", "tanh"):
             raise ValueError(f"approximate is {shown(approximate)}; use 'none' or 'tanh'")
-        return gelu_tanh if approximate.lower() == "tanh" else self, []
+        return gelu_tanh._definition if approximate.lower() == "tanh" else self, []
 
 
 def _with_table(whole: Real, x: Real, tail: tables.Pieces) -> Real:

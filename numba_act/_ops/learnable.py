@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from .._api.activation import builtin
+from .._api.registry import builtin
 from .._graph.accuracy import MODERATE, is_moderate, strain_from, wanted
 from .._graph.derivatives import sloping_like, with_slopes
 from .._graph.real import Number, Real, fma, lift, maximum, minimum, where

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._api.activation import builtin
+from .._api.registry import builtin
 from .._graph.accuracy import MODERATE, is_moderate, strain_from
 from .._graph.derivatives import special_case
 from .._graph.real import Number, Real, copysign, lift, minimum, where, worth_a_branch

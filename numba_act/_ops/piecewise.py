@@ -4,7 +4,7 @@ import builtins
 import math
 from fractions import Fraction
 
-from .._api.activation import builtin
+from .._api.registry import builtin
 from .._graph.derivatives import sloping_like, special_case
 from .._graph.real import Number, Real, clip, copysign, fma, maximum, where
 from .._math.arithmetic import times

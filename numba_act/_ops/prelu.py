@@ -1,13 +1,14 @@
 """prelu, which is leaky_relu with its slope as an input."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from .._api.several import Several
+from .._api import inner
+from .._api.operation import Operation
+from .._definitions.scalars import opaque
 from .._dispatch.signature import Operand, Role, Signature, X
 from .._dispatch.steps import root, then
 from .._graph.derivatives import guarded, sloping_like
-from .._graph.real import Real, minimum, where
+from .._graph.real import Number, Real, lift, minimum, where
 from .._math.arithmetic import times
 from .piecewise import identity, leaky_relu
 
@@ -27,16 +28,15 @@ PRELU = root(Signature("prelu", (X, _WEIGHT), (X,), _value, _gradients, takes_op
 PRELU_BACKWARD = then(PRELU, "backward")
 
 
-class Prelu(Several):
-    _signature = PRELU
-
-    def _inside_formula(self, inputs: Sequence[Real], args: Sequence[Any], named: Mapping[str, Any]) -> Real:
-        return leaky_relu(*inputs, *args, **named)
+def _inner_value(_: int, __: Sequence[Number], x: Number, weight: Number) -> list[Real]:
+    return [opaque(leaky_relu._definition.id, "value", x, lift(weight))]
 
 
-prelu = Prelu(
+inner.TRACES[PRELU] = _inner_value
+
+prelu = Operation(
     "prelu",
     "x if x > 0, else weight * x. Weights broadcast from the last axis: channels-first is w[:, None, None].",
-    identity,
-    PRELU.names,
+    identity._definition,  # the signature has the whole formula
+    PRELU,
 )

@@ -2,13 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from .._api.operation import Backward, Operation
-from .._dispatch.call import run
-from .._dispatch.checks import check_axis
+from .._api.operation import Operation
 from .._dispatch.signature import Signature, Trace, X
-from .._dispatch.steps import root, then
+from .._dispatch.steps import root
 from .._graph.accuracy import wanted
 from .._graph.real import Real, convert, keep_nan, where
 from .._graph.reductions import lost_or_zero, row_max, row_sum
@@ -58,37 +55,26 @@ def _in_working_width(function: Callable[..., Real]) -> Trace:
     return trace
 
 
-class Softmax(Operation):
-    def __init__(self, name: str, doc: str, value: Callable[..., Real], gradient: Callable[..., Real]) -> None:
-        super().__init__(name, doc, {})
-        traces = _in_working_width(value), None, _in_working_width(gradient)
-        self._signature = root(Signature(name, (X,), (X,), *traces, takes_op=False, along_rows=True))
-        self._backward_signature = then(self._signature, "from_output")
-        self.backward = SoftmaxBackward(self)
-
-    def __call__(self, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:
-        return run(self._signature, identity, (x,), (), precision, check_axis(axis), out)
-
-    def _add_example(self, backward_takes: str = "y=y") -> None:
-        super()._add_example(backward_takes)
-
-
-class SoftmaxBackward(Backward):
-    def __call__(
-        self, dy: Any, x: None = None, axis: int = -1, *, y: Any = None, out: Any = None, precision: str = "default"
-    ) -> Any:
-        """The gradient of x, from the output y."""
-        if x is not None or y is None:
-            raise ValueError(f"{self.name} works from the output alone; pass y={self._forward.name}(x), and no x")
-        return run(self._forward._backward_signature, identity, (dy, y), (), precision, check_axis(axis), out)
+def _along_rows(name: str, doc: str, value: Callable[..., Real], gradient: Callable[..., Real]) -> Operation:
+    """The signature has the whole formula, and its backward pass works from the output."""
+    signature = Signature(
+        name,
+        (X,),
+        (X,),
+        _in_working_width(value),
+        gradients_from_output=_in_working_width(gradient),
+        takes_op=False,
+        along_rows=True,
+    )
+    return Operation(name, doc, identity._definition, root(signature), takes_axis=True)
 
 
-softmax = Softmax(
+softmax = _along_rows(
     "softmax",
     "e^x over its sum along an axis. -inf gives 0; a row with NaN, +inf or only -inf gives NaN.",
     _softmax,
     _softmax_backward,
 )
-log_softmax = Softmax(
+log_softmax = _along_rows(
     "log_softmax", "The logarithm of softmax, which keeps its digits near zero.", _log_softmax, _log_softmax_backward
 )

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .._api.custom import activation
 from .._api.devices import to_host
 from .._api.registry import get
+from .._api.users.activation import activation
 from .._dispatch.arrays.adapter import adapter_of
 from .._ops.gates import geglu, swiglu
 from .._ops.prelu import prelu

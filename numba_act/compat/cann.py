@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._api.activation import FORWARD, Activation
+from .._api.operation import Operation
+from .._api.signatures import FORWARD
 from .._dispatch.arrays.adapter import adapter_of
 from .._dispatch.arrays.layout import stretched
 from .._dispatch.arrays.overlap import Hazard
@@ -57,7 +58,7 @@ def _precision(high_precision: Any, high_performance: Any) -> str:
     return "high" if high_precision else "fast" if high_performance else "default"
 
 
-def _run(op: Activation, x: Any, precision: str, out: Any, data_size: Any) -> Any:
+def _run(op: Operation, x: Any, precision: str, out: Any, data_size: Any) -> Any:
     if data_size is None:
         return op(x, out=out, precision=precision)
     x, target = _adopt(x, out)

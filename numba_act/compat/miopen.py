@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._api.activation import Activation
-from .._api.custom import activation
-from .._api.parameters import real_scalar
+from .._api.operation import Operation
 from .._api.registry import get
+from .._api.users.activation import activation
+from .._definitions.parameters import real_scalar
 from .._messages import shown
 from .._ops.gates import glu
 from ._views import as_array, dtype_name
@@ -103,7 +103,7 @@ class ActivationDescriptor:
         return self._op.backward(dy, x, *self._slope_parameters("x", x), out=out)
 
     @property
-    def _op(self) -> Activation:
+    def _op(self) -> Operation:
         return _OPS[self.mode]
 
     def _parameters(self, name: str, array: Any) -> tuple[float, ...]:

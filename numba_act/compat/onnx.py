@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._api.parameters import real_scalar
+from .._definitions.parameters import real_scalar
 from .._dispatch.checks import check_axis
 from .._messages import shown
 from ._onnx_operators import MICROSOFT, OPERATORS, TAKE_INTEGERS, Operator

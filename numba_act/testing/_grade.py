@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 import numba_act as na
 
-from .._api.activation import checked_order
+from .._api.operation import checked_order
 from .._messages import shown
 from ._contract import DTYPES
 from ._higher_orders import contract_for

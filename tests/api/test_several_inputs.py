@@ -193,7 +193,7 @@ def test_the_limits():
         (lambda: na.activation(lambda a, b: a, slope=lambda a, b: 1), "slope is for an op of one input"),
         (lambda: na.activation(lambda a, b=np.ones(3): a), "default of b is an array"),  # noqa: B008
         (lambda: na.gated(masked), "an elementwise op of one input"),
-        (lambda: masked(1.0, True, bias=1.0), "unknown parameter 'bias'"),
+        (lambda: masked(1.0, True, bias=1.0), "takes no bias"),
         (lambda: masked(1.0), "masked got no keep"),
         (lambda: masked(1.0, True, x=1.0), "x both by position and by name"),
         (lambda: masked(1.0, True, 2.0, 3.0), "2 parameters by position, but it takes fill"),

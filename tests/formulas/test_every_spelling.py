@@ -19,7 +19,7 @@ import torch
 import torch.nn.functional as F
 
 import numba_act as na
-from numba_act._api.torch_spellings import METHODS, NUMPY, TORCH
+from numba_act._api.users.torch_spellings import METHODS, NUMPY, TORCH
 
 SHAPE = (6, 6)
 SCOPE = {"np": np, "math": math, "special": scipy.special, "torch": torch, "F": F, "ml_dtypes": ml_dtypes}
@@ -171,7 +171,7 @@ def cases(library, dtype):
         except Exception:
             continue
         with suppress(TypeError):
-            (recording,) = na.activation(function_of(line))._usual(dtype)._recordings
+            (recording,) = na.activation(function_of(line))._definition.usual(dtype).recordings
             found[recording.digest][line] = expected
     return list(found.values())
 

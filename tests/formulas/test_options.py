@@ -34,7 +34,7 @@ def mixed(a, b, swap=False, weight=None):
     ids=str,
 )
 def test_each_choice_of_options_is_the_function_with_those(device, options):
-    function = shaped._written.source.functions[0]
+    function = shaped._definition.written.source.functions[0]
     plain = {name: bool(value) if name == "square" else value for name, value in options.items()}
     same(device.call(shaped, X, **options), function(X, **plain))
 
@@ -78,7 +78,7 @@ def test_options_under_dask():
     da = pytest.importorskip("dask.array")
     lazy = da.from_array(X, chunks=1)
     same(da.stack([shaped(lazy), shaped(lazy, square=True)]).compute(), [[-4, 6], [8, 18]])
-    chosen = shaped._match((), {"terms": (1, 2), "alpha": 1.0})[0]
+    chosen = shaped._definition.match((), {"terms": (1, 2), "alpha": 1.0})[0]
     assert pickle.loads(pickle.dumps(chosen)) is chosen
 
 
@@ -87,7 +87,7 @@ def test_options_under_dask():
     [
         (lambda: shaped(X, square=X), "square is an array.*it is an option"),
         (lambda: shaped(X, mode="other"), r"line \d+, `raise ValueError.*there is no mode 'other'"),
-        (lambda: na.activation(lambda x, both=False: (x, x) if both else x)(X, True), "returns 2 results where one"),
+        (lambda: na.activation(lambda x, both=False: (x, x) if both else x)(X, True), "2 results here, and 1"),
         (lambda: na.activation(lambda a, b, both=False: (a, b) if both else a)(X, X, True), "2 results here, and 1"),
     ],
 )

@@ -15,7 +15,7 @@ def private_modules_in(stored):
 
 
 def test_a_private_module_would_be_noticed():
-    assert private_modules_in(type(na.relu)) == ["numba_act._api.activation"]
+    assert private_modules_in(type(na.relu)) == ["numba_act._api.operation"]
 
 
 def test_a_notebooks_op_and_numbas_type_of_an_op():

@@ -34,7 +34,9 @@ each_op = pytest.mark.parametrize("op", na.activations(), ids=lambda op: op.name
 def traced(form, op, dtype, precision="default", on_gpu=True):
     named = signature_named(form)
     dtypes = (dtype,) * (len(named.inputs) + len(named.results))
-    return signature.traced(named, op, len(op._defaults), precision, on_gpu, dtype, dtypes, processor().avx512)
+    return signature.traced(
+        named, op._definition, len(op._definition.defaults), precision, on_gpu, dtype, dtypes, processor().avx512
+    )
 
 
 def resampled(steps, dtype, on_gpu):
@@ -157,7 +159,15 @@ def planned(monkeypatch, name, op, *inputs):
         Layout(dtype, dtype, shape, dense_strides(shape, range(len(shape)), ITEMSIZE[dtype]), 0)
         for dtype, shape in inputs
     ]
-    Plan(named, op, len(op._defaults), "default", -1, layouts + check_inputs(named, layouts, -1), gpu())
+    Plan(
+        named,
+        op._definition,
+        len(op._definition.defaults),
+        "default",
+        -1,
+        layouts + check_inputs(named, layouts, -1),
+        gpu(),
+    )
     return kernels
 
 
@@ -222,7 +232,7 @@ def test_the_gradients_of_changed_modules_compile_for_the_gpu(ptx_of, op, steps)
     pytest.importorskip("numba_act.torch")
     form = signature_named(f"{steps}, backward")
     dtypes = ("bfloat16",) * (len(form.inputs) + len(form.results))
-    kernel = signature.traced(form, op, len(op._defaults), "default", True, "bfloat16", dtypes)
+    kernel = signature.traced(form, op._definition, len(op._definition.defaults), "default", True, "bfloat16", dtypes)
     assert_lean(ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True)))
 
 
@@ -236,10 +246,12 @@ def test_gpu_maps_for_straining_parameters_compile(ptx_of, op, strain):
 
 @each_op
 def test_higher_derivatives_by_x_and_a_parameter_compile_for_the_gpu(ptx_of, op):
-    arrays = [f"arrays 0={name}" for name in op._defaults][:1]
+    arrays = [f"arrays 0={name}" for name in op._definition.defaults][:1]
     form = signature_named(", ".join(["forward", "order 3", *arrays, "tangent " + " ".join("01"[: 1 + len(arrays)])]))
     dtype = ("float32", "bfloat16")[op.id % 2]
-    kernel = signature.traced(form, op, len(op._defaults), "default", True, dtype, (dtype,) * (len(form.inputs) + 1))
+    kernel = signature.traced(
+        form, op._definition, len(op._definition.defaults), "default", True, dtype, (dtype,) * (len(form.inputs) + 1)
+    )
     assert kernel.cost < 250
     assert_lean(ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True)))
 
@@ -282,7 +294,7 @@ def test_cpu_loops_are_vectors_with_no_library_call(op):
     gate_backward = traced("gate, backward", op, "float32", on_gpu=False)
     code = assembly(compiled(map_kernel(gate_backward, prefetching=True), f"probe_{op.name}"))
     (kernel,) = re.findall(r"^_ZN\w*probe\w*:.*?^\.Lfunc_end", code, re.DOTALL | re.MULTILINE)
-    once = 2 * len(op._defaults)  # what depends on a parameter alone, such as 1 / β, is a scalar before each loop
+    once = 2 * len(op._definition.defaults)  # what parameters alone give, such as 1 / β, is a scalar before a loop
     loops = re.sub(r"\bvdivss\b", "", kernel, count=once) if once else kernel
     assert re.search(r"vmulps.*%[yz]mm", loops)
     assert not re.search(r"\bcallq?\b|\bv(fn?madd\d+|div|sqrt)ss\b|\bv(mulsd|(add|div)[sp]d)\b", loops)

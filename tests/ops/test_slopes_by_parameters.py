@@ -10,7 +10,7 @@ from test_accuracy_parameters import CASES, KINKS
 from textbook import TEXTBOOK, mp
 
 import numba_act as na
-from numba_act._api.definition import slope_by
+from numba_act._definitions.scalars import slope_by
 from numba_act._graph.real import where
 
 each_name = pytest.mark.parametrize("name", CASES)
@@ -63,7 +63,7 @@ def is_smooth(name, by, values):
 
 @each_name
 def test_derivatives_by_parameters(device, name):
-    for values in [na.get(name)._default_values, *CASES[name], *SPECIAL.get(name, [])]:
+    for values in [na.get(name)._definition.default_values, *CASES[name], *SPECIAL.get(name, [])]:
         for route, by in enumerate(routes(name)):
             if not is_smooth(name, by, values):
                 continue
@@ -102,7 +102,7 @@ def test_at_a_bound_either_x_or_the_bound_has_the_slope(device, name):
     ],
 )
 def test_limits(device, name, by, limits):
-    x, values = np.array([-inf, inf]), na.get(name)._default_values
+    x, values = np.array([-inf, inf]), na.get(name)._definition.default_values
     assert device.call(derivatives(name), x, routes(name).index(by), *values).tolist() == limits
 
 

@@ -126,7 +126,7 @@ def test_every_op_with_parameters_is_here():
 @cache
 def columns(name, dtype, parameter_dtype):
     """x and the parameters. They have few digits, so that a product of two is exact."""
-    rng, defaults = np.random.default_rng(0), na.get(name)._default_values
+    rng, defaults = np.random.default_rng(0), na.get(name)._definition.default_values
 
     def numbers(exponents, dtype):
         info = ml_dtypes.finfo(dtype)
@@ -259,7 +259,7 @@ def test_numbers_too(device, name):
 @pytest.mark.parametrize("name", EXACT)
 def test_limits(device, name, dtype, size):
     op, x = na.get(name), np.array([-inf, inf, nan], dtype)
-    parameters = dict(op._defaults) | {next(iter(op._defaults)): size}
+    parameters = dict(op._definition.defaults) | {next(iter(op._definition.defaults)): size}
     arrays = {key: np.full_like(x, number) for key, number in parameters.items()}
     np.testing.assert_allclose(device.call(op, x, **arrays), references.value(name, x, **parameters), rtol=1e-6)
     if not REFERENCES[name].oscillates:

@@ -13,7 +13,7 @@ from dask.array.utils import meta_from_array
 from dask.tokenize import tokenize
 from dask.utils import parse_bytes
 
-from ..._api.defined import Defined
+from ..._definitions.definition import Definition
 from ..._dispatch.arrays.adapter import adapter_of
 from ..._dispatch.arrays.numpy import NUMBERS
 from ..._dispatch.call import Call
@@ -35,7 +35,7 @@ class _Task:
     """A call without its arrays. It holds the op itself, because a user's op has another ID in each process."""
 
     signature: str
-    op: Defined
+    op: Definition
     parameters: tuple[float, ...]
     precision: str
     axis: int
@@ -55,8 +55,7 @@ class _Task:
             return Call(signature, self.op, blocks, self.parameters, self.precision, self.axis).compute()
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
-        op = getattr(self.op, "_token", self.op.name)  # users' ops may share a name
-        return "numba_act", self.signature, op, self.parameters, self.precision, self.axis
+        return "numba_act", self.signature, self.op.token, self.parameters, self.precision, self.axis
 
 
 def run_blockwise(call: Call) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._api.activation import FORWARD, WITH_COPY
+from ..._api.signatures import FORWARD, WITH_COPY
 from ..._dispatch.arrays.adapter import adapter_of, check_dtype
 from ..._dispatch.arrays.numpy import NUMBERS
 from ..._dispatch.call import Call, run
@@ -29,7 +29,7 @@ def save(context: Any, call: Call, output: Any) -> None:
     signature, op, inputs, parameters, precision, axis, _ = call
     reads = "inputs"
     if signature.gradients_from_output:
-        reads = op._definition.backward_reads if signature.gradients else "output"
+        reads = op.backward_reads if signature.gradients else "output"
     context.call = signature, op, reads, parameters, precision, axis
     if reads == "inputs":
         context.save_for_backward(*inputs)

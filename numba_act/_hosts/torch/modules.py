@@ -4,16 +4,14 @@ from typing import Any
 
 import torch
 
-from ..._api import activation
+from ..._api.calls import numbers_and_arrays
+from ..._api.operation import Operation
 from ..._api.registry import get
+from ..._api.signatures import FORWARD
 from ..._dispatch.call import compilers, run
-from ..._dispatch.checks import check_axis
 from ..._dispatch.signature import Signature
 from ..._graph.accuracy import check_precision
 from ..._messages import shown
-from ..._ops.anti_aliasing import AntiAliased
-from ..._ops.gates import Glu, Packed
-from ..._ops.softmax import Softmax
 from . import autograd, internals
 
 
@@ -29,14 +27,14 @@ class Activation(torch.nn.Module):
 
     def __init__(self, op: Any, inplace: bool = False, **params: Any) -> None:
         super().__init__()
-        self.op: Any = op if isinstance(op, Glu | Packed | Softmax | AntiAliased) else get(op)
+        self.op: Any = op if _is_of_one_array(op) else get(op)
         tensors = {name: value for name, value in params.items() if isinstance(value, torch.Tensor)}
         self.inplace, self.params = inplace, {name: value for name, value in params.items() if name not in tensors}
         if not isinstance(inplace, bool):
             raise TypeError(
                 f"inplace is {shown(inplace)}; it must be True or False, and the op's parameters go by name"
             )
-        if inplace and not isinstance(self.op, activation.Activation):
+        if inplace and not self.op._is_elementwise:
             raise ValueError(f"inplace is True, but {self.op.name} is not elementwise; leave it False")
         _check_params(self.op, **params)
         for name, tensor in tensors.items():
@@ -56,27 +54,27 @@ class Activation(torch.nn.Module):
         return ", ".join([self.op.name, *(f"{name}={value!r}" for name, value in settings.items())])
 
 
-def _check_params(op: Any, /, precision: str = "default", **params: Any) -> None:
+def _is_of_one_array(op: Any) -> bool:
+    return isinstance(op, Operation) and op._arity == 1 and (op._signature.parts > 1 or len(op._signature.results) == 1)
+
+
+def _check_params(op: Operation, /, precision: str = "default", **params: Any) -> None:
     check_precision(precision)
-    if isinstance(op, Glu | Softmax):
-        check_axis(params.pop("axis", -1))
-        if params:
-            raise TypeError(f"{op.name} got the unknown parameter {min(params)!r}; it takes axis")
+    if op._takes_axis:
+        op._axis((None,), params)
     else:
-        (op._op if isinstance(op, Packed | AntiAliased) else op)._bind((), params)
+        numbers_and_arrays(op._definition, (), params)
 
 
-def overwrite(
-    x: Any, op: Any, signature: Signature = activation.FORWARD, /, precision: str = "default", **params: Any
-) -> Any:
+def overwrite(x: Any, op: Any, signature: Signature = FORWARD, /, precision: str = "default", **params: Any) -> Any:
     traced = compilers[0].sees(x)
-    op, parameters, arrays = op._bind((), params)
+    definition, parameters, arrays = numbers_and_arrays(op._definition, (), params)
     if arrays:  # their gradients need x as it was
         return x.copy_(op(x.clone(), precision=precision, **params))
     if not traced and not autograd.is_recorded(x):
-        return run(signature, op, (x,), parameters, precision, -1, x)
-    reads = op._definition.backward_reads
+        return run(signature, definition, (x,), parameters, precision, -1, x)
+    reads = definition.backward_reads
     if traced or x.is_leaf or internals.is_view(x) or internals.is_watched():
-        y = run(signature, op, (x.clone() if reads == "inputs" else x,), parameters, precision)
+        y = run(signature, definition, (x.clone() if reads == "inputs" else x,), parameters, precision)
         return x.copy_(y)  # PyTorch decides whether x may be written, and does so before the write
-    return autograd.apply_in_place(x, op, parameters, precision, reads, signature)[0]
+    return autograd.apply_in_place(x, definition, parameters, precision, reads, signature)[0]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ..._api.custom import variant_name
+from ..._api.users.definition import variant_name
 from ..._dispatch.call import Call
 from ..._dispatch.steps import signature_named
 from ..._graph.accuracy import check_precision

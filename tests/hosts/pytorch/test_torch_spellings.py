@@ -88,7 +88,7 @@ def test_each_functional_is_the_op_of_its_name(name):
     pasted, own = na.activation(lambda x: getattr(F, name)(x)), na.activation(lambda x: na.get(name)(x))
     if name == "tanh":
         own = na.activation(lambda x: math.tanh(x))
-    assert pasted._usual("float64").graphs()[0].key == own._usual("float64").graphs()[0].key
+    assert pasted._definition.usual("float64").graphs()[0].key == own._definition.usual("float64").graphs()[0].key
 
 
 @pytest.mark.parametrize(
@@ -258,15 +258,15 @@ def test_options_in_a_compiled_and_in_an_exported_program():
     torch.testing.assert_close(list(torch.compile(Model(), fullgraph=True, backend="aot_eager")(x)), expected)
     program = torch.export.export(Model(), (x,))
     names._named.clear()  # as in a new process
-    op._variant_names.clear()
+    op._definition.variant_names.clear()
     torch.testing.assert_close(list(program.module()(x)), expected)
 
 
 def test_namesakes_that_differ_only_in_16_bits_are_told_apart():
     plain, rounding = na.activation(lambda x: x * 3 - 1), na.activation(lambda x: (x * 3).to(x.dtype) - 1)
-    assert plain._identity != rounding._identity
+    assert plain._definition.identity != rounding._definition.identity
 
 
 def test_namesakes_that_differ_only_for_array_parameters_are_told_apart():
     two, three = (na.activation(lambda x, w=1.0, k=(k,): x * (k[0] if torch.is_tensor(w) else 1)) for k in (2, 3))
-    assert two._identity != three._identity
+    assert two._definition.identity != three._definition.identity

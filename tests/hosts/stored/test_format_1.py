@@ -129,7 +129,7 @@ def test_a_program_whose_op_has_changed_finds_it_by_name_or_not_at_all():
                 return first(x)
 
         todays = torch.export.export(Model(), (arrays["x"],)).module()
-        del na._api.registry.OPS[first.id]  # as in a process that has only the changed formula
+        del na._definitions.definition.DEFINITIONS[first.id]  # as in a process that has only the changed formula
         _named.clear()
         define(3)
         with pytest.raises(ValueError, match="with the formula that it had"):

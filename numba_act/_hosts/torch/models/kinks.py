@@ -6,11 +6,11 @@ Models rely on that: the square root of a ReLU hands back an infinite dy at each
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from ...._api.activation import FORWARD
-from ...._api.definition import scalar
-from ...._api.registry import OPS, get
+from ...._api.registry import get
+from ...._api.signatures import FORWARD
+from ...._definitions.definition import DEFINITIONS, Definition, Part
+from ...._definitions.scalars import scalar
 from ...._dispatch.signature import Role, Signature
 from ...._dispatch.steps import step, then
 from ...._graph.derivatives import guarded
@@ -28,11 +28,11 @@ _STEPS = dict.fromkeys(_STRAIGHT, "selected") | {  # by the op's name
 _PASS_AT_NAN = (get("relu").id, get("threshold").id)  # PyTorch asks whether x is below the kink, which NaN is not
 
 
-def with_stock_gradients(signature: Signature, op: Any) -> Signature:
+def with_stock_gradients(signature: Signature, op: Definition) -> Signature:
     return then(signature, _STEPS[op.name]) if op.name in _STEPS else signature
 
 
-def _select(op_id: int, part: str, numbers: Sequence[Real], dy: Real, x: Real) -> Real:
+def _select(op_id: int, part: Part, numbers: Sequence[Real], dy: Real, x: Real) -> Real:
     slope = scalar(op_id, part, x, numbers)
     if op_id in _PASS_AT_NAN:
         slope = where(x != x, 1, slope)
@@ -73,7 +73,7 @@ def _parameter(name: str, forward: Signature, op_id: int, numbers: Sequence[Real
     if name in forward.names:
         found = operands[forward.names.index(name) - len(forward.names)]
     else:
-        found = numbers[list(OPS[op_id]._defaults).index(name)]
+        found = numbers[DEFINITIONS[op_id].parameters.index(name)]
     return convert(found, operands[0].width)
 
 

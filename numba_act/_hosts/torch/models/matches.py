@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from torch.nn import functional
 
-from ...._api.activation import FORWARD, Activation
-from ...._api.custom import activation
+from ...._api.calls import numbers_and_arrays
 from ...._api.registry import get
+from ...._api.signatures import FORWARD
+from ...._api.users.activation import activation
 from ...._dispatch.checks import check_axis
 from ...._dispatch.signature import Signature
 from ...._ops.gates import glu
@@ -49,17 +50,18 @@ class Match(NamedTuple):
         inplace = bool(params.pop("inplace", False))
         if inplace and self.op_in_place:
             op = self.op_in_place
-        if not isinstance(op, Activation):
+        if not op._is_elementwise:
             return Settled(op, {"axis": check_axis(params["dim"])} if params else {}, None, False)
         if op is _softplus and params.pop("threshold") < _LEAST_THRESHOLD:
             raise ValueError("this softplus turns into x early")
         if op is _relu6:
             op, params = (op, {}) if (params["min_val"], params["max_val"]) == (0, 6) else (_hardtanh, params)
-        op, parameters, arrays = op._bind((), params)
+        definition, parameters, arrays = numbers_and_arrays(op._definition, (), params)
+        op = op if definition is op._definition else get(definition.id)
         if arrays:
             raise TypeError("a setting is an array")
         params.pop("approximate", None)  # it has chosen the op
-        params = {} if parameters == op._default_values else params
+        params = {} if parameters == op._definition.default_values else params
         return Settled(op, params, parameters, inplace, STOCK_FORWARDS.get(op.name, FORWARD))
 
 

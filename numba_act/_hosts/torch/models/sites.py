@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch.fx import Node
 
-from ...._api.several import packed
+from ...._api.packing import packed
 from ...._ops.anti_aliasing import anti_aliased
 from ...._ops.gates import gated
 from . import formulas
@@ -60,7 +60,7 @@ def _fits(table: list[formulas.Formula], term: Term) -> Iterator[tuple[formulas.
     for formula in table:
         for found in matches(formula.pattern, term, {}):
             data = [found[name] for name in formulas.DATA if name in found]
-            names = [name for name in formula.op._defaults if name in found]  # in the order of the op's arrays
+            names = [name for name in formula.op._definition.parameters if name in found]  # in the op's order
             yield formula, data, {name: getattr(found[name], "node", found[name]) for name in names}
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ...._api.activation import FORWARD, Activation
+from ...._api.calls import bound
 from ...._api.registry import get
-from ...._dispatch.call import Call, run
+from ...._dispatch.call import run
 from ...._dispatch.signature import Signature
 from ...._dispatch.steps import step, then
 from ...._graph.real import Real
@@ -64,14 +64,9 @@ class Step:
         self._data, self._operands = len(site.data), len(site.data) + len(site.arrays)
         self._keeps = Keeps.ALWAYS if _has_x_to_itself(site, module) else site.keeps
         self.readers = chain_after(site.root) if site.is_gate else ()  # they may keep the product
-        op, signature = (site.op, FORWARD) if isinstance(site.op, Activation) else (site.op._op, site.op._signature)
         named = site.parameters | dict.fromkeys(site.arrays, torch.empty(0))  # any array will choose the signature
-        call = Call(*op._call(signature, (), (), named, "default", None))
-        self._signature, self._op, self._numbers = (
-            with_stock_gradients(call.signature, call.op),
-            call.op,
-            call.parameters,
-        )
+        signature, self._op, _, self._numbers = bound(site.op._signature, site.op._definition, (), (), named)
+        self._signature = with_stock_gradients(signature, self._op)
         if site.logarithms:
             self._signature = then(self._signature, "logarithms", site.logarithms)
         if site.filters:

@@ -41,6 +41,7 @@ class _Ways:
         """The way for what `settings_in` has found, outside any compiler."""
         settings = (found,) if len(self.match.settings) == 1 else found
         op, params, parameters, inplace, signature = settled = self.match.settled(*settings)
+        definition = op._definition
         frees_input = self.match.frees_input
 
         def at_once(module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -55,7 +56,7 @@ class _Ways:
                     if is_recorded and frees_input and x is given:
                         x = x.clone()
                     if parameters is not None:
-                        return run(signature, op, (x,), parameters, "default", -1, x if inplace else None)
+                        return run(signature, definition, (x,), parameters, "default", -1, x if inplace else None)
                     y = _prelu(x, module.weight) if op is prelu else op(x, **params)
             except (TypeError, ValueError):  # a call refuses before it writes
                 y = None
@@ -71,8 +72,8 @@ class _Ways:
         if self.match.in_place_keeps_output:
             reads = "output"
             if parameters:
-                op._check_from_output(parameters)
-        return autograd.apply_in_place(x, op, parameters, "default", reads, signature)[0]
+                op._definition.check_from_output(parameters)
+        return autograd.apply_in_place(x, op._definition, parameters, "default", reads, signature)[0]
 
     def _in_the_stock_dtype(self, module: Module, x: Any) -> Any:
         def try_out(x: Any, *weights: Any) -> Any:
@@ -90,7 +91,7 @@ class _Ways:
         if self.match.frees_input and autograd.is_recorded(x):
             x = x.clone()
         if parameters is not None:
-            return run(signature, op, (x,), parameters)
+            return run(signature, op._definition, (x,), parameters)
         y = _prelu(x, module.weight) if op is prelu else op(x, **params)
         return self._stock(module, x) if y is None else y
 

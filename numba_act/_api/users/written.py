@@ -9,15 +9,15 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._formulas.snapshot import library_of
-from .._messages import shown
-from .definition import Scalar
+from ..._definitions.definition import Scalar
+from ..._definitions.parameters import is_array, real_scalar
+from ..._formulas.snapshot import library_of
+from ..._messages import shown
 from .options import AS_PARAMETER, Choice, fixed, is_option
-from .parameters import is_array, real_scalar
 
 if TYPE_CHECKING:
-    from .._formulas.recording import Arguments
-    from .._formulas.source import Source
+    from ..._formulas.recording import Arguments
+    from ..._formulas.source import Source
 
 _STAND_IN = 1.0  # for an array that is given where the default is None. No kernel reads it
 
@@ -35,7 +35,7 @@ class Written(NamedTuple):
         return {name: _STAND_IN if name in promoted else self.defaults[name] for name in names}
 
     def arguments(self, choice: Choice, dtypes: Sequence[str | None]) -> Arguments:
-        from .._formulas.recording import Arguments
+        from ..._formulas.recording import Arguments
 
         parameters = self.parameters(choice)
         options = {name: value for name, value in {**self.options, **dict(choice)}.items() if name not in parameters}
@@ -46,14 +46,12 @@ class Written(NamedTuple):
         return [*[dtype] * len(self.inputs), *[None] * len(self.parameters(choice))]
 
     def count_results(self) -> int:
-        from .._formulas.source import as_a_trial
-
-        with as_a_trial():
+        with self.source.trial():
             return len(self.source.recordings(self.arguments((), self.usual_dtypes((), "float32")))[0].results)
 
 
 def read(token: str, value: Scalar, slope: Scalar | None) -> Written:
-    from .._formulas.source import Source
+    from ..._formulas.source import Source
     from . import torch_spellings  # noqa: F401  (fills TORCH)
 
     name, (inputs, defaults) = getattr(value, "__name__", "activation"), _arguments(value)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._formulas.symbol import is_traced
-from .._messages import shown
-from .parameters import is_array
+from ..._definitions.parameters import is_array
+from ..._formulas.symbol import is_traced
+from ..._messages import shown
 
 _AXES = ("axis", "dim")
 _SIMPLE = (type(None), bool, str, int, float)

@@ -3,30 +3,22 @@
 The host checks a number, and picks a careful kernel for an extreme one. For these, each element does both.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING
 
 from .._graph.accuracy import DOUBLE, SINGLE, Strain, wanted, wanting
 from .._graph.real import Real, convert, lift, where
 from .._graph.usual import ordinarily
-
-if TYPE_CHECKING:
-    from .definition import Definition
-
-Condition = Real | bool  # one on constants alone is decided at once
-Conditions = Callable[..., Sequence[Condition]]  # of an op's parameters
+from .definition import Condition, Definition, Part
 
 
 def for_any_parameters(
-    definition: Definition, part: str, formula: Callable[[], Real | None], x: Real, parameters: Sequence[Real]
+    definition: Definition, part: Part, formula: Callable[[], Real | None], x: Real, parameters: Sequence[Real]
 ) -> Real | None:
     """`formula()`, a function of x. It is NaN where the parameters are invalid, and careful where they are extreme."""
     accuracy = wanted()
-    if not (accuracy.unchecked and parameters and definition.id >= 0):
+    if not (accuracy.unchecked and parameters and definition.policy.handles_extremes):
         return formula()
     with wanting(accuracy.under(Strain.INNER)):
         quick = formula()

@@ -9,10 +9,10 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from .._formulas.numpy_spellings import nan_to_num, where
-from .._formulas.recorder import unsupported
-from .._formulas.symbol import METHODS, NUMPY, TORCH, Spelling, Symbol, detach, overwrite, step_of
-from .registry import get
+from ..._formulas.numpy_spellings import nan_to_num, where
+from ..._formulas.recorder import unsupported
+from ..._formulas.symbol import METHODS, NUMPY, TORCH, Spelling, Symbol, detach, overwrite, step_of
+from ..registry import get
 
 _OF_ONE = """exp exp2 expm1 log log2 log10 log1p sqrt tanh sinh cosh erf erfc sin cos tan atan arctan asinh arcsinh asin
     arcsin acos arccos atanh arctanh floor ceil trunc square absolute sign isnan isinf isfinite negative logical_not"""

@@ -1,0 +1,1 @@
+"""Users' own ops: from a plain function to a definition."""
