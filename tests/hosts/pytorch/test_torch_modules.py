@@ -14,7 +14,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch_cases import assert_same, normal, on_each_device, serf, with_gradients
 
 import numba_act as na
-from numba_act._hosts.torch.models.matches import MATCHES
+from numba_act._fusing.matches import MATCHES
 from numba_act.torch import Activation, swap
 
 

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 from torch.nn import functional
 
-from ...._api.calls import numbers_and_arrays
-from ...._api.registry import get
-from ...._api.signatures import FORWARD
-from ...._api.users.activation import activation
-from ...._dispatch.checks import check_axis
-from ...._dispatch.signature import Signature
-from ...._ops.gates import glu
-from ...._ops.prelu import prelu
-from ...._ops.softmax import log_softmax, softmax
+from .._api.calls import numbers_and_arrays
+from .._api.registry import get
+from .._api.signatures import FORWARD
+from .._api.users.activation import activation
+from .._dispatch.checks import check_axis
+from .._dispatch.signature import Signature
+from .._ops.gates import glu
+from .._ops.prelu import prelu
+from .._ops.softmax import log_softmax, softmax
 from .kinks import STOCK_FORWARDS
 
 _LEAST_THRESHOLD = 20  # from here up, PyTorch's switch from softplus to x is lost in float32's rounding

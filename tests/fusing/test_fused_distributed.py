@@ -20,7 +20,7 @@ SCRIPT = """
     from torch.distributed.tensor import DTensor, init_device_mesh
     from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-    from numba_act._hosts.torch.models import steps
+    from numba_act._fusing import steps
     from numba_act.torch import fuse, restore
     from small_models import small_model
 
@@ -92,7 +92,7 @@ SCRIPT = """
 @pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface has another name")
 def test_ddp_fsdp_and_tensor_parallelism(tmp_path):
     pytest.importorskip("transformers")
-    shared = {"STORE": tmp_path / "store", "SUPPORT": Path(__file__).parents[3] / "support", "OMP_NUM_THREADS": 1}
+    shared = {"STORE": tmp_path / "store", "SUPPORT": Path(__file__).parents[1] / "support", "OMP_NUM_THREADS": 1}
     processes = [start(SCRIPT, RANK=rank, GLOO_SOCKET_IFNAME="lo", **shared) for rank in range(2)]
     try:
         results = [json.loads(finish(process)) for process in processes]

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..internals import base_of, version_of
+from .._hosts.torch.internals import base_of, version_of
 
 
 class Scope:

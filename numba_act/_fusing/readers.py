@@ -12,7 +12,7 @@ from typing import Any
 from torch.fx import Node
 from torch.nn import Module, ModuleDict, ParameterDict
 
-from ..internals import children_of, has_hooks
+from .._hosts.torch.internals import children_of, has_hooks
 from .stand_ins import is_patched
 
 Chain = tuple[list[str], ...]  # the paths of the children that a tensor goes through, in order

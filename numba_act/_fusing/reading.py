@@ -18,8 +18,8 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
 
-from .. import internals
-from ..internals import children_of, has_hooks
+from .._hosts.torch import internals
+from .._hosts.torch.internals import children_of, has_hooks
 from . import bytecode
 from .bytecode import Unreadable
 from .facts import Facts

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import torch
 from torch.utils.checkpoint import CheckpointError
 
-from ..internals import Checkpoint, checkpoint_of, saved_tensor_hooks
+from .._hosts.torch.internals import Checkpoint, checkpoint_of, saved_tensor_hooks
 
 Choice = TypeVar("Choice")
 

@@ -16,9 +16,9 @@ from torch import sigmoid, sin, tanh
 from torch.fx.proxy import GraphAppendingTracer
 from torch.nn import functional
 
-from ...._api.registry import get
-from ...._api.users.activation import activation
-from ...._ops.gates import clamped_swiglu
+from .._api.registry import get
+from .._api.users.activation import activation
+from .._ops.gates import clamped_swiglu
 from .terms import Term, terms_of
 
 DATA = ("x", "gate", "up")

@@ -18,7 +18,7 @@ from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
-from ..internals import REPLICATE, replica_of, saved_tensor_hooks
+from .._hosts.torch.internals import REPLICATE, replica_of, saved_tensor_hooks
 from .checkpoints import repeatable
 
 Way = Callable[..., Any]  # it computes a method's result from the module, and the arguments as a tuple and a dict

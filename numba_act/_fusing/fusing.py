@@ -7,7 +7,7 @@ from torch import Tensor, is_grad_enabled
 from torch.compiler import is_compiling
 from torch.nn import Module
 
-from ..internals import can_hook_saved_tensors, is_watched, may_be_run_again
+from .._hosts.torch.internals import can_hook_saved_tensors, is_watched, may_be_run_again
 from .facts import Facts
 from .readers import only_reads
 from .reading import inputs_of

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from ...._api.calls import bound
-from ...._api.registry import get
-from ...._dispatch.call import run
-from ...._dispatch.signature import Signature
-from ...._dispatch.steps import step, then
-from ...._graph.real import Real
-from ...._kernels.resampling import TAPS
-from .. import internals
+from .._api.calls import bound
+from .._api.registry import get
+from .._dispatch.call import run
+from .._dispatch.signature import Signature
+from .._dispatch.steps import step, then
+from .._graph.real import Real
+from .._hosts.torch import internals
+from .._kernels.resampling import TAPS
 from .checkpoints import as_fallback
 from .formulas import Keeps
 from .kinks import with_stock_gradients

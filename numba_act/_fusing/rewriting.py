@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..internals import children_of, tensor_of
+from .._hosts.torch.internals import children_of, tensor_of
 from .facts import Facts
 from .readers import Chain
 from .reading import Path, Reading

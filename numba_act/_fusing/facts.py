@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from .. import internals
-from ..internals import children_of, has_hooks
+from .._hosts.torch import internals
+from .._hosts.torch.internals import children_of, has_hooks
 from .stand_ins import is_patched
 
 _MISSING = object()

@@ -10,12 +10,12 @@ from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
-from ...._dispatch.call import run
-from ...._ops.prelu import prelu
-from .. import autograd, internals
-from ..internals import is_autocasting, is_traced
-from ..modules import overwrite
-from ..tensors import PLAIN
+from .._dispatch.call import run
+from .._hosts.torch import autograd, internals
+from .._hosts.torch.internals import is_autocasting, is_traced
+from .._hosts.torch.modules import overwrite
+from .._hosts.torch.tensors import PLAIN
+from .._ops.prelu import prelu
 from .checkpoints import as_fallback
 from .matches import Match, Settled, match_of
 from .operands import StockDtypes, suits_kernels

@@ -13,7 +13,7 @@ from timm_alone import import_timm
 from torch import nn
 from torch_cases import assert_same, normal, on_each_device
 
-from numba_act._hosts.torch.models.matches import MATCHES
+from numba_act._fusing.matches import MATCHES
 from numba_act.torch import Activation, restore, swap
 
 ARGUMENTS = {"LogSoftmax": (1,), "Softmax": (1,), "Threshold": (0.5, -2)}

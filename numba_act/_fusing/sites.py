@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from torch.fx import Node
 
-from ...._api.packing import packed
-from ...._ops.anti_aliasing import anti_aliased
-from ...._ops.gates import gated
+from .._api.packing import packed
+from .._ops.anti_aliasing import anti_aliased
+from .._ops.gates import gated
 from . import formulas
 from .formulas import Keeps
 from .operators import may_disturb, name_of

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ...._runtime import cuda
-from ..tensors import PLAIN
+from .._hosts.torch.tensors import PLAIN
+from .._runtime import cuda
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 

@@ -7,15 +7,15 @@ Models rely on that: the square root of a ReLU hands back an infinite dy at each
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...._api.registry import get
-from ...._api.signatures import FORWARD
-from ...._definitions.definition import DEFINITIONS, Definition, Part
-from ...._definitions.scalars import scalar
-from ...._dispatch.signature import Role, Signature
-from ...._dispatch.steps import step, then
-from ...._graph.derivatives import guarded
-from ...._graph.real import Real, convert, fma, where
-from ...._math.exponential import expm1_negative
+from .._api.registry import get
+from .._api.signatures import FORWARD
+from .._definitions.definition import DEFINITIONS, Definition, Part
+from .._definitions.scalars import scalar
+from .._dispatch.signature import Role, Signature
+from .._dispatch.steps import step, then
+from .._graph.derivatives import guarded
+from .._graph.real import Real, convert, fma, where
+from .._math.exponential import expm1_negative
 
 _STRAIGHT = "hardshrink hardsigmoid hardtanh leaky_relu relu relu6 softshrink threshold timm_hardsigmoid".split()
 _STEPS = dict.fromkeys(_STRAIGHT, "selected") | {  # by the op's name
