@@ -11,6 +11,7 @@ from textbook import TEXTBOOK, mp
 
 import numba_act as na
 from numba_act._definitions.scalars import slope_by
+from numba_act._formulas.symbol import recorded, symbol
 from numba_act._graph.real import where
 
 each_name = pytest.mark.parametrize("name", CASES)
@@ -31,12 +32,15 @@ def routes(name):
 def derivatives(name):
     """One op for all the routes, since each kernel takes a while to compile."""
 
-    def chosen(x, route=0.0, a=0.0, b=0.0, c=0.0, d=0.0):
-        result, parameters = 0, [a, b, c, d][: len(CASES[name][0])]
+    def on_reals(x, route, *parameters):
+        result = 0
         for k, by in enumerate(routes(name)):
             slope = slope_by(na.get(name).id, "value", by, x, parameters)
             result = result if slope is None else where(route == k, slope, result)
         return result
+
+    def chosen(x, route=0.0, a=0.0, b=0.0, c=0.0, d=0.0):
+        return symbol(recorded(on_reals, x, route, *[a, b, c, d][: len(CASES[name][0])]))
 
     return na.activation(chosen, slope=lambda x: 0)
 
