@@ -12,6 +12,7 @@ from .._graph.accuracy import DOUBLE, accuracy_for, wanting
 from .._graph.derivatives import standing_still
 from .._graph.primitives import PRIMITIVES
 from .._graph.real import argument, walk
+from .._graph.usual import ordinary_operands
 from .steps import Step, evaluated
 
 MOST_OPERATIONS = 5000  # after functions are written out as arithmetic. Compiling takes longer than in proportion
@@ -52,7 +53,7 @@ class Recorder:
         return replace(self._steps.setdefault(step.key, step), reads=reads)
 
     def _count(self, step: Step) -> None:
-        for node in list(walk([step.sample], self._nodes)):
+        for node in list(walk([step.sample], self._nodes, ordinary_operands)):
             self._nodes.add(node.key)
             self._operations += PRIMITIVES[node.kind].cost
         if self._operations > MOST_OPERATIONS:

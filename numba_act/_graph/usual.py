@@ -23,6 +23,12 @@ def ordinarily(condition: Real) -> Real:
     return Real("function", (condition,), TRUTH, _ORDINARILY)
 
 
+def ordinary_operands(node: Real) -> tuple[Real, ...]:
+    """For a walk that passes the careful arms by."""
+    has_careful_arm = node.kind == "select" and node.operands[0].detail == _ORDINARILY
+    return node.operands[:2] if has_careful_arm else node.operands
+
+
 def general_path(roots: Sequence[Real]) -> list[Real]:
     """The same roots, without the arms that are only quicker."""
     return rebuilt(roots, lambda node, arms: arms[2] if node.kind == "select" and arms[0].detail == _ALIKE else None)

@@ -1,6 +1,8 @@
 """Whole numbers and remainders, for users' own activations."""
 
-from .._graph.real import Real, copysign, fma, where
+from .._graph.real import Real, copysign, fma, maximum, where
+from .._graph.usual import ordinarily
+from .unbounded import Unbounded, binary_parts, bounded
 
 
 def rint(x: Real) -> Real:
@@ -13,9 +15,27 @@ def floor(x: Real) -> Real:
     return rint(x) - (rint(x) > x)
 
 
+def _less_nearest_multiple(a: Real, b: Real) -> Real:
+    """It is exact, and takes away as many bits of the quotient as the width has."""
+    whole = rint(a / b)
+    return where(whole == 0, a, fma(-whole, b, a))
+
+
+def _long_division(a: Real, b: Real) -> Real:
+    """a, less a multiple of b that is near it, however large the quotient. Each divisor is b times a power of two."""
+    bits, binades = a.width.fraction_bits - 2, 2 * a.width.bias + a.width.fraction_bits
+    (exponent, _), (_, significand) = binary_parts(abs(a)), binary_parts(abs(b))
+    divisor = bounded(Unbounded(significand, exponent - bits))
+    for _ in range(binades // bits):
+        a = _less_nearest_multiple(a, maximum(divisor, abs(b)))
+        divisor *= 2.0**-bits
+    return a
+
+
 def remainder(a: Real, b: Real) -> Real:
-    """Python's a % b. Each step is exact, and takes away as many bits of the quotient as the width has."""
+    """Python's a % b, exactly."""
+    needs_more_steps = abs(a / b) > 4.0 ** (a.width.fraction_bits - 1)
+    a = where(ordinarily(~needs_more_steps), a, _long_division(a, b))
     for _ in range(2):
-        whole = rint(a / b)
-        a = where(whole == 0, a, fma(-whole, b, a))
+        a = _less_nearest_multiple(a, b)
     return where(a == 0, copysign(0, b), where(a * copysign(1, b) < 0, a + b, a))

@@ -4,11 +4,15 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from .._graph.accuracy import wanted
+from .._graph.accuracy import DOUBLE, SINGLE, wanted
 from .._graph.real import Real, clip, fma, where
+from .._graph.usual import ordinarily
 from .arithmetic import cheapest, horner, split
 from .coefficients import COS, PI, SIN, WIDE_SIN, Fit
+from .large_angles import reduced_exactly
 from .systems import System
+
+_LARGE_ANGLE = {SINGLE: 2.0**20, DOUBLE: 2.0**48}  # beyond it, `_reduced` may miss the nearest quarter turn
 
 
 def odd_series(ladder: Sequence[Fit], x: Real, extra_bits: float = 1) -> Real:
@@ -66,13 +70,19 @@ def _haversine(x: Real) -> Real:
 WAVE = System(lambda x: [bounded_sine(x), _haversine(x)], lambda sine, haversine: [1 - 2 * haversine, sine / 2])
 
 
-def _sine(x: Real, quarter_turns: int) -> Real:
-    """sin(x + quarter_turns · π/2)."""
-    r, n = _reduced(x, PI / 2, 3)
+def _turned_sine(r: Real, n: Real, quarter_turns: int) -> Real:
+    """sin(r + (n + quarter_turns) · π/2), for a whole n and an r within an eighth of a turn."""
     quadrant = fma(_nearest_integer(n + quarter_turns, 0.25), -4, n + quarter_turns)  # from -2 to 2
     cosine = horner((1, *cheapest(COS, 1).p), r * r)
     size = clip(where(abs(quadrant) == 1, cosine, odd_series(SIN, r)), -1, 1)
-    return where(abs(x) == math.inf, math.nan, where((quadrant == 0) | (quadrant == 1), size, -size))
+    return where((quadrant == 0) | (quadrant == 1), size, -size)
+
+
+def _sine(x: Real, quarter_turns: int) -> Real:
+    """sin(x + quarter_turns · π/2)."""
+    near = _turned_sine(*_reduced(x, PI / 2, 3), quarter_turns)
+    far = where(abs(x) == math.inf, math.nan, _turned_sine(*reduced_exactly(x), quarter_turns))
+    return where(ordinarily(~(abs(x) > _LARGE_ANGLE[x.width])), near, far)
 
 
 def sin(x: Real) -> Real:

@@ -263,6 +263,13 @@ def test_inverse_functions_compile_for_the_gpu(ptx_of, dtype):
     assert_lean(ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True)))
 
 
+def test_large_angles_and_quotients_stay_out_of_a_gpus_main_loop(ptx_of):
+    kernel = traced("gate, backward", na.activation(lambda x: math.sin(x) + x % 3), "float32")
+    ptx = ptx_of(gpu().map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True))
+    assert ".f64" in ptx
+    assert_lean(ptx)
+
+
 def test_an_op_in_a_users_kernel_stays_in_float32(compile_ptx):
     numba_cuda = cuda.compiler()
     own = na.activation(
