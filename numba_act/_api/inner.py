@@ -12,7 +12,7 @@ from .._dispatch.signature import Signature, Trace
 from .._formulas.dtypes import label_of, promoted
 from .._formulas.nan import spoilers_of
 from .._formulas.recorder import recorder
-from .._formulas.symbol import has_symbols, is_traced, recorded, step_of, symbol
+from .._formulas.symbol import expression_of, has_symbols, is_traced, recorded, result_of
 from .._graph.accuracy import check_precision
 from .._graph.real import Number, Real, lift
 from .signatures import BACKWARD, BIASED, BIASED_BACKWARD, BIASED_FROM_OUTPUT, FORWARD, FROM_OUTPUT
@@ -73,10 +73,10 @@ def _recorded(
     signature: Signature, trace: Trace, definition: Definition, inputs: Sequence[Any], parameters: Sequence[Any]
 ) -> list[Any]:
     own_inputs = inputs[signature.lead :][: len(definition.inputs)]  # without a dy, or a gate's second factor
-    own = [step_of(number) for number in (*own_inputs, *parameters)]
-    dtype = promoted(own[:1]) or promoted([step_of(number) for number in (*inputs, *parameters)])
+    own = [expression_of(number) for number in (*own_inputs, *parameters)]
+    dtype = promoted(own[:1]) or promoted([expression_of(number) for number in (*inputs, *parameters)])
     chosen = definition.for_dtypes([label_of(own[0]) or dtype, *map(label_of, own[1:])])
-    hands_on_nan = chosen.hands_on_nan_of([k for k, step in enumerate(own) if spoilers_of(step)])
+    hands_on_nan = chosen.hands_on_nan_of([k for k, expression in enumerate(own) if spoilers_of(expression)])
     if chosen is not definition:
         recorder().calls_a_users_op = True
         recorder().may_raise |= definition.check is not None
@@ -84,5 +84,9 @@ def _recorded(
     def result(k: int, *numbers: Number) -> Real:
         return trace(chosen.id, numbers[len(inputs) :], *numbers[: len(inputs)])[k]
 
-    steps = [recorded(partial(result, k), *inputs, *parameters) for k in range(len(signature.results))]
-    return [symbol(replace(step, dtype=dtype, spoilers=step.spoilers if hands_on_nan else (step,))) for step in steps]
+    results = []
+    for k in range(len(signature.results)):
+        expression = recorded(partial(result, k), *inputs, *parameters)
+        spoilers = expression.spoilers if hands_on_nan else (expression,)
+        results.append(result_of(replace(expression, dtype=dtype, spoilers=spoilers)))
+    return results

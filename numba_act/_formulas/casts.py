@@ -12,7 +12,7 @@ from .dtypes import SCALAR_TYPES, UNSURE, asked, dtype_name, label_of
 from .gradient_modes import are_gradients_off
 from .nan import spoiled, spoilers_of
 from .recorder import unsupported
-from .symbol import METHODS, TORCH, Symbol, detach, has_symbols, recorded, step_of, symbol, untrained
+from .symbol import METHODS, TORCH, Symbol, detach, expression_of, has_symbols, recorded, result_of, untrained
 
 
 def _as_number(x: Any) -> Any:
@@ -21,34 +21,34 @@ def _as_number(x: Any) -> Any:
 
 def as_stored(x: Any) -> Any:
     """x as an array would hold it, for a test of infinity or NaN: 16 bits overflow early, and a spoiler gives NaN."""
-    if type(x) is not Symbol or x._step.position is not None:
+    if type(x) is not Symbol or x._expression.position is not None:
         return x
-    step = step_of(x)
-    if step.dtype in FLOATS and asked(step.dtype) in ("float16", "bfloat16"):
-        step = step_of(cast(x, step.dtype))
-    return Symbol(replace(spoiled(step), dtype=step.dtype))
+    expression = expression_of(x)
+    if expression.dtype in FLOATS and asked(expression.dtype) in ("float16", "bfloat16"):
+        expression = expression_of(cast(x, expression.dtype))
+    return Symbol(replace(spoiled(expression), dtype=expression.dtype))
 
 
 def truth(x: Any) -> Symbol:
     """x != 0. Like any test of equality, it gives an answer for NaN."""
-    step, source = recorded(as_condition, x), step_of(x)
-    is_condition = label_of(source) == "bool" or (type(x) is Symbol and source.key == step.key)
+    expression, source = recorded(as_condition, x), expression_of(x)
+    is_condition = label_of(source) == "bool" or (type(x) is Symbol and source.key == expression.key)
     dtype = label_of(source) and "bool"
-    return Symbol(replace(step, dtype=dtype, spoilers=spoilers_of(source) if is_condition else ()))
+    return Symbol(replace(expression, dtype=dtype, spoilers=spoilers_of(source) if is_condition else ()))
 
 
 def _cast_to(name: str, x: Any) -> Symbol:
     memory = x._memory if type(x) is Symbol else None  # a cast that changes nothing gives the same array
-    label = label_of(step_of(x))
+    label = label_of(expression_of(x))
     if name == "bool":
-        return Symbol(replace(step_of(truth(x)), dtype=name), memory)
+        return Symbol(replace(expression_of(truth(x)), dtype=name), memory)
     if are_gradients_off() and label and asked(label) == name:
         return same(x)  # which keeps its gradient
     if name in ("float16", "bfloat16"):
-        return symbol(replace(recorded(lambda x: narrowed(x, name), x), dtype=name), memory)
-    is_whole = type(x) is Symbol and (label == "bool" or x._step.sample.width is TRUTH)
+        return result_of(replace(recorded(lambda x: narrowed(x, name), x), dtype=name), memory)
+    is_whole = type(x) is Symbol and (label == "bool" or x._expression.sample.width is TRUTH)
     if name in ("float32", "float64") or ("int" in name and is_whole):
-        return symbol(replace(recorded(_as_number, x), dtype=name), memory)
+        return result_of(replace(recorded(_as_number, x), dtype=name), memory)
     if "int" in name:
         raise unsupported("a cast to integers", "Use floor, ceil, trunc or round to get whole numbers")
     raise unsupported(f"a cast to {name}", "Cast to float16, bfloat16, float32, float64 or bool")
@@ -59,15 +59,15 @@ def cast(x: Any, dtype: Any) -> Symbol:
 
 
 def cast_like(x: Any, other: Any) -> Symbol:
-    return _cast_to(asked(other._step.dtype) if type(other) is Symbol else dtype_name(other.dtype), x)
+    return _cast_to(asked(other._expression.dtype) if type(other) is Symbol else dtype_name(other.dtype), x)
 
 
 def same(x: Symbol, memory_format: Any = None) -> Symbol:
-    return Symbol(step_of(x), x._memory)
+    return Symbol(expression_of(x), x._memory)
 
 
 def copy(x: Symbol, order: Any = None, *, memory_format: Any = None) -> Symbol:
-    return symbol(step_of(x))
+    return result_of(expression_of(x))
 
 
 def as_array(x: Any, dtype: Any = None, device: Any = None) -> Symbol:
@@ -96,13 +96,13 @@ def full_like(input: Any, fill_value: Any, dtype: Any = None, **placement: Any) 
         raise unsupported(f"the argument {min(unknown)}", "Leave it out")
     if dtype is not None:
         return cast(fill_value, dtype)
-    label = label_of(step_of(input))
+    label = label_of(expression_of(input))
     may_be_integers = label == UNSURE or "int" in str(label)
     if may_be_integers and (has_symbols(fill_value) or fill_value % 1):
         raise unsupported("a fraction in what may be an array of integers", "Give the dtype")
     if label == "bool":
         return cast(fill_value, bool)
-    return symbol(replace(recorded(_as_number, fill_value), dtype=label))
+    return result_of(replace(recorded(_as_number, fill_value), dtype=label))
 
 
 def zeros_like(input: Any, dtype: Any = None, **placement: Any) -> Symbol:
@@ -148,4 +148,4 @@ METHODS.update(
     copy=copy,
 )
 TORCH.update(clone=copy, full_like=full_like, zeros_like=zeros_like, ones_like=ones_like)
-TORCH["is_floating_point"] = lambda input: asked(input._step.dtype) in FLOATS
+TORCH["is_floating_point"] = lambda input: asked(input._expression.dtype) in FLOATS

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._graph.formula import FLOATS, ITEMSIZE
+from .expressions import Expression
 from .recorder import recorder, refusal
-from .steps import Step
 
 UNSURE = "unsure"  # NumPy and PyTorch differ on it, or it depends on whether an array has any axes
 
@@ -27,8 +27,8 @@ def dtype_name(dtype: Any) -> str:
 
 
 def label_of(number: Any) -> str | None:
-    """Of a step or a constant."""
-    if type(number) is Step:
+    """Of an expression or a constant."""
+    if type(number) is Expression:
         return number.dtype
     return dtype_name(number.dtype) if hasattr(number, "dtype") else None
 
@@ -38,12 +38,21 @@ def coarse(label: str | None) -> str | None:
     return "float" if label in FLOATS else label
 
 
+def are_conditions(numbers: Sequence[Any]) -> bool:
+    """Whether NumPy and PyTorch would hold a choice among these expressions and constants as a boolean."""
+    labels = [label_of(number) for number in numbers if type(number) is not bool]
+    return set(labels) == {"bool"}
+
+
 def _is_python_float(number: Any) -> bool:
-    return isinstance(number, float) or (type(number) is Step and number.position is not None and not number.dtype)
+    """A parameter that is a number counts as one."""
+    if type(number) is Expression:
+        return number.position is not None and number.dtype is None
+    return isinstance(number, float)
 
 
 def promoted(numbers: Sequence[Any]) -> str | None:
-    """The dtype of a function of these steps and constants."""
+    """The dtype of a function of these expressions and constants."""
     labels = {label for label in map(label_of, numbers) if label is not None}
     floats = labels - {"bool"}
     if not labels:
@@ -58,7 +67,7 @@ def promoted(numbers: Sequence[Any]) -> str | None:
     if ITEMSIZE[widest] == 2:
         return "float32"
     # An array with no axes does not widen a tensor. What is made from the first input has every axis.
-    has_axes = any(type(number) is Step and number.dtype == widest and 0 in number.reads for number in numbers)
+    has_axes = any(type(number) is Expression and number.dtype == widest and 0 in number.reads for number in numbers)
     return widest if has_axes else UNSURE
 
 

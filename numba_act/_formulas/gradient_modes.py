@@ -8,7 +8,7 @@ from types import FrameType
 
 from .recorder import unsupported
 
-_RECORDING = f"{__package__}.recording"
+_RECORDING = f"{__package__}.paths"
 
 
 def are_gradients_off() -> bool:

@@ -1,7 +1,7 @@
 """How NaN in an argument travels through a formula.
 
-A comparison loses it, and so may a function that clamps. So each step lists its spoilers, which are numbers that are
-NaN exactly when the step should be, and a kernel checks those once, at the end. Most are the arguments themselves.
+A comparison loses it, and so may a function that clamps. So each expression lists its spoilers: numbers that are
+NaN exactly when it should be. A kernel checks those once, at the end. Most are the arguments themselves.
 """
 
 import math
@@ -12,50 +12,50 @@ from typing import Any
 
 from .._graph.arms import choice, with_nan_of
 from .._graph.real import Number, Real, as_condition, keep_nan, lift, where
+from .expressions import Expression
 from .recorder import recorder
-from .steps import Step
 
 
-def spoilers_of(*numbers: Any) -> tuple[Step, ...]:
+def spoilers_of(*numbers: Any) -> tuple[Expression, ...]:
     """Arithmetic hands on the NaN of every operand."""
-    return _distinct(probe for number in numbers if type(number) is Step for probe in number.spoilers)
+    return _distinct(probe for number in numbers if type(number) is Expression for probe in number.spoilers)
 
 
-def _distinct(probes: Iterable[Step]) -> tuple[Step, ...]:
+def _distinct(probes: Iterable[Expression]) -> tuple[Expression, ...]:
     return tuple({probe.key: probe for probe in probes}.values())
 
 
-def _shared(a: Any, b: Any) -> tuple[Step, ...]:
+def _shared(a: Any, b: Any) -> tuple[Expression, ...]:
     of_b = {probe.key for probe in spoilers_of(b)}
     return tuple(probe for probe in spoilers_of(a) if probe.key in of_b)
 
 
-def _one_probe(number: Any, known: Sequence[Step]) -> Step | None:
+def _one_probe(number: Any, known: Sequence[Expression]) -> Expression | None:
     """What is NaN if any of this number's spoilers is, leaving out those that are `known`."""
     keys = {probe.key for probe in known}
     probes = [probe for probe in spoilers_of(number) if probe.key not in keys]
-    return recorder().step(lambda *xs: reduce(keep_nan, xs), probes) if probes else None
+    return recorder().expression(lambda *xs: reduce(keep_nan, xs), probes) if probes else None
 
 
-def spoiled(step: Step) -> Step:
-    """The step, with NaN in its value where it counts as NaN."""
-    return recorder().step(with_nan_of, [step, *step.spoilers]) if step.spoilers else step
+def spoiled(expression: Expression) -> Expression:
+    """The expression, with NaN in its value where it counts as NaN."""
+    return recorder().expression(with_nan_of, [expression, *expression.spoilers]) if expression.spoilers else expression
 
 
 def _are_the_same(a: Any, b: Any) -> bool:
     """As the results on either side of an `if` that decides only about other results."""
-    return type(a) is Step and type(b) is Step and a.key == b.key
+    return type(a) is Expression and type(b) is Expression and a.key == b.key
 
 
-def selected(condition: Any, a: Any, b: Any) -> Step:
+def selected(condition: Any, a: Any, b: Any) -> Expression:
     """`where`. NaN comes from the condition, and from the arm that is taken."""
     deciding = () if _are_the_same(a, b) else spoilers_of(condition)
-    step = recorder().step(choice, [condition, a, b, *deciding])
+    expression = recorder().expression(choice, [condition, a, b, *deciding])
     spoilers = _distinct([*deciding, *_shared(a, b)])
     of_a, of_b = _one_probe(a, spoilers), _one_probe(b, spoilers)
     if of_a or of_b:
-        spoilers += (recorder().step(where, [condition, of_a or 0, of_b or 0]),)
-    return replace(step, spoilers=spoilers)
+        spoilers += (recorder().expression(where, [condition, of_a or 0, of_b or 0]),)
+    return replace(expression, spoilers=spoilers)
 
 
 def _undecided(decisive: bool, a: Number, b: Number, of_a: Number, of_b: Number) -> Real:
@@ -65,10 +65,10 @@ def _undecided(decisive: bool, a: Number, b: Number, of_a: Number, of_b: Number)
     return where(is_decided, 0, where(of_a == of_a, of_b, math.nan))
 
 
-def spoilers_of_logic(a: Any, b: Any, *, decisive: bool) -> tuple[Step, ...]:
+def spoilers_of_logic(a: Any, b: Any, *, decisive: bool) -> tuple[Expression, ...]:
     """One side decides alone if it is `decisive`: True for "or", and False for "and". It drops the other's NaN."""
     spoilers = _shared(a, b)
     of_a, of_b = _one_probe(a, spoilers), _one_probe(b, spoilers)
     if of_a or of_b:
-        spoilers += (recorder().step(partial(_undecided, decisive), [a, b, of_a or 0, of_b or 0]),)
+        spoilers += (recorder().expression(partial(_undecided, decisive), [a, b, of_a or 0, of_b or 0]),)
     return spoilers

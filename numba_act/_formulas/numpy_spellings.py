@@ -10,11 +10,11 @@ from .._graph.accuracy import TRUTH
 from .._graph.formula import FLOATS
 from .._math.python_names import FUNCTIONS
 from . import casts
-from .dtypes import asked, label_of, promoted
+from .dtypes import are_conditions, asked, label_of, promoted
+from .expressions import Expression
 from .nan import selected, spoilers_of, spoilers_of_logic
 from .recorder import refusal, unsupported
-from .steps import Step
-from .symbol import NUMPY, Spelling, Symbol, plain, recorded, step_of, symbol
+from .symbol import NUMPY, Spelling, Symbol, expression_of, plain, recorded, result_of
 
 _KEEP_CONDITIONS = ("multiply", "minimum", "maximum", "min", "max", "absolute", "clip")  # of booleans, give booleans
 _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
@@ -22,13 +22,10 @@ _TESTS = ("equal", "not_equal", "isnan", "isinf", "isfinite")
 
 
 def _are_conditions(*numbers: Any) -> bool:
-    """Whether NumPy and PyTorch would keep their result a boolean."""
-    steps = [step_of(number) for number in numbers if number is not None]
-    labels = [label_of(step) for step in steps]
-    return "bool" in labels and all(label == "bool" or type(s) is bool for label, s in zip(labels, steps, strict=True))
+    return are_conditions([expression_of(number) for number in numbers if number is not None])
 
 
-def _step(name: str, args: tuple[Any, ...], named: dict[str, Any]) -> Step:
+def _applied(name: str, args: tuple[Any, ...], named: dict[str, Any]) -> Expression:
     if named and (name != "clip" or "out" in named):
         raise unsupported(f"{min(named)}=", "Leave it out, and use the value that the function returns")
     function, count, keywords = FUNCTIONS[name], len(args), list(named)
@@ -41,49 +38,51 @@ def _step(name: str, args: tuple[Any, ...], named: dict[str, Any]) -> Step:
 
 def _arithmetic(name: str) -> Spelling:
     def call(*args: Any, **named: Any) -> Symbol:
-        step = _step(name, args, named)
+        expression = _applied(name, args, named)
         is_condition = name in _KEEP_CONDITIONS and _are_conditions(*args, *named.values())
-        return symbol(replace(step, dtype="bool") if is_condition else step)
+        return result_of(replace(expression, dtype="bool") if is_condition else expression)
 
     return call
 
 
-def _condition(step: Step, spoilers: tuple[Step, ...]) -> Symbol:
-    return Symbol(replace(step, dtype=step.dtype and "bool", spoilers=spoilers))
+def _condition(expression: Expression, spoilers: tuple[Expression, ...]) -> Symbol:
+    return Symbol(replace(expression, dtype=expression.dtype and "bool", spoilers=spoilers))
 
 
 def _comparison(name: str) -> Spelling:
     """NaN has no order, and spoils an ordering. The other tests have an answer for it."""
 
     def call(*args: Any, **named: Any) -> Symbol:
-        conditions = [each for each in map(step_of, args) if label_of(each) == "bool"]
+        conditions = [each for each in map(expression_of, args) if label_of(each) == "bool"]
         looks_for_nan = name in _TESTS and not conditions and all(each is args[0] for each in args)
-        step = _step(name, (casts.as_stored(args[0]),) * len(args) if looks_for_nan else args, named)
-        return _condition(step, step.spoilers if name in _ORDERINGS else spoilers_of(*conditions))
+        expression = _applied(name, (casts.as_stored(args[0]),) * len(args) if looks_for_nan else args, named)
+        return _condition(expression, expression.spoilers if name in _ORDERINGS else spoilers_of(*conditions))
 
     return call
 
 
 def _logic(name: str, *, decisive: bool) -> Spelling:
     def call(a: Any, b: Any) -> Symbol:
-        a, b = casts.truth(a), casts.truth(b)
-        return _condition(_step(name, (a, b), {}), spoilers_of_logic(step_of(a), step_of(b), decisive=decisive))
+        a = casts.truth(a)
+        b = casts.truth(b)
+        spoilers = spoilers_of_logic(expression_of(a), expression_of(b), decisive=decisive)
+        return _condition(_applied(name, (a, b), {}), spoilers)
 
     return call
 
 
 def _logical_not(x: Any) -> Symbol:
-    step = _step("logical_not", (casts.truth(x),), {})
-    return _condition(step, step.spoilers)
+    expression = _applied("logical_not", (casts.truth(x),), {})
+    return _condition(expression, expression.spoilers)
 
 
 def _bitwise(logical: Spelling) -> Spelling:
     """A float is let through: neither library has bits of one, and a mask may have come as floats."""
 
     def is_logical(number: Any) -> bool:
-        if type(step := step_of(number)) is not Step:
-            return type(plain(step)) is bool
-        return step.sample.width is TRUTH or step.dtype in (None, "bool", *FLOATS)
+        if type(expression := expression_of(number)) is not Expression:
+            return type(plain(expression)) is bool
+        return expression.sample.width is TRUTH or expression.dtype in (None, "bool", *FLOATS)
 
     def call(*numbers: Any) -> Symbol:
         if not all(map(is_logical, numbers)):
@@ -99,19 +98,19 @@ def _add(a: Any, b: Any, **named: Any) -> Symbol:
             'the sum of two conditions is their "or" in NumPy and PyTorch, and their count in Python',
             "Write `a | b` for the first, or `1 * a + b` for the second",
         )
-    return symbol(_step("add", (a, b), named))
+    return result_of(_applied("add", (a, b), named))
 
 
-def choose(condition: Step, a: Any, b: Any) -> Step:
-    """Between two steps or constants."""
-    labels = {label_of(a), label_of(b)}
-    is_condition = "bool" in labels and all(label_of(each) == "bool" or type(each) is bool for each in (a, b))
-    dtype = "bool" if is_condition else promoted([a, b]) or (condition.dtype and promoted([condition]))
+def choose(condition: Expression, a: Any, b: Any) -> Expression:
+    """Between two expressions or constants."""
+    dtype = "bool" if are_conditions([a, b]) else promoted([a, b])
+    if dtype is None and condition.dtype is not None:  # two Python numbers, which the condition makes into an array
+        dtype = promoted([condition, a, b])
     return replace(selected(condition, plain(a), plain(b)), dtype=dtype)
 
 
 def where(condition: Any, x: Any, y: Any) -> Symbol:
-    return symbol(choose(step_of(casts.truth(condition)), step_of(x), step_of(y)))
+    return result_of(choose(expression_of(casts.truth(condition)), expression_of(x), expression_of(y)))
 
 
 def _of_a_list(name: str) -> Spelling:
@@ -121,9 +120,9 @@ def _of_a_list(name: str) -> Spelling:
         pairwise = f"Use np.{name[1:]}imum for the elementwise one"
         if not isinstance(a, list | tuple) or named or type(axis) not in (int, type(None)) or axis:
             raise unsupported(f"{name[1:]} along an axis, which is not elementwise,", pairwise)
-        if axis is None and all(type(each) is Symbol and each._step.dtype for each in a):
+        if axis is None and all(type(each) is Symbol and each._expression.dtype for each in a):
             raise unsupported(f"{name[1:]} over all the elements of several arrays", pairwise)
-        return symbol(recorded(lambda *numbers: FUNCTIONS[name](numbers), *a))
+        return result_of(recorded(lambda *numbers: FUNCTIONS[name](numbers), *a))
 
     return call
 
@@ -142,7 +141,7 @@ def _of_many(name: str) -> Callable[..., Symbol]:
 def nan_to_num(x: Symbol, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Symbol:
     """An infinity becomes the largest number of x's dtype, unless it is told what else."""
     if posinf is None or neginf is None:
-        if (dtype := asked(x._step.dtype)) not in FLOATS:
+        if (dtype := asked(x._expression.dtype)) not in FLOATS:
             return casts.copy(x)
         largest = float(ml_dtypes.finfo(dtype).max)
         posinf, neginf = largest if posinf is None else posinf, -largest if neginf is None else neginf
@@ -158,7 +157,7 @@ def _nan_to_num(x: Symbol, copy: bool = True, nan: Any = 0.0, posinf: Any = None
 
 
 def _reciprocal(x: Symbol) -> Symbol:
-    if x._step.dtype not in (None, *FLOATS):
+    if x._expression.dtype not in (None, *FLOATS):
         raise unsupported("reciprocal of what may be integers", "Write `1 / x`")
     return 1 / x
 
@@ -166,7 +165,7 @@ def _reciprocal(x: Symbol) -> Symbol:
 def _round(a: Any, decimals: Any = 0) -> Symbol:
     if type(decimals) is Symbol:
         raise unsupported("a number of decimals that is a parameter", "Write the number into the formula")
-    return symbol(recorded(FUNCTIONS["round"], a, decimals or 0))
+    return result_of(recorded(FUNCTIONS["round"], a, decimals or 0))
 
 
 NUMPY.update({name: _arithmetic(name) for name in FUNCTIONS})

@@ -39,7 +39,7 @@ def _also_for_symbols(original: Callable[..., Any], spelling: Callable[..., Any]
 
 def _classes_of(x: Symbol) -> tuple[type, ...]:
     """What the formula's own library would have passed. Without PyTorch, it may be written for arrays or numbers."""
-    if x._step.dtype is None:
+    if x._expression.dtype is None:
         return (float, int)
     return (sys.modules["torch"].Tensor,) if recorder().speaks_pytorch else (float, np.ndarray)
 
@@ -55,7 +55,7 @@ def _isinstance(value: Any, kinds: Any) -> bool:
     if type(value) is not Symbol:
         return isinstance(value, _originals(kinds))
     answers = {issubclass(kind, _originals(kinds)) for kind in _classes_of(value)}
-    if value._step.dtype is None and len(answers) > 1:
+    if value._expression.dtype is None and len(answers) > 1:
         raise unsupported("telling an int from a float", "A parameter reaches the kernel as a float; test its value")
     return any(answers)
 
@@ -81,7 +81,7 @@ _NAMES |= {min: "min", max: "max", np.min: "amin", np.amin: "amin", np.max: "ama
 _SPELLINGS: dict[Any, Callable[..., Any]] = {original: partial(numpy_call, name) for original, name in _NAMES.items()}
 _SPELLINGS[np.asarray] = _SPELLINGS[np.asanyarray] = casts.as_array
 _SPELLINGS[np.array] = lambda x, dtype=None: casts.copy(casts.as_array(x, dtype))
-_SPELLINGS[np.isscalar] = lambda x: type(x) is Symbol and x._step.dtype is None
+_SPELLINGS[np.isscalar] = lambda x: type(x) is Symbol and x._expression.dtype is None
 _IN_PYTORCH: dict[str, Callable[..., Any]] = {
     "as_tensor": casts.as_array,
     "tensor": _new_tensor,

@@ -13,7 +13,7 @@ from .._graph.derivatives import standing_still
 from .._graph.primitives import PRIMITIVES
 from .._graph.real import argument, walk
 from .._graph.usual import ordinary_operands
-from .steps import Step, evaluated
+from .expressions import Expression, evaluated
 
 MOST_OPERATIONS = 5000  # after functions are written out as arithmetic. Compiling takes longer than in proportion
 
@@ -34,26 +34,26 @@ class Recorder:
         self.may_raise = False
         self.calls_a_users_op = False
         self.refusals: list[Refusal] = []  # kept, since the formula may catch them and go on with something else
-        self._steps: dict[bytes, Step] = {}
+        self._expressions: dict[bytes, Expression] = {}
         self._nodes: set[bytes] = set()
         self._operations = 0
 
-    def argument(self, position: int, dtype: str | None) -> Step:
-        blank = Step(None, (), argument(str(position), DOUBLE), frozenset([position]))
-        step = self._steps.setdefault(blank.key, blank)
+    def argument(self, position: int, dtype: str | None) -> Expression:
+        blank = Expression(None, (), argument(str(position), DOUBLE), frozenset([position]))
+        expression = self._expressions.setdefault(blank.key, blank)
         can_be_nan = dtype is not None and "int" not in dtype and dtype != "bool"
-        return replace(step, dtype=dtype, spoilers=(step,) if can_be_nan else ())
+        return replace(expression, dtype=dtype, spoilers=(expression,) if can_be_nan else ())
 
-    def step(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Step:
+    def expression(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Expression:
         """With no dtype and no spoilers. It is tried at once, so that a fault shows on the formula's own line."""
-        sample = evaluated(function, [each.sample if type(each) is Step else each for each in arguments])
-        reads = frozenset(position for each in arguments if type(each) is Step for position in each.reads)
-        step = Step(function, tuple(arguments), sample, reads)
-        self._count(step)
-        return replace(self._steps.setdefault(step.key, step), reads=reads)
+        sample = evaluated(function, [each.sample if type(each) is Expression else each for each in arguments])
+        reads = frozenset(position for each in arguments if type(each) is Expression for position in each.reads)
+        expression = Expression(function, tuple(arguments), sample, reads)
+        self._count(expression)
+        return replace(self._expressions.setdefault(expression.key, expression), reads=reads)
 
-    def _count(self, step: Step) -> None:
-        for node in list(walk([step.sample], self._nodes, ordinary_operands)):
+    def _count(self, expression: Expression) -> None:
+        for node in list(walk([expression.sample], self._nodes, ordinary_operands)):
             self._nodes.add(node.key)
             self._operations += PRIMITIVES[node.kind].cost
         if self._operations > MOST_OPERATIONS:

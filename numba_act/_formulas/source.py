@@ -7,9 +7,9 @@ from typing import Any
 
 from .._runtime.numba_internals import COMPILER_LOCK
 from .dtypes import coarse
-from .recording import Arguments, check, place, record
+from .expressions import Recording
+from .paths import Arguments, check, place, record
 from .snapshot import snapshot
-from .steps import Recording
 
 Recordings = tuple[Recording, ...]  # of the value, and of the slope if that is stated
 

@@ -12,15 +12,16 @@ from .._graph.arms import detached
 from .._graph.branches import decide
 from .._graph.real import Real
 from .dtypes import asked, dtype_object, promoted
+from .expressions import Expression
 from .gradient_modes import are_gradients_off, refuse_custom_function
 from .nan import spoilers_of
 from .recorder import GENERAL_WAY_OUT, recorder, refusal, unsupported
-from .steps import Step
 
 Spelling = Callable[..., Any]
 
 _KEEPING_THE_GRADIENT = "Write `x + (y - x).detach()` for y with x's gradient"
 
+# The tables of spellings. `numpy_spellings`, `casts` and `torch_spellings` fill them, before any formula is recorded.
 NUMPY: dict[str, Spelling] = {}  # by the names that Python, `math` and NumPy use
 TORCH: dict[str, Spelling] = {}  # PyTorch's functions. Each is a method too, unless METHODS has that name
 METHODS: dict[str, Spelling] = {}
@@ -47,7 +48,7 @@ def _augmented(name: str) -> Spelling:
 
     def assign(self: Symbol, other: Any) -> Symbol:
         result = NUMPY[name](self, other)
-        if self._step.dtype is None:
+        if self._expression.dtype is None:
             return result
         return Symbol(_written(self, result), self._memory)
 
@@ -77,10 +78,10 @@ class _AnyShape:
 class Symbol:
     """What is done to it is looked up in the tables of spellings, and recorded."""
 
-    __slots__ = ("_memory", "_step", "_writes")
+    __slots__ = ("_expression", "_memory", "_writes")
 
-    def __init__(self, step: Step, memory: Memory | None = None) -> None:
-        self._step, self._memory = step, memory or Memory()
+    def __init__(self, expression: Expression, memory: Memory | None = None) -> None:
+        self._expression, self._memory = expression, memory or Memory()
         self._writes = self._memory.writes
 
     __add__ = __radd__ = _operator("add")
@@ -108,11 +109,11 @@ class Symbol:
     __hash__ = None  # type: ignore[assignment]
 
     def __bool__(self) -> bool:
-        return decide(step_of(METHODS["bool"](self)))
+        return decide(expression_of(METHODS["bool"](self)))
 
     def __float__(self) -> NoReturn:
         """Not a refusal that is kept: libraries try this before they hand an argument over."""
-        if self._step.dtype is None:
+        if self._expression.dtype is None:
             raise TypeError(
                 "this needs the value of a parameter, which only the kernel will know. "
                 "For a count that is fixed, make one op for each, or pass it in a tuple, which is an option"
@@ -163,7 +164,7 @@ class Symbol:
             if name == "shape":
                 return _AnyShape()
             if name == "dtype":
-                return dtype_object(asked(self._step.dtype))
+                return dtype_object(asked(self._expression.dtype))
             if method := METHODS.get(name) or TORCH.get(name):
                 return partial(method, self)
             if name.endswith("_") and (method := TORCH.get(name[:-1])):
@@ -172,7 +173,7 @@ class Symbol:
 
 
 def is_traced(*values: Any) -> bool:
-    """Whether a call is a step of a formula."""
+    """Whether a call is made inside a formula."""
     for value in values:  # noqa: SIM110
         if type(value) is Symbol or type(value) is Real:
             return True
@@ -197,8 +198,8 @@ def untrained(value: Any) -> Any:
     return value
 
 
-def step_of(number: Any) -> Any:
-    """A symbol's step. A constant stays as it is."""
+def expression_of(number: Any) -> Any:
+    """A symbol's expression. A constant stays as it is."""
     if type(number) is not Symbol:
         if math.prod(getattr(untrained(number), "shape", ())) != 1:
             raise refusal(
@@ -210,31 +211,31 @@ def step_of(number: Any) -> Any:
             "this value was changed in place under another name, as in `y = x; y += 1`",
             "Write `y = y + 1`, or for a change through `.data`, `x + (y - x).detach()`",
         )
-    return number._step
+    return number._expression
 
 
 def plain(number: Any) -> Any:
     """A constant as a Python number, so that nothing can change it later."""
-    return number.item() if type(number) is not Step and hasattr(number, "item") else number
+    return number.item() if type(number) is not Expression and hasattr(number, "item") else number
 
 
-def recorded(function: Callable[..., Any], *numbers: Any) -> Step:
-    """A function on `Real`, as a step of arithmetic on these symbols and constants."""
-    steps = [step_of(number) for number in numbers]
-    step = recorder().step(function, [plain(each) for each in steps])
-    return replace(step, dtype=promoted(steps), spoilers=spoilers_of(*steps))
+def recorded(function: Callable[..., Any], *numbers: Any) -> Expression:
+    """A function on `Real`, as arithmetic on these symbols and constants."""
+    expressions = [expression_of(number) for number in numbers]
+    expression = recorder().expression(function, [plain(each) for each in expressions])
+    return replace(expression, dtype=promoted(expressions), spoilers=spoilers_of(*expressions))
 
 
-def symbol(step: Step, memory: Memory | None = None) -> Symbol:
+def result_of(expression: Expression, memory: Memory | None = None) -> Symbol:
     """The result of a spelling. Under `torch.no_grad()` it passes no gradient."""
     if are_gradients_off():
         refuse_custom_function()
-        step = _without_gradient(step)
-    return Symbol(step, memory)
+        expression = _without_gradient(expression)
+    return Symbol(expression, memory)
 
 
-def _without_gradient(step: Step) -> Step:
-    return replace(recorder().step(detached, [step]), dtype=step.dtype, spoilers=step.spoilers)
+def _without_gradient(expression: Expression) -> Expression:
+    return replace(recorder().expression(detached, [expression]), dtype=expression.dtype, spoilers=expression.spoilers)
 
 
 def detach(x: Any) -> Any:
@@ -247,22 +248,22 @@ def detach(x: Any) -> Any:
     (1.0, 1.0)
     """
     if type(x) is Symbol:
-        return Symbol(_without_gradient(step_of(x)), x._memory)
+        return Symbol(_without_gradient(expression_of(x)), x._memory)
     return x.detach() if hasattr(x, "detach") else x
 
 
-def _written(target: Symbol, result: Symbol) -> Step:
+def _written(target: Symbol, result: Symbol) -> Expression:
     if are_gradients_off():
         raise unsupported("a change in place under no_grad", _KEEPING_THE_GRADIENT)
-    step = replace(step_of(result), dtype=target._step.dtype)
+    expression = replace(expression_of(result), dtype=target._expression.dtype)
     target._memory.writes += 1
-    return step
+    return expression
 
 
 def overwrite(target: Symbol, result: Symbol) -> Symbol:
     """For PyTorch's operations in place."""
     if target._memory.is_input:
         raise unsupported("changing an input in place", "Use the operation that returns a new value")
-    target._step = _written(target, result)
+    target._expression = _written(target, result)
     target._writes = target._memory.writes
     return target

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numba_act as na
-from numba_act._formulas.symbol import recorded, symbol
+from numba_act._formulas.symbol import recorded, result_of
 from numba_act._graph.accuracy import SINGLE, accuracy_for, carrier, wanting
 from numba_act._graph.primitives import PRIMITIVES, hands_on_nan
 from numba_act._graph.real import argument, maximum, operation, where
@@ -19,7 +19,7 @@ def test_unscaling_rounds_as_a_multiplication_does(device, dtype):
     exponents = rng.integers(info.minexp + room - info.nmant - 4, info.minexp + room + 4, 100_000)
     short = rng.integers(-64, 64, exponents.size) / 32  # many of these are ties
     x = np.ldexp([short, rng.uniform(-2, 2, exponents.size)], exponents).astype(dtype)
-    unscale = na.activation(lambda x: symbol(recorded(lambda a: operation("unscale", a, a), x)), slope=lambda x: 0)
+    unscale = na.activation(lambda x: result_of(recorded(lambda a: operation("unscale", a, a), x)), slope=lambda x: 0)
     got = device.call(unscale, x)
     assert got.tobytes() == np.ldexp(x, -room).tobytes()
 

@@ -11,7 +11,7 @@ from textbook import TEXTBOOK, mp
 
 import numba_act as na
 from numba_act._definitions.scalars import slope_by
-from numba_act._formulas.symbol import recorded, symbol
+from numba_act._formulas.symbol import recorded, result_of
 from numba_act._graph.real import where
 
 each_name = pytest.mark.parametrize("name", CASES)
@@ -40,7 +40,7 @@ def derivatives(name):
         return result
 
     def chosen(x, route=0.0, a=0.0, b=0.0, c=0.0, d=0.0):
-        return symbol(recorded(on_reals, x, route, *[a, b, c, d][: len(CASES[name][0])]))
+        return result_of(recorded(on_reals, x, route, *[a, b, c, d][: len(CASES[name][0])]))
 
     return na.activation(chosen, slope=lambda x: 0)
 

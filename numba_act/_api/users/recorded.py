@@ -15,7 +15,7 @@ from ..._graph.derivatives import outline
 from ..._graph.real import Real, argument
 
 if TYPE_CHECKING:
-    from ..._formulas.steps import Recording
+    from ..._formulas.expressions import Recording
 
 user_ids = itertools.count(-1, -1)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._formulas.numpy_spellings import nan_to_num, where
 from ..._formulas.recorder import unsupported
-from ..._formulas.symbol import METHODS, NUMPY, TORCH, Spelling, Symbol, detach, overwrite, step_of
+from ..._formulas.symbol import METHODS, NUMPY, TORCH, Spelling, Symbol, detach, expression_of, overwrite
 from ..registry import get
 
 _OF_ONE = """exp exp2 expm1 log log2 log10 log1p sqrt tanh sinh cosh erf erfc sin cos tan atan arctan asinh arcsinh asin
@@ -50,7 +50,7 @@ def _softplus(input: Symbol, beta: Any = 1, threshold: Any = 20) -> Symbol:
 
 
 def _prelu(input: Symbol, weight: Any) -> Symbol:
-    if type(weight) is Symbol and weight._step.dtype:
+    if type(weight) is Symbol and weight._expression.dtype:
         way_out = "Use `na.prelu(x, weight)`, and shape the weight so that it broadcasts, as in `weight[:, None, None]`"
         raise unsupported("PyTorch's prelu, whose weights run along axis 1,", way_out)
     return get("leaky_relu")(input, weight)
@@ -93,7 +93,7 @@ def _dropout(input: Symbol, p: Any = 0.5, training: bool = True, inplace: bool =
 
 
 def _masked_fill(input: Symbol, mask: Any, value: Any) -> Symbol:
-    return Symbol(replace(step_of(where(mask, value, input)), dtype=input._step.dtype))
+    return Symbol(replace(expression_of(where(mask, value, input)), dtype=input._expression.dtype))
 
 
 TORCH.update({name: _of_one(name) for name in _OF_ONE.split()})

@@ -16,7 +16,7 @@ from ..._messages import shown
 from .options import AS_PARAMETER, Choice, fixed, is_option
 
 if TYPE_CHECKING:
-    from ..._formulas.recording import Arguments
+    from ..._formulas.paths import Arguments
     from ..._formulas.source import Source
 
 _STAND_IN = 1.0  # for an array that is given where the default is None. No kernel reads it
@@ -35,7 +35,7 @@ class Written(NamedTuple):
         return {name: _STAND_IN if name in promoted else self.defaults[name] for name in names}
 
     def arguments(self, choice: Choice, dtypes: Sequence[str | None]) -> Arguments:
-        from ..._formulas.recording import Arguments
+        from ..._formulas.paths import Arguments
 
         parameters = self.parameters(choice)
         options = {name: value for name, value in {**self.options, **dict(choice)}.items() if name not in parameters}

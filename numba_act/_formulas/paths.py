@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from .._dispatch.arrays.adapter import adapter_of
 from .._graph.branches import every_path
 from .._graph.real import lift
+from .expressions import Expression, Recording
 from .numpy_spellings import choose
 from .rebinding import rebound
 from .recorder import GENERAL_WAY_OUT, Recorder, Refusal, recording_with
 from .snapshot import names_pytorch
-from .steps import Recording, Step
-from .symbol import Memory, Symbol, recorded, step_of
+from .symbol import Memory, Symbol, expression_of, recorded
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -32,7 +32,7 @@ class Arguments(NamedTuple):
     options: Mapping[str, Any]
 
 
-Outcome = tuple[Step, ...] | Exception  # a path gives results, or ends in the formula's own `raise`
+Outcome = tuple[Expression, ...] | Exception  # a path gives results, or ends in the formula's own `raise`
 
 
 def _plain_modes() -> AbstractContextManager[None]:
@@ -60,8 +60,8 @@ def _is_own_raise(error: Exception) -> bool:
     return is_raise and library not in (_PACKAGE.name, "numpy", "torch")
 
 
-def _as_step(result: Any) -> Step:
-    return step_of(result) if type(result) is Symbol else recorded(lambda number: lift(number)[0], result)
+def _as_expression(result: Any) -> Expression:
+    return expression_of(result) if type(result) is Symbol else recorded(lambda number: lift(number)[0], result)
 
 
 class _Run:
@@ -85,7 +85,7 @@ class _Run:
         try:
             results = _called(self._function, symbols[0], given)
             outcome: Outcome = tuple(
-                map(_as_step, results if isinstance(results, tuple | list) and results else [results])
+                map(_as_expression, results if isinstance(results, tuple | list) and results else [results])
             )
         except Exception as error:
             if not (self._recorder.refusals or _is_own_raise(error)):
@@ -95,7 +95,7 @@ class _Run:
             raise self._recorder.refusals[0]
         return outcome
 
-    def _joined(self, condition: Step, if_true: Outcome, if_false: Outcome) -> Outcome:
+    def _joined(self, condition: Expression, if_true: Outcome, if_false: Outcome) -> Outcome:
         """A path that raises gives NaN. Calls with numbers are checked before that."""
         errors = [outcome for outcome in (if_true, if_false) if isinstance(outcome, Exception)]
         results = [outcome for outcome in (if_true, if_false) if not isinstance(outcome, Exception)]

@@ -1,4 +1,4 @@
-"""What a formula did, as steps that can be taken again on `Real`, in any width and for any device."""
+"""What a formula did, as expressions that can be worked out again on `Real`, in any width and for any device."""
 
 from __future__ import annotations
 
@@ -12,23 +12,23 @@ from .._graph.real import Real, lift, walk, where
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
-    """One value in a formula: an argument, or a function of earlier steps and constants."""
+class Expression:
+    """One value in a formula: an argument, or a function of earlier expressions and constants."""
 
     function: Callable[..., Any] | None  # None for an argument
     arguments: tuple[Any, ...]
-    sample: Real  # its graph in float64. Steps with equal samples are the same step
+    sample: Real  # its graph in float64. Expressions with equal samples are the same
     reads: frozenset[int]  # the positions of the formula's arguments that it is made from
     dtype: str | None = None  # what NumPy or PyTorch would hold it in. None is for a Python number
-    spoilers: tuple[Step, ...] = ()  # it counts as NaN if any of these is
+    spoilers: tuple[Expression, ...] = ()  # it counts as NaN if any of these is
 
     @property
     def key(self) -> bytes:
         return self.sample.key
 
     @property
-    def operands(self) -> tuple[Step, ...]:
-        return tuple(argument for argument in self.arguments if type(argument) is Step)
+    def operands(self) -> tuple[Expression, ...]:
+        return tuple(argument for argument in self.arguments if type(argument) is Expression)
 
     @property
     def position(self) -> int | None:
@@ -44,15 +44,15 @@ def evaluated(function: Callable[..., Any], arguments: Sequence[Any]) -> Real:
     return every_path(on_one_path, where)
 
 
-def replayed(roots: Sequence[Step], arguments: Sequence[Real]) -> list[Real]:
+def replayed(roots: Sequence[Expression], arguments: Sequence[Real]) -> list[Real]:
     values: dict[bytes, Real] = {}
-    step: Any
-    for step in walk(roots):  # type: ignore[arg-type]
-        if step.function is None:
-            values[step.key] = arguments[step.position]
+    expression: Any
+    for expression in walk(roots):  # type: ignore[arg-type]
+        if expression.function is None:
+            values[expression.key] = arguments[expression.position]
         else:
-            given = [values[each.key] if type(each) is Step else each for each in step.arguments]
-            values[step.key] = evaluated(step.function, given)
+            given = [values[each.key] if type(each) is Expression else each for each in expression.arguments]
+            values[expression.key] = evaluated(expression.function, given)
     return [values[root.key] for root in roots]
 
 
@@ -60,7 +60,7 @@ def replayed(roots: Sequence[Step], arguments: Sequence[Real]) -> list[Real]:
 class Recording:
     """One run of a formula, over all its paths."""
 
-    results: tuple[Step, ...]
+    results: tuple[Expression, ...]
     read_dtypes: bool  # so it may not hold for other dtypes
     may_raise: bool  # for some values of its parameters
     calls_a_users_op: bool
