@@ -18,7 +18,8 @@ from numba_act._runtime import cuda
 __all__: list[str] = []
 
 _LOG2_SIZES = {"CPU": 20, "GPU": 26}  # the GPU's data must be several times its cache
-_ROUNDS, _CALLS_PER_ROUND = 5, 5
+_ROUNDS = 5
+_CALLS_PER_ROUND = 5
 
 
 def _operands(device: str) -> tuple[Any, Any, Any]:

@@ -8,7 +8,8 @@ _MOST_ITEMS = 8
 
 def shown(value: Any) -> str:
     """Its repr if that is short. An array is never read: it may be large, lazy or on a GPU."""
-    kind, shape = type(value).__name__, getattr(value, "shape", None)
+    kind = type(value).__name__
+    shape = getattr(value, "shape", None)
     if isinstance(shape, tuple) and shape:
         return f"an array ({kind}) of shape {tuple(shape)}"
     if isinstance(value, int) and value.bit_length() > 128:

@@ -30,5 +30,6 @@ _HELD: dict = {
     "_WideningActivation": _WideningActivation,
 }
 for _name, _held in (_HELD | {_name: globals()[_name] for _name in __all__}).items():
-    _held.__module__, _held.__qualname__ = __name__, _name
+    _held.__module__ = __name__
+    _held.__qualname__ = _name
 _compilers[:] = [_TorchCompiler()]

@@ -7,19 +7,19 @@ import numpy as np
 
 from .._graph.accuracy import TRUTH
 from .._graph.formula import FLOATS
-from .._graph.real import as_condition, lift, narrowed
+from .._graph.real import Number, Real, as_condition, lift, narrowed
 from .dtypes import SCALAR_TYPES, UNSURE, asked, dtype_name, label_of
 from .gradient_modes import are_gradients_off
 from .nan import spoiled, spoilers_of
 from .recorder import unsupported
-from .symbol import METHODS, TORCH, Symbol, detach, expression_of, has_symbols, recorded, result_of, untrained
+from .symbol import METHODS, TORCH, Symbol, Value, detach, expression_of, has_symbols, recorded, result_of, untrained
 
 
-def _as_number(x: Any) -> Any:
+def _as_number(x: Number) -> Real:
     return lift(x)[0]
 
 
-def as_stored(x: Any) -> Any:
+def as_stored(x: Value) -> Any:
     """x as an array would hold it, for a test of infinity or NaN: 16 bits overflow early, and a spoiler gives NaN."""
     if type(x) is not Symbol or x._expression.position is not None:
         return x
@@ -29,15 +29,16 @@ def as_stored(x: Any) -> Any:
     return Symbol(replace(spoiled(expression), dtype=expression.dtype))
 
 
-def truth(x: Any) -> Symbol:
+def truth(x: Value) -> Symbol:
     """x != 0. Like any test of equality, it gives an answer for NaN."""
-    expression, source = recorded(as_condition, x), expression_of(x)
+    expression = recorded(as_condition, x)
+    source = expression_of(x)
     is_condition = label_of(source) == "bool" or (type(x) is Symbol and source.key == expression.key)
     dtype = label_of(source) and "bool"
     return Symbol(replace(expression, dtype=dtype, spoilers=spoilers_of(source) if is_condition else ()))
 
 
-def _cast_to(name: str, x: Any) -> Symbol:
+def _cast_to(name: str, x: Value) -> Symbol:
     memory = x._memory if type(x) is Symbol else None  # a cast that changes nothing gives the same array
     label = label_of(expression_of(x))
     if name == "bool":
@@ -54,15 +55,15 @@ def _cast_to(name: str, x: Any) -> Symbol:
     raise unsupported(f"a cast to {name}", "Cast to float16, bfloat16, float32, float64 or bool")
 
 
-def cast(x: Any, dtype: Any) -> Symbol:
+def cast(x: Value, dtype: Any) -> Symbol:
     return _cast_to(dtype_name(dtype), x)
 
 
-def cast_like(x: Any, other: Any) -> Symbol:
+def cast_like(x: Value, other: Any) -> Symbol:
     return _cast_to(asked(other._expression.dtype) if type(other) is Symbol else dtype_name(other.dtype), x)
 
 
-def same(x: Symbol, memory_format: Any = None) -> Symbol:
+def same(x: Any, memory_format: Any = None) -> Symbol:
     return Symbol(expression_of(x), x._memory)
 
 
@@ -70,13 +71,13 @@ def copy(x: Symbol, order: Any = None, *, memory_format: Any = None) -> Symbol:
     return result_of(expression_of(x))
 
 
-def as_array(x: Any, dtype: Any = None, device: Any = None) -> Symbol:
+def as_array(x: Value, dtype: Any = None, device: Any = None) -> Symbol:
     if type(x) is not Symbol:
         raise unsupported("making an array of several values")
     return same(x) if dtype is None else cast(x, dtype)
 
 
-def _to(x: Any, *args: Any, dtype: Any = None, **flags: Any) -> Symbol:
+def _to(x: Value, *args: Any, dtype: Any = None, **flags: Any) -> Symbol:
     """Devices and flags change nothing."""
     if flags.get("copy"):
         return copy(_to(x, *args, dtype=dtype))
@@ -91,7 +92,7 @@ def _to(x: Any, *args: Any, dtype: Any = None, **flags: Any) -> Symbol:
     return as_array(x, named[0] if named else dtype)
 
 
-def full_like(input: Any, fill_value: Any, dtype: Any = None, **placement: Any) -> Symbol:
+def full_like(input: Value, fill_value: Value, dtype: Any = None, **placement: Any) -> Symbol:
     if unknown := placement.keys() - {"device", "memory_format", "layout", "order", "requires_grad"}:
         raise unsupported(f"the argument {min(unknown)}", "Leave it out")
     if dtype is not None:
@@ -105,11 +106,11 @@ def full_like(input: Any, fill_value: Any, dtype: Any = None, **placement: Any) 
     return result_of(replace(recorded(_as_number, fill_value), dtype=label))
 
 
-def zeros_like(input: Any, dtype: Any = None, **placement: Any) -> Symbol:
+def zeros_like(input: Value, dtype: Any = None, **placement: Any) -> Symbol:
     return full_like(input, 0, dtype, **placement)
 
 
-def ones_like(input: Any, dtype: Any = None, **placement: Any) -> Symbol:
+def ones_like(input: Value, dtype: Any = None, **placement: Any) -> Symbol:
     return full_like(input, 1, dtype, **placement)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._graph.branches import every_path
 from .._graph.real import Real, lift, walk, where
@@ -34,6 +34,9 @@ class Expression:
     def position(self) -> int | None:
         """Among the formula's arguments, if it is one."""
         return min(self.reads) if self.function is None else None
+
+
+Term: TypeAlias = Expression | float  # an operand of an expression
 
 
 def evaluated(function: Callable[..., Any], arguments: Sequence[Any]) -> Real:

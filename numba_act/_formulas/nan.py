@@ -8,15 +8,14 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
 
 from .._graph.arms import choice, with_nan_of
 from .._graph.real import Number, Real, as_condition, keep_nan, lift, where
-from .expressions import Expression
+from .expressions import Expression, Term
 from .recorder import recorder
 
 
-def spoilers_of(*numbers: Any) -> tuple[Expression, ...]:
+def spoilers_of(*numbers: Term) -> tuple[Expression, ...]:
     """Arithmetic hands on the NaN of every operand."""
     return _distinct(probe for number in numbers if type(number) is Expression for probe in number.spoilers)
 
@@ -25,12 +24,12 @@ def _distinct(probes: Iterable[Expression]) -> tuple[Expression, ...]:
     return tuple({probe.key: probe for probe in probes}.values())
 
 
-def _shared(a: Any, b: Any) -> tuple[Expression, ...]:
+def _shared(a: Term, b: Term) -> tuple[Expression, ...]:
     of_b = {probe.key for probe in spoilers_of(b)}
     return tuple(probe for probe in spoilers_of(a) if probe.key in of_b)
 
 
-def _one_probe(number: Any, known: Sequence[Expression]) -> Expression | None:
+def _one_probe(number: Term, known: Sequence[Expression]) -> Expression | None:
     """What is NaN if any of this number's spoilers is, leaving out those that are `known`."""
     keys = {probe.key for probe in known}
     probes = [probe for probe in spoilers_of(number) if probe.key not in keys]
@@ -42,17 +41,18 @@ def spoiled(expression: Expression) -> Expression:
     return recorder().expression(with_nan_of, [expression, *expression.spoilers]) if expression.spoilers else expression
 
 
-def _are_the_same(a: Any, b: Any) -> bool:
+def _are_the_same(a: Term, b: Term) -> bool:
     """As the results on either side of an `if` that decides only about other results."""
     return type(a) is Expression and type(b) is Expression and a.key == b.key
 
 
-def selected(condition: Any, a: Any, b: Any) -> Expression:
+def selected(condition: Term, a: Term, b: Term) -> Expression:
     """`where`. NaN comes from the condition, and from the arm that is taken."""
     deciding = () if _are_the_same(a, b) else spoilers_of(condition)
     expression = recorder().expression(choice, [condition, a, b, *deciding])
     spoilers = _distinct([*deciding, *_shared(a, b)])
-    of_a, of_b = _one_probe(a, spoilers), _one_probe(b, spoilers)
+    of_a = _one_probe(a, spoilers)
+    of_b = _one_probe(b, spoilers)
     if of_a or of_b:
         spoilers += (recorder().expression(where, [condition, of_a or 0, of_b or 0]),)
     return replace(expression, spoilers=spoilers)
@@ -65,10 +65,11 @@ def _undecided(decisive: bool, a: Number, b: Number, of_a: Number, of_b: Number)
     return where(is_decided, 0, where(of_a == of_a, of_b, math.nan))
 
 
-def spoilers_of_logic(a: Any, b: Any, *, decisive: bool) -> tuple[Expression, ...]:
+def spoilers_of_logic(a: Term, b: Term, *, decisive: bool) -> tuple[Expression, ...]:
     """One side decides alone if it is `decisive`: True for "or", and False for "and". It drops the other's NaN."""
     spoilers = _shared(a, b)
-    of_a, of_b = _one_probe(a, spoilers), _one_probe(b, spoilers)
+    of_a = _one_probe(a, spoilers)
+    of_b = _one_probe(b, spoilers)
     if of_a or of_b:
         spoilers += (recorder().expression(partial(_undecided, decisive), [a, b, of_a or 0, of_b or 0]),)
     return spoilers

@@ -11,26 +11,28 @@ from .._graph.formula import FLOATS
 from .._math.python_names import FUNCTIONS
 from . import casts
 from .dtypes import are_conditions, asked, label_of, promoted
-from .expressions import Expression
+from .expressions import Expression, Term
 from .nan import selected, spoilers_of, spoilers_of_logic
 from .recorder import refusal, unsupported
-from .symbol import NUMPY, Spelling, Symbol, expression_of, plain, recorded, result_of
+from .symbol import NUMPY, Spelling, Symbol, Value, expression_of, plain, recorded, result_of
 
 _KEEP_CONDITIONS = ("multiply", "minimum", "maximum", "min", "max", "absolute", "clip")  # of booleans, give booleans
 _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _TESTS = ("equal", "not_equal", "isnan", "isinf", "isfinite")
 
 
-def _are_conditions(*numbers: Any) -> bool:
+def _are_conditions(*numbers: Value) -> bool:
     return are_conditions([expression_of(number) for number in numbers if number is not None])
 
 
 def _applied(name: str, args: tuple[Any, ...], named: dict[str, Any]) -> Expression:
     if named and (name != "clip" or "out" in named):
         raise unsupported(f"{min(named)}=", "Leave it out, and use the value that the function returns")
-    function, count, keywords = FUNCTIONS[name], len(args), list(named)
+    function = FUNCTIONS[name]
+    count = len(args)
+    keywords = list(named)
 
-    def by_position(*numbers: Any) -> Any:
+    def by_position(*numbers: Value) -> Any:
         return function(*numbers[:count], **dict(zip(keywords, numbers[count:], strict=True)))
 
     return recorded(by_position, *args, *named.values())
@@ -62,7 +64,7 @@ def _comparison(name: str) -> Spelling:
 
 
 def _logic(name: str, *, decisive: bool) -> Spelling:
-    def call(a: Any, b: Any) -> Symbol:
+    def call(a: Value, b: Value) -> Symbol:
         a = casts.truth(a)
         b = casts.truth(b)
         spoilers = spoilers_of_logic(expression_of(a), expression_of(b), decisive=decisive)
@@ -71,7 +73,7 @@ def _logic(name: str, *, decisive: bool) -> Spelling:
     return call
 
 
-def _logical_not(x: Any) -> Symbol:
+def _logical_not(x: Value) -> Symbol:
     expression = _applied("logical_not", (casts.truth(x),), {})
     return _condition(expression, expression.spoilers)
 
@@ -79,12 +81,12 @@ def _logical_not(x: Any) -> Symbol:
 def _bitwise(logical: Spelling) -> Spelling:
     """A float is let through: neither library has bits of one, and a mask may have come as floats."""
 
-    def is_logical(number: Any) -> bool:
+    def is_logical(number: Value) -> bool:
         if type(expression := expression_of(number)) is not Expression:
             return type(plain(expression)) is bool
         return expression.sample.width is TRUTH or expression.dtype in (None, "bool", *FLOATS)
 
-    def call(*numbers: Any) -> Symbol:
+    def call(*numbers: Value) -> Symbol:
         if not all(map(is_logical, numbers)):
             raise unsupported("&, | or ~ on what may be integers", "Compare it with 0 first, or pass a boolean array")
         return logical(*numbers)
@@ -92,7 +94,7 @@ def _bitwise(logical: Spelling) -> Spelling:
     return call
 
 
-def _add(a: Any, b: Any, **named: Any) -> Symbol:
+def _add(a: Value, b: Value, **named: Any) -> Symbol:
     if _are_conditions(a, b):
         raise refusal(
             'the sum of two conditions is their "or" in NumPy and PyTorch, and their count in Python',
@@ -101,7 +103,7 @@ def _add(a: Any, b: Any, **named: Any) -> Symbol:
     return result_of(_applied("add", (a, b), named))
 
 
-def choose(condition: Expression, a: Any, b: Any) -> Expression:
+def choose(condition: Expression, a: Term, b: Term) -> Expression:
     """Between two expressions or constants."""
     dtype = "bool" if are_conditions([a, b]) else promoted([a, b])
     if dtype is None and condition.dtype is not None:  # two Python numbers, which the condition makes into an array
@@ -109,7 +111,7 @@ def choose(condition: Expression, a: Any, b: Any) -> Expression:
     return replace(selected(condition, plain(a), plain(b)), dtype=dtype)
 
 
-def where(condition: Any, x: Any, y: Any) -> Symbol:
+def where(condition: Value, x: Value, y: Value) -> Symbol:
     return result_of(choose(expression_of(casts.truth(condition)), expression_of(x), expression_of(y)))
 
 
@@ -131,7 +133,7 @@ def _of_many(name: str) -> Callable[..., Symbol]:
     """Python's own min and max take several numbers, or a list of them."""
     pick = _arithmetic(name)
 
-    def call(*numbers: Any) -> Any:
+    def call(*numbers: Any) -> Value:
         numbers = tuple(numbers[0]) if len(numbers) == 1 else numbers
         return pick(*numbers) if len(numbers) > 1 else numbers[0]
 
@@ -144,7 +146,8 @@ def nan_to_num(x: Symbol, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
         if (dtype := asked(x._expression.dtype)) not in FLOATS:
             return casts.copy(x)
         largest = float(ml_dtypes.finfo(dtype).max)
-        posinf, neginf = largest if posinf is None else posinf, -largest if neginf is None else neginf
+        posinf = largest if posinf is None else posinf
+        neginf = -largest if neginf is None else neginf
     stored = casts.as_stored(x)
     finite = where(stored == float("inf"), posinf, where(stored == -float("inf"), neginf, x))
     return where(x != x, 0.0 if nan is None else nan, finite)
@@ -162,7 +165,7 @@ def _reciprocal(x: Symbol) -> Symbol:
     return 1 / x
 
 
-def _round(a: Any, decimals: Any = 0) -> Symbol:
+def _round(a: Value, decimals: Any = 0) -> Symbol:
     if type(decimals) is Symbol:
         raise unsupported("a number of decimals that is a parameter", "Write the number into the formula")
     return result_of(recorded(FUNCTIONS["round"], a, decimals or 0))

@@ -3,7 +3,7 @@
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dis import opmap
 from math import nan
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .._dispatch.arrays.adapter import adapter_of
 from .._graph.branches import every_path
 from .._graph.real import lift
-from .expressions import Expression, Recording
+from .expressions import Expression, Recording, Term
 from .numpy_spellings import choose
 from .rebinding import rebound
 from .recorder import GENERAL_WAY_OUT, Recorder, Refusal, recording_with
@@ -67,7 +67,9 @@ def _as_expression(result: Any) -> Expression:
 class _Run:
     def __init__(self, function: Callable[..., Any], arguments: Arguments, numbers: Mapping[str, float]) -> None:
         """Parameters that are among the `numbers` are given as those, and not as symbols."""
-        self._function, self._arguments, self._numbers = function, arguments, numbers
+        self._function = function
+        self._arguments = arguments
+        self._numbers = numbers
         lead_dtype = arguments.dtypes[0] or "float64"
         self._recorder = Recorder(lead_dtype, speaks_pytorch="torch" in sys.modules and names_pytorch(function))
 
@@ -108,7 +110,9 @@ class _Run:
             counts = f"{len(results[0])} results on one path and {len(results[-1])} on another"
             raise Refusal(f"the formula returns {counts}. Return the same number on all.")
         self._recorder.may_raise |= bool(errors)
-        a, b = ((nan,) * len(results[0]) if isinstance(each, Exception) else each for each in (if_true, if_false))
+        undefined = (nan,) * len(results[0])
+        a: Sequence[Term] = undefined if isinstance(if_true, Exception) else if_true
+        b: Sequence[Term] = undefined if isinstance(if_false, Exception) else if_false
         return tuple(choose(condition, *pair) for pair in zip(a, b, strict=True))
 
 

@@ -29,7 +29,8 @@ class Refusal(TypeError):
 
 class Recorder:
     def __init__(self, lead_dtype: str, *, speaks_pytorch: bool) -> None:
-        self.lead_dtype, self.speaks_pytorch = lead_dtype, speaks_pytorch
+        self.lead_dtype = lead_dtype
+        self.speaks_pytorch = speaks_pytorch
         self.read_dtypes = False
         self.may_raise = False
         self.calls_a_users_op = False

@@ -27,7 +27,9 @@ def copied(
     for cell, new_cell in zip(cells, new_cells, strict=True):
         with suppress(ValueError):  # not assigned yet
             new_cell.cell_contents = change(cell.cell_contents)
-    copy.__qualname__, copy.__module__, copy.__doc__ = function.__qualname__, function.__module__, function.__doc__
+    copy.__qualname__ = function.__qualname__
+    copy.__module__ = function.__module__
+    copy.__doc__ = function.__doc__
     copy.__dict__.update(function.__dict__)
     copy.__defaults__ = tuple(map(change, function.__defaults__ or ()))
     copy.__kwdefaults__ = {name: change(value) for name, value in (function.__kwdefaults__ or {}).items()}

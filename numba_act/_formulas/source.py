@@ -24,7 +24,8 @@ class Source:
     """Most kernels replay one recording. Other options or kinds of arguments need another, made from a snapshot."""
 
     def __init__(self, name: str, functions: Sequence[Callable[..., Any]]) -> None:
-        self.name, self.functions = name, tuple(functions)
+        self.name = name
+        self.functions = tuple(functions)
         self._kept: dict[Any, Recordings] = {}
         self._witnesses: dict[
             str, tuple[Arguments, Recordings]
@@ -49,7 +50,8 @@ class Source:
 
     def recordings(self, arguments: Arguments) -> Recordings:
         options = repr(arguments.options)
-        exact, rough = (options, arguments.dtypes), (options, tuple(map(coarse, arguments.dtypes)))
+        exact = (options, arguments.dtypes)
+        rough = (options, tuple(map(coarse, arguments.dtypes)))
         with COMPILER_LOCK:
             if kept := self._kept.get(rough) or self._kept.get(exact):
                 return kept
@@ -61,7 +63,8 @@ class Source:
             first = next(iter(self._witnesses.values()), witness)
             for each in [witness] if first is witness else [first, witness]:
                 self._check_unchanged(functions, *each)
-            self.functions, self._witnesses[options] = functions, witness
+            self.functions = functions
+            self._witnesses[options] = witness
             self._kept[exact if any(recording.read_dtypes for recording in made) else rough] = made
             return made
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from .._graph.arms import detached
 from .._graph.branches import decide
@@ -81,25 +81,41 @@ class Symbol:
     __slots__ = ("_expression", "_memory", "_writes")
 
     def __init__(self, expression: Expression, memory: Memory | None = None) -> None:
-        self._expression, self._memory = expression, memory or Memory()
+        self._expression = expression
+        self._memory = memory or Memory()
         self._writes = self._memory.writes
 
     __add__ = __radd__ = _operator("add")
     __mul__ = __rmul__ = _operator("multiply")
     __and__ = __rand__ = _operator("bitwise_and")
     __or__ = __ror__ = _operator("bitwise_or")
-    __sub__, __rsub__ = _operator("subtract"), _reflected("subtract")
-    __truediv__, __rtruediv__ = _operator("divide"), _reflected("divide")
-    __pow__, __rpow__ = _operator("power"), _reflected("power")
-    __mod__, __rmod__ = _operator("remainder"), _reflected("remainder")
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
-    __neg__, __pos__, __abs__ = _operator("negative"), _operator("positive"), _operator("absolute")
-    __invert__, __round__ = _operator("invert"), _operator("round")
-    __iadd__, __isub__, __imul__ = _augmented("add"), _augmented("subtract"), _augmented("multiply")
-    __itruediv__, __ipow__, __imod__ = _augmented("divide"), _augmented("power"), _augmented("remainder")
-    __iand__, __ior__ = _augmented("bitwise_and"), _augmented("bitwise_or")
+    __sub__ = _operator("subtract")
+    __rsub__ = _reflected("subtract")
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _reflected("divide")
+    __pow__ = _operator("power")
+    __rpow__ = _reflected("power")
+    __mod__ = _operator("remainder")
+    __rmod__ = _reflected("remainder")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+    __eq__ = _operator("equal")
+    __ne__ = _operator("not_equal")
+    __neg__ = _operator("negative")
+    __pos__ = _operator("positive")
+    __abs__ = _operator("absolute")
+    __invert__ = _operator("invert")
+    __round__ = _operator("round")
+    __iadd__ = _augmented("add")
+    __isub__ = _augmented("subtract")
+    __imul__ = _augmented("multiply")
+    __itruediv__ = _augmented("divide")
+    __ipow__ = _augmented("power")
+    __imod__ = _augmented("remainder")
+    __iand__ = _augmented("bitwise_and")
+    __ior__ = _augmented("bitwise_or")
     __floordiv__ = __rfloordiv__ = _refused("//")
     __xor__ = __rxor__ = _operator("bitwise_xor")
     __getitem__ = _refused("indexing")
@@ -170,6 +186,9 @@ class Symbol:
             if name.endswith("_") and (method := TORCH.get(name[:-1])):
                 return lambda *args, **named: overwrite(self, method(self, *args, **named))
             raise unsupported(f"the method {name}")  # no AttributeError, which `hasattr` would take for an answer
+
+
+Value: TypeAlias = Symbol | float  # what a formula computes with. Any library's scalar may be the float
 
 
 def is_traced(*values: Any) -> bool:

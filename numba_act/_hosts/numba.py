@@ -32,7 +32,7 @@ class _Slot(NamedTuple):
 
     position: int
     item: int | None
-    kind: Any
+    kind: types.Type
     constant: Any = None  # its value, if that is written into the code
 
     def as_constant(self, name: str) -> Any:
@@ -69,8 +69,9 @@ class _Site(types.Dummy):
 class _OpType(types.Callable, types.Dummy):
     """Numba's view of an op, or of its backward."""
 
-    def __init__(self, op: Any, backward: bool) -> None:
-        self.op, self.backward = op, backward
+    def __init__(self, op: Operation, backward: bool) -> None:
+        self.op = op
+        self.backward = backward
         super().__init__(f"numba_act.{op.name}{'.backward' if backward else ''}#{op._definition.id}")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -88,39 +89,50 @@ class _OpType(types.Callable, types.Dummy):
         except (TypeError, ValueError) as error:
             raise errors.TypingError(f"{self.name.partition('#')[0]} in compiled code: {error}") from None
 
-    def _signature(self, args: Sequence[Any], kws: dict[str, Any]) -> Any:
+    def _signature(self, args: Sequence[types.Type], kws: dict[str, types.Type]) -> Any:
+        """Numba's signature of a call with these types. It carries the `_Use`, and has Numba convert each number."""
         given = [*args, *kws.values()]
         seen = [_as_seen(kind, k) for k, kind in enumerate(given)]
-        positional, named = seen[: len(args)], dict(zip(kws, seen[len(args) :], strict=True))
+        use = self._use(tuple(seen[: len(args)]), dict(zip(kws, seen[len(args) :], strict=True)))
+        real = getattr(types, use.dtype)
+        results = [real if is_number else types.none for is_number in use.returned]
+        result = types.BaseTuple.from_types(results) if len(results) > 1 else real
+        converted = [_converted(use, slot, kind) for slot, kind in zip(seen, given, strict=True)]
+        names = [*(f"_{k}" for k in range(len(args))), *kws]
+        shape = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names])
+        return result(*converted).replace(recvr=_Site(use), pysig=shape)
+
+    def _use(self, args: tuple[Any, ...], named: dict[str, Any]) -> _Use:
         precision = named.pop("precision", "default")
         if isinstance(precision, _Slot):
             raise TypeError("precision must be a constant string")
         if named.pop("out", None) is not None:
             raise TypeError("out is for arrays; use the returned value")
-        op, signature, operands, parameters = _matched(self.op, tuple(positional), named, backward=self.backward)
+        op, signature, operands, parameters = _matched(self.op, args, named, backward=self.backward)
         for number in (*operands, *parameters):
             if not isinstance(number, _Slot | float | int):
                 raise TypeError(f"a number is missing, or is {number!r}")
-
-        real = types.float32 if operands[signature.lead].kind == types.float32 else types.float64  # x alone decides
+        dtype = "float32" if operands[signature.lead].kind == types.float32 else "float64"  # x alone decides
         masks = [signature.inputs[k].may_be_mask and operands[k].kind == types.boolean for k in signature.likes]
-        settings = str(real), check_precision(precision), tuple(operands), tuple(parameters)
-        compiled = _compiled(op, signature, str(real), operands)
-        use = _Use(compiled.id, signature.name, *settings, tuple(not is_mask for is_mask in masks), whereabouts(op))
-        working = getattr(types, accuracy_for(use.dtype, use.precision, cuda=False).width.dtype)
+        return _Use(
+            op_id=_compiled(op, signature, dtype, operands).id,
+            signature=signature.name,
+            dtype=dtype,
+            precision=check_precision(precision),
+            operands=tuple(operands),
+            parameters=tuple(parameters),
+            returned=tuple(not is_mask for is_mask in masks),
+            op=whereabouts(op),
+        )
 
-        def taken(slot: Any, kind: Any) -> Any:
-            if type(slot) is tuple:
-                return types.BaseTuple.from_types(list(map(taken, slot, kind)))
-            if slot in parameters and not _stays_wide(use, slot):
-                return working
-            return real if slot in operands else kind
 
-        results = [real if is_number else types.none for is_number in use.returned]
-        result = types.BaseTuple.from_types(results) if len(results) > 1 else real
-        names = [*(f"_{k}" for k in range(len(args))), *kws]
-        shape = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names])
-        return result(*map(taken, seen, given)).replace(recvr=_Site(use), pysig=shape)
+def _converted(use: _Use, slot: Any, kind: types.Type) -> types.Type:
+    """The type in which an argument reaches the formula."""
+    if type(slot) is tuple:
+        return types.BaseTuple.from_types([_converted(use, *item) for item in zip(slot, kind, strict=True)])
+    if slot in use.parameters and not _stays_wide(use, slot):
+        return getattr(types, accuracy_for(use.dtype, use.precision, cuda=False).width.dtype)
+    return getattr(types, use.dtype) if slot in use.operands else kind
 
 
 def _compiled(op: Definition, signature: Signature, dtype: str, operands: Sequence[Any]) -> Definition:
@@ -158,7 +170,7 @@ def _matched(
     return definition, backward_of(signature, list(dys), range(len(inputs))), [*dys.values(), *inputs], parameters
 
 
-def _as_seen(kind: Any, position: int, item: int | None = None) -> Any:
+def _as_seen(kind: types.Type, position: int, item: int | None = None) -> Any:
     """A constant string or None as itself, and a number as its place."""
     if isinstance(kind, types.StringLiteral):
         return kind.literal_value
@@ -174,7 +186,7 @@ def _as_seen(kind: Any, position: int, item: int | None = None) -> Any:
 
 
 @cache
-def numba_type(op: Any, backward: bool) -> Any:
+def numba_type(op: Operation, backward: bool) -> _OpType:
     return _OpType(op, backward)
 
 
@@ -217,8 +229,12 @@ def _formula(use: _Use, cuda: bool) -> Formula:
         operands = [_as_real(number, carrier(use.dtype)) for number in use.operands]
         parameters = [_as_real(p, DOUBLE if _stays_wide(use, p) else accuracy.width) for p in use.parameters]
         results = signature_named(use.signature).trace(use.op_id, parameters, *operands)
-    inputs, parameters = ([x for x in numbers if x.kind == "argument"] for numbers in (operands, parameters))
-    return Formula("numba_act", tuple(inputs), tuple(parameters), tuple(results), ())
+    return Formula("numba_act", _arguments_among(operands), _arguments_among(parameters), tuple(results), ())
+
+
+def _arguments_among(numbers: Sequence[Real]) -> tuple[Real, ...]:
+    """The others are defaults, which are compiled in."""
+    return tuple(number for number in numbers if number.kind == "argument")
 
 
 def _stays_wide(use: _Use, parameter: Any) -> bool:
@@ -241,11 +257,11 @@ def _as_real(number: Any, width: Width) -> Real:
 @lower_builtin(numba_type, _Site, types.VarArg(types.Any))
 def _lower_call(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
     def number(slot: _Slot) -> Any:
-        return (
-            args[1 + slot.position] if slot.item is None else builder.extract_value(args[1 + slot.position], slot.item)
-        )
+        given = args[1 + slot.position]  # after the receiver
+        return given if slot.item is None else builder.extract_value(given, slot.item)
 
-    use, cuda = signature.args[0].use, is_for_cuda(builder)
+    use = signature.args[0].use
+    cuda = is_for_cuda(builder)
     formula = _formula(use, cuda)
     stamp = Stamp(formula.digest, partial(_digest_now, use, cuda))
     if cuda:

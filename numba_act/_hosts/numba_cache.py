@@ -57,7 +57,8 @@ class Stamp:
     """`digest_now` works out the digest of the formula that a use of an op would compile to now."""
 
     def __init__(self, digest: str, digest_now: Callable[[], str]) -> None:
-        self._digest, self._digest_now = digest, digest_now
+        self._digest = digest
+        self._digest_now = digest_now
         rebuild_gufunc_loops_with_passengers()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -73,7 +73,8 @@ def _bound(name: str, given: Any, omitted: float) -> Any:
 
 
 def _clip_by_inputs(x: Any, min: Any = None, max: Any = None) -> Any:
-    low, high = _bound("min", min, -inf), _bound("max", max, inf)
+    low = _bound("min", min, -inf)
+    high = _bound("max", max, inf)
     if all(isinstance(bound, float) for bound in (low, high)):
         return _clip(x, low, high)
     if any(isinstance(bound, float) and isnan(bound) for bound in (low, high)):
@@ -83,7 +84,8 @@ def _clip_by_inputs(x: Any, min: Any = None, max: Any = None) -> Any:
 
 def _prelu_by_channel(x: Any, slope: Any) -> Any:
     """Before ONNX had broadcasting, a vector of slopes ran along axis 1."""
-    shape, slope_shape = tuple(as_array("x", x).shape), tuple(as_array("slope", slope).shape)
+    shape = tuple(as_array("x", x).shape)
+    slope_shape = tuple(as_array("slope", slope).shape)
     if len(shape) > 2 and slope_shape == shape[1:2] and shape[1]:
         slope = reshaped(as_array("slope", slope), slope_shape + (1,) * (len(shape) - 2))
     return prelu(x, slope)

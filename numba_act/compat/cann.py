@@ -67,7 +67,8 @@ def _run(op: Operation, x: Any, precision: str, out: Any, data_size: Any) -> Any
         return op(x, out=out, precision=precision)
     pieces = [(window(x, box), window(target, box)) for box in _first_elements(x.shape, count)]
     if len(pieces) > 1 and _partly_overlap(x, target):  # one piece's result could land on the next one's input
-        pieces, op = [(op(source, precision=precision), into) for source, into in pieces], identity
+        pieces = [(op(source, precision=precision), into) for source, into in pieces]
+        op = identity
     for source, into in pieces:
         op(source, out=into, precision=precision)
     return out
@@ -77,10 +78,12 @@ def _adopt(x: Any, out: Any) -> tuple[Any, Any]:
     """The whole arrays pass an ordinary call's checks, so that no piece can be refused after another is written."""
     if out is None:
         raise ValueError("data_size is given without out; pass out, whose other elements are left as they are")
-    of_x, of_out = adapter_of(type(x)), adapter_of(type(out))
+    of_x = adapter_of(type(x))
+    of_out = adapter_of(type(out))
     if of_x.deferral(x) or of_out.deferral(out):
         raise ValueError("data_size writes to out, which neither Dask nor autograd allows; slice x instead")
-    x, out = of_x.adopt("x", x), of_out.adopt_out("out", out)
+    x = of_x.adopt("x", x)
+    out = of_out.adopt_out("out", out)
     check_out("out", of_out.layout(out), *check_inputs(FORWARD, [of_x.layout(x)], -1))
     return x, out
 

@@ -60,7 +60,8 @@ def _epsilon(name: str, array: Any) -> float:
 
 
 def _check_alike(y: Any, x: Any) -> None:
-    y, x = as_array("y", y), as_array("x", x)
+    y = as_array("y", y)
+    x = as_array("x", x)
     sizes = zip(y.shape, x.shape, strict=False)
     if len(y.shape) != len(x.shape) or any(a < b or a > b for a, b in sizes):  # Dask's unknown sizes are NaN
         raise ValueError(f"y has shape {tuple(y.shape)}, but x has {tuple(x.shape)}; pass y = forward(x)")

@@ -56,7 +56,9 @@ class _Node:
     """An operator with its attributes."""
 
     def __init__(self, domain: str, op_type: str, opset: int, attributes: Mapping[str, Any]) -> None:
-        self._domain, self._op_type, self._opset = "" if domain == "ai.onnx" else domain, op_type, opset
+        self._domain = "" if domain == "ai.onnx" else domain
+        self._op_type = op_type
+        self._opset = opset
         self._operator = _operator(self._domain, op_type, opset)
         parameters = inspect.signature(self._operator).parameters.values()
         self._inputs = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]

@@ -16,9 +16,12 @@ from ._references import PI, REFERENCES, Reference
 DTYPES = tuple(map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)))
 PRECISIONS = ("default", "high", "fast")
 
-VALUE_ULPS, SLOPE_ULPS, ROUNDED_ULPS = 4.0, 8.0, 0.51
+VALUE_ULPS = 4.0
+SLOPE_ULPS = 8.0
+ROUNDED_ULPS = 0.51
 FAST_TOLERANCE = 1e-4
-CROSSING_RANGE, CROSSING_FLOOR = (-3, 0), 1 / 8
+CROSSING_RANGE = (-3, 0)
+CROSSING_FLOOR = 1 / 8
 LARGEST_ANGLE = 2**20  # beyond it, a slope that oscillates need only stay in its range
 
 
@@ -81,7 +84,8 @@ class Contract:
 
         low, high = self.reference.slopes if self.backward else self.reference.values
         if self.parameters:
-            low, high = -np.inf, np.inf
+            low = -np.inf
+            high = np.inf
         return Verdict(m.where(special, 0, error), wrong_special, (got < low) | (got > high))
 
     def _is_far_out(self, m: Arithmetic, x: Numbers) -> Numbers:
@@ -103,7 +107,8 @@ class Contract:
     def _unit(self, m: Arithmetic, x: Numbers, exact: Numbers, got: Numbers, precision: str) -> Numbers:
         """One ULP of the exact value, or the tolerance of "fast"."""
         info = ml_dtypes.finfo(self.dtype)
-        smallest_normal, largest = float(info.smallest_normal), float(info.max)
+        smallest_normal = float(info.smallest_normal)
+        largest = float(info.max)
         size = m.clip(abs(exact), smallest_normal, largest)
         binade = m.binade(size)
         # A reference of 1 may be 1 − 1e-40, rounded. So a result under a power of two is held to the spacing there.

@@ -30,7 +30,8 @@ def sample(dtype: np.dtype, count: int) -> np.ndarray:
     if dtype.itemsize == 2:
         return np.arange(2**16, dtype=np.uint16).view(dtype)
     random = np.random.default_rng(0)
-    share, tails = count // 8, TAILS[dtype.name]
+    share = count // 8
+    tails = TAILS[dtype.name]
     spreads = [
         2 ** random.uniform(-60, 10, share),
         random.uniform(0, 1.5, share),

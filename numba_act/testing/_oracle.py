@@ -34,7 +34,8 @@ class Oracle:
         self.exact = contract.exact(m, self.x)
         if contract.parameters:
             corners = [self.exact, *self._within_one_rounding()]
-            self.lowest, self.highest = reduce(m.minimum, corners), reduce(m.maximum, corners)
+            self.lowest = reduce(m.minimum, corners)
+            self.highest = reduce(m.maximum, corners)
             self.on_domain_edge = reduce(np.logical_or, [m.isnan(each) != m.isnan(self.exact) for each in corners])
 
     @np.errstate(all="ignore")
@@ -46,11 +47,13 @@ class Oracle:
 
     def tally(self, result: np.ndarray, precision: str = "default") -> Tally:
         error, wrong_special, out_of_range = self.judge(result, precision)
-        worst, faults = error.argmax(), (np.count_nonzero(wrong_special), np.count_nonzero(out_of_range))
+        worst = error.argmax()
+        faults = (np.count_nonzero(wrong_special), np.count_nonzero(out_of_range))
         return Tally(float(error[worst]), float(self.inputs[worst]), *map(int, faults))
 
     def _nearest_allowed(self, result: np.ndarray) -> Numbers:
-        m, got = self.m, self.m.number(result)
+        m = self.m
+        got = self.m.number(result)
         nearest = m.where(np.isfinite(self.inputs), m.clip(got, self.lowest, self.highest), self.exact)
         # Where one rounding decides between NaN and a number, as for √(x² + b) with b < 0, nothing is promised.
         return m.where(self.on_domain_edge, got, nearest)
@@ -67,7 +70,8 @@ class Oracle:
 
     def _towards_phase(self, eighths: int, angle: Numbers) -> Numbers:
         """This many eighths of a turn, if two roundings can bring the angle there, give or take half turns."""
-        m, half_turn = self.m, self.m.number(PI)
+        m = self.m
+        half_turn = self.m.number(PI)
         phase = half_turn * eighths / 4
         past = m.where(m.isinf(angle), 0, angle - phase) / half_turn
         distance = abs(past - m.floor(past + 0.5)) * half_turn
@@ -79,7 +83,8 @@ class Oracle:
 
     def _round(self, value: Numbers, side: int) -> Numbers:
         """`value` moved as far as a rounding can move it, away from zero (side 1) or towards it (side −1)."""
-        m, info = self.m, self._working
+        m = self.m
+        info = self._working
         size = abs(value)
         moved = m.maximum(size + side * m.maximum(size, float(info.smallest_normal)) * float(info.eps) / 2, 0)
         if side > 0:

@@ -15,7 +15,9 @@ Pair = tuple[Numbers, Numbers]
 Formula = Callable[..., Pair]
 
 PI = "3.14159265358979323846264338327950288419716939937510"
-ANY, POSITIVE, UNIT = (-inf, inf), (0.0, inf), (0.0, 1.0)
+ANY = (-inf, inf)
+POSITIVE = (0.0, inf)
+UNIT = (0.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,8 @@ def gelu(m: Arithmetic, x: Numbers) -> Pair:
 
 @reference(slope_crosses_zero=True)
 def gelu_tanh(m: Arithmetic, x: Numbers) -> Pair:
-    scale, cubic = 2 * m.sqrt(2 / m.number(PI)), m.number("0.044715")
+    scale = 2 * m.sqrt(2 / m.number(PI))
+    cubic = m.number("0.044715")
     gate, gate_slope = sigmoid(m, scale * (x + cubic * x * x * x))
     return _gated(m, x, gate, m.times(scale * (1 + 3 * cubic * x * x), gate_slope))
 
@@ -196,7 +199,8 @@ def celu(m: Arithmetic, x: Numbers, alpha: Numbers = 1) -> Pair:
 
 @reference((-1, 1), UNIT)
 def softsign(m: Arithmetic, x: Numbers) -> Pair:
-    size, sign = m.where(x > 0, x, -x), abs_(m, x)[1]
+    size = m.where(x > 0, x, -x)
+    sign = abs_(m, x)[1]
     return m.where(m.isinf(x), sign, x / (1 + size)), 1 / ((1 + size) * (1 + size))
 
 
@@ -282,6 +286,7 @@ def xielu(
     beta: Numbers = 0.5,
     epsilon: Numbers = -1e-6,
 ) -> Pair:
-    rise, bend = m.times(alpha_p, x), alpha_n * m.expm1(m.minimum(x, epsilon))
+    rise = m.times(alpha_p, x)
+    bend = alpha_n * m.expm1(m.minimum(x, epsilon))
     value = m.where(x > 0, m.times(beta + rise, x), bend + m.times(beta - alpha_n, x))
     return value, beta + m.where(x > 0, 2 * rise, m.where(x < epsilon, bend, -alpha_n))

@@ -21,7 +21,9 @@ class Series:
     __array_ufunc__ = None  # so that an array on the left hands the operator over
 
     def __init__(self, m: Arithmetic, terms: Sequence[Numbers], length: int) -> None:
-        self.m, self.terms, self.length = m, terms[:length], length
+        self.m = m
+        self.terms = terms[:length]
+        self.length = length
 
     def having(self, terms: Sequence[Numbers]) -> Series:
         return Series(self.m, terms, self.length)
@@ -36,12 +38,14 @@ class Series:
         return self.having([a + b for a, b in zip_longest(self.terms, self.like(other).terms, fillvalue=0)])
 
     def __mul__(self, other: Numbers) -> Series:
-        a, b = self.terms, self.like(other).terms
+        a = self.terms
+        b = self.like(other).terms
         count = min(self.length, len(a) + len(b) - 1)
         return self.having([sum(a[j] * b[k - j] for j in range(len(a)) if 0 <= k - j < len(b)) for k in range(count)])
 
     def __truediv__(self, other: Numbers) -> Series:
-        b, quotient = self.like(other).terms, list[Numbers]()
+        b = self.like(other).terms
+        quotient = list[Numbers]()
         for k in range(self.length if len(b) > 1 else len(self.terms)):
             known = sum(term * quotient[k - j] for j, term in enumerate(b[1 : k + 1], 1))
             quotient.append(self.m.divide((self.terms[k] if k < len(self.terms) else 0) - known, b[0]))
@@ -63,7 +67,8 @@ class Series:
         """At 0 it is x, as in the references' own tests for x < 0."""
         return self.having([abs(self.terms[0]), *(self.m.where(self < 0, -term, term) for term in self.terms[1:])])
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
     __lt__, __le__, __gt__, __ge__ = map(_on_values, (operator.lt, operator.le, operator.gt, operator.ge))
     __eq__, __ne__ = map(_on_values, (operator.eq, operator.ne))
 

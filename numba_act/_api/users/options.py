@@ -53,7 +53,8 @@ def _is_parameter(name: str, default: Any, value: Any) -> bool:
 
 def split(shown: Mapping[str, Any], options: Mapping[str, Any], values: Sequence[Any]) -> tuple[Choice, list[Any]]:
     """A value for each of the arguments `shown`, as the options that it chooses and the parameters that are left."""
-    choice, parameters = [], []
+    choice = []
+    parameters = []
     for k, name in enumerate(shown):
         value = values[k]
         if name not in options:

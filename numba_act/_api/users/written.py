@@ -54,7 +54,8 @@ def read(token: str, value: Scalar, slope: Scalar | None) -> Written:
     from ..._formulas.source import Source
     from . import torch_spellings  # noqa: F401  (fills TORCH)
 
-    name, (inputs, defaults) = getattr(value, "__name__", "activation"), _arguments(value)
+    name = getattr(value, "__name__", "activation")
+    (inputs, defaults) = _arguments(value)
     names = [*inputs[1:], *defaults]
     if slope and (unknown := [each for each in list(inspect.signature(slope).parameters)[1:] if each not in names]):
         raise TypeError(f"slope takes {unknown[0]}, but {name}'s parameters are {names}; use the same names")
