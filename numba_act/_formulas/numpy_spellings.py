@@ -1,6 +1,5 @@
 """What a formula may do, under the names that Python, `math` and NumPy give it."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -129,7 +128,7 @@ def _of_a_list(name: str) -> Spelling:
     return call
 
 
-def _of_many(name: str) -> Callable[..., Symbol]:
+def _of_many(name: str) -> Spelling:
     """Python's own min and max take several numbers, or a list of them."""
     pick = _arithmetic(name)
 
