@@ -5,7 +5,7 @@ try:
 except ImportError as _error:
     raise ImportError("numba_act.torch needs PyTorch; install it with `pip install 'numba_act[torch]'`") from _error
 
-from ._dispatch.call import compilers as _compilers
+from ._dispatch.call import tracers as _tracers
 from ._fusing.fusing import Fused as _Fused
 from ._fusing.fusing import fuse
 from ._fusing.stand_ins import blank as _blank
@@ -32,4 +32,4 @@ _HELD: dict = {
 for _name, _held in (_HELD | {_name: globals()[_name] for _name in __all__}).items():
     _held.__module__ = __name__
     _held.__qualname__ = _name
-_compilers[:] = [_TorchCompiler()]
+_tracers.compiler = _TorchCompiler()

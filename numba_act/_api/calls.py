@@ -6,7 +6,7 @@ from typing import Any
 
 from .._definitions.definition import Definition
 from .._definitions.parameters import is_array, is_mask, real_scalar
-from .._dispatch.call import compilers, run
+from .._dispatch.call import run, tracers
 from .._dispatch.checks import named_outs
 from .._dispatch.signature import Signature
 from .._dispatch.steps import backward_of, then
@@ -34,8 +34,8 @@ def numbers_and_arrays(
     The arrays' keys are the words of the step `arrays`.
     """
     definition, values = definition.match(args, named)
-    if compilers and compilers[0].is_reading():
-        values = compilers[0].with_python_numbers(values)
+    if tracers.compiler and tracers.compiler.is_reading():
+        values = tracers.compiler.with_python_numbers(values)
     arrays = {}
     unknown = {}  # by position: those whose values only a kernel will see
     for k, value in enumerate(values):

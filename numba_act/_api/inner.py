@@ -7,7 +7,7 @@ from typing import Any
 
 from .._definitions.definition import Definition, Part
 from .._definitions.scalars import opaque
-from .._dispatch.call import Call, formulas
+from .._dispatch.call import Call, tracers
 from .._dispatch.signature import Signature, Trace
 from .._formulas.dtypes import label_of, promoted
 from .._formulas.nan import spoilers_of
@@ -46,10 +46,8 @@ def _take_over(call: Call) -> Any:
         raise TypeError("bias has no meaning here, inside a formula; leave it out")
     if signature.parts > 1:
         raise TypeError("this op splits an array, which a formula does not have; pass the parts to its op")
-    if signature.resamples:
-        raise TypeError("this op filters an array, which a formula does not have; call it on the array")
-    if signature.along_rows:
-        raise TypeError("this op works along a row, which a formula does not have; call it on the array")
+    if reason := signature.loop.why_not_on_scalars:
+        raise TypeError(f"this op {reason}, which a formula does not have; call it on the array")
     if signature is BIASED:
         signature = FORWARD
         inputs = (inputs[0] + inputs[1],)
@@ -62,7 +60,7 @@ def _take_over(call: Call) -> Any:
     return tuple(results) if len(results) > 1 else results[0]
 
 
-formulas.append(_take_over)
+tracers.formula = _take_over
 
 
 def _written_out(signature: Signature, op_id: int, parameters: Sequence[Number], *inputs: Number) -> Sequence[Real]:

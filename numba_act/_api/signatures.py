@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .._definitions.scalars import derivative, product, value, values
-from .._dispatch.signature import Operand, Role, Signature, X
+from .._dispatch.operands import Operand, Role, X
+from .._dispatch.signature import Signature
 from .._dispatch.steps import root, step, then
 from .._graph.real import Real
 

@@ -1,189 +1,221 @@
-"""A call's one way from arrays to results: hand it to a host or adopt its arrays, find its runner, and run that."""
+"""The way from a call to its results. Every call of an op, from Python, comes through `run`.
+
+A first call goes the long way, which has three ends:
+
+1. A tracer takes it: it is a line of a formula, or of a program that PyTorch compiles. Nothing is computed.
+2. A host takes it: autograd must record it, or Dask will make it later. The host comes back with `Call.compute`.
+3. It is computed: its arrays are adopted, and a runner checks them, allocates the results and launches the kernels.
+
+The last two leave a shortcut: a function that tests whether a later call is just like this one, and if so sends it
+straight to the same host or runner. Otherwise it gives None. The tests are the guards.
+"""
 
 import operator
 from collections.abc import Callable
-from functools import cache, lru_cache
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from .._graph.accuracy import check_precision, strain_of, strained
-from .._runtime.numba_internals import COMPILER_LOCK
-from .arrays.adapter import adapter_of
+from .._definitions.definition import Definition
+from .arrays.adapter import TakeOver, adapter_of
 from .arrays.numpy import NUMBERS, is_scalar
 from .checks import named_outs
-from .runner import new_runner
+from .guards import guards_for
+from .memo import new_memo
+from .runner import as_tuple, runner_for
 from .signature import COPY, Signature
-from .templates import Guards, Runner, Template, guards_for
-
-_MOST_REMEMBERED = 8192
-_MOST_ALIKE = 8
-
-
-def new_memo(size: int = _MOST_REMEMBERED) -> Callable[..., list[Any]]:
-    """A function that gives each key a list, which starts empty. It forgets the key that has been idle longest."""
-    return lru_cache(size)(lambda *key: [])
-
-
-_runners = new_memo()  # by the layouts of a call's arrays
-_shortcuts = new_memo()  # the same ones behind guards, by what is quicker to ask
+from .templates import Guards, Run, handing_over
 
 
 class Call(NamedTuple):
-    """All that a call is. It is what autograd, Dask and compilers are handed, and `run(*call)` makes it."""
+    """All that a call is. Tracers and hosts are handed one, and `run(*call)` makes it."""
 
     signature: Signature
-    op: Any
-    inputs: tuple[Any, ...]
+    op: Definition
+    inputs: tuple[Any, ...]  # as the caller gave them: arrays of any library, lists or numbers
     parameters: tuple[float, ...] = ()
     precision: str = "default"
     axis: int = -1
-    out: Any = None
+    out: Any = None  # an array; or, if there are several results, a tuple with an array or None for each
 
     def compute(self) -> Any:
-        """Run the kernels now, unseen by autograd and compilers."""
-        return run(*self, hosted=False)
+        """Run the kernels now. No host is offered the call."""
+        return run(*self, offered=False)
 
     @property
     def arrays(self) -> tuple[Any, ...]:
-        return self.inputs + (() if self.out is None else self.out if isinstance(self.out, tuple) else (self.out,))
+        """The inputs, and then the outs."""
+        return self.inputs + as_tuple(self.out)
 
     def has_out(self) -> bool:
-        return any(out is not None for out in self.arrays[len(self.inputs) :])
+        return any(out is not None for out in as_tuple(self.out))
 
 
 class Compiler(Protocol):
-    """A front end that turns calls into nodes of a program, instead of running them."""
+    """A tracer that turns calls into nodes of a program. There is one: PyTorch's."""
 
     def is_reading(self) -> bool:
         """Whether it is reading this Python code instead of running it. Every call asks, so it is quick."""
 
-    def sees(self, value: Any) -> bool: ...
+    def sees(self, value: Any) -> bool:
+        """Whether it is tracing this input, which it also does while the code really runs."""
 
-    def capture(self, call: Call) -> Any: ...
+    def capture(self, call: Call) -> Any:
+        """Add the call to the program, and give what stands for its results."""
 
     def with_python_numbers(self, parameters: list[Any]) -> list[Any]:
         """In the place of NumPy's scalars, which it takes for arrays while it reads."""
 
 
-compilers: list[Compiler] = []  # at most one, added when its front end is imported
-formulas: list[
-    Callable[[Call], Any]
-] = []  # one function, which takes over a call inside a formula, and else gives None
+@dataclass(eq=False)
+class Tracers:
+    """They live in layers that this one may not import, so each puts itself here."""
+
+    formula: Callable[[Call], Any]  # from `_api/inner.py`. It takes a call inside a formula, and gives None for others
+    compiler: Compiler | None  # once `numba_act.torch` is imported
+
+
+tracers = Tracers(formula=lambda call: None, compiler=None)
+
+# Lists of shortcuts, newest first, under a key that is quick to make. Their guards test all that the key leaves out.
+_shortcuts = new_memo()
+_MOST_UNDER_ONE_KEY = 8  # a call tries them in turn, and more would cost as much as the long way
 
 
 def run(
     signature: Signature,
-    op: Any,
+    op: Definition,
     inputs: tuple[Any, ...],
     parameters: tuple[float, ...] = (),
     precision: str = "default",
     axis: int = -1,
     out: Any = None,
-    hosted: bool = True,
+    offered: bool = True,
 ) -> Any:
-    """Arrays that cannot be told from an earlier call's go straight to where that one went."""
-    if compilers and compilers[0].is_reading():
-        return compilers[0].capture(Call(signature, op, inputs, parameters, precision, axis, out))
+    """The results: one array, or a tuple of several. A host sets `offered` to False, so as not to get the call again.
+
+    It takes the fields of a `Call` one by one, because making one would slow a shortcut down.
+    """
+    compiler = tracers.compiler
+    if compiler is not None and compiler.is_reading():  # it could not read the rest of this function
+        return compiler.capture(Call(signature, op, inputs, parameters, precision, axis, out))
+
+    first = inputs[0]
     try:
-        shortcuts = _shortcuts(signature, op, precision, axis, hosted, out is None, type(inputs[0]), inputs[0].shape)
-    except Exception:  # it is no array, or a strange one
+        shortcuts = _shortcuts(signature, op, precision, axis, offered, out is None, type(first), first.shape)
+    except Exception:  # the input has no shape, or a setting cannot be hashed. The long way copes, or says why not
         shortcuts = []
     for shortcut in shortcuts:
-        if (results := shortcut(inputs, out, parameters)) is not None:
+        results = shortcut(inputs, out, parameters)
+        if results is not None:
             return results
-    return _the_long_way(Call(signature, op, inputs, parameters, precision, axis, out), hosted, shortcuts)
+
+    return _the_long_way(Call(signature, op, inputs, parameters, precision, axis, out), offered, shortcuts)
 
 
-def _the_long_way(call: Call, hosted: bool, shortcuts: list[Any]) -> Any:
-    """It adds to the `shortcuts`, if the call can have one."""
-    if hosted:
-        if (results := formulas[0](call)) is not None:
+def _the_long_way(call: Call, offered: bool, shortcuts: list[Run]) -> Any:
+    """`shortcuts` is the memo's own list for calls like this one, so what is added to it is remembered."""
+    if offered:
+        results = tracers.formula(call)
+        if results is not None:
             return results
-        if compilers and any(map(compilers[0].sees, call.inputs)):
-            return compilers[0].capture(call)
-        for x in call.arrays:
-            if take_over := adapter_of(type(x)).deferral(x):
-                return _handed_over(call, take_over, shortcuts)
-    adopted = _adopted(call)
-    runner = _runner_for(adopted)
-    made = runner.run(adopted.inputs, adopted.out, call.parameters)
-    if made is not None and _is_as_given(call, adopted) and (guards := _guards_for(call)):
-        _add(shortcuts, runner.guarded(guards))
-    return _as_asked(call, made)
+
+        compiler = tracers.compiler
+        if compiler is not None and any(map(compiler.sees, call.inputs)):
+            return compiler.capture(call)
+
+        for array in call.arrays:
+            take_over = adapter_of(type(array)).host_for(array)
+            if take_over is not None:
+                return _hand_over(call, take_over, shortcuts)
+
+    return _compute(call, shortcuts)
 
 
-def _handed_over(call: Call, take_over: Callable[..., Any], shortcuts: list[Any]) -> Any:
-    """If the arrays are ready for a kernel, the host also gets their runner, which spares it a search."""
-    guards = None if call.has_out() else _guards_for(call)
-    if not guards or not _is_as_given(call, _adopted(call)):
+def _hand_over(call: Call, take_over: TakeOver, shortcuts: list[Run]) -> Any:
+    """Give the call to a host."""
+    guards = None if call.has_out() else _guards_for(call)  # a host refuses outs, or copies to them
+    if guards is None or not _is_unchanged(call, _adopted(call)):
         return take_over(call)
-    compute = _runner_for(call._replace(out=None)).run
+
+    # Kernels can use these very arrays. So the host gets their runner too, which is quicker than `Call.compute`.
+    compute = runner_for(*call._replace(out=None)).run
     results = take_over(call, compute)
-    template = _handing_over(len(call.inputs), len(call.arrays) - len(call.inputs))
-    runner = Runner(template, (take_over, compute, call.signature, call.op, call.precision, call.axis))
-    _add(shortcuts, runner.guarded(guards))
+
+    template = handing_over(Call, len(call.inputs), len(as_tuple(call.out)))
+    values = (take_over, compute, call.signature, call.op, call.precision, call.axis)
+    _remember(template.function(values, guards), shortcuts)
     return results
 
 
-@cache
-def _handing_over(inputs: int, outs: int) -> Template:
-    body = "return take_over(new(Call, (signature, op, inputs, parameters, precision, axis, out)), compute)"
-    variables = "take_over", "compute", "signature", "op", "precision", "axis"
-    return Template(body, {"new": tuple.__new__, "Call": Call}, variables, inputs, outs)
+def _compute(call: Call, shortcuts: list[Run]) -> Any:
+    adopted = _adopted(call)
+    runner = runner_for(*adopted)
+    results = runner.run(adopted.inputs, adopted.out, call.parameters)
+    if results is None:  # an out partly overlaps an input, which the kernel would overwrite before it had read it
+        return _compute_and_copy(call)
+
+    if _is_unchanged(call, adopted):  # a shortcut adopts nothing
+        guards = _guards_for(call)
+        if guards is not None:
+            _remember(runner.guarded(guards), shortcuts)
+    return _as_asked(call, results)
 
 
-def _guards_for(call: Call) -> Guards | None:
-    return guards_for(call.arrays, len(call.inputs), call.op, call.parameters)
-
-
-def _add(shortcuts: list[Any], shortcut: Callable[..., Any]) -> None:
-    shortcuts[:] = [shortcut, *shortcuts][:_MOST_ALIKE]
-
-
-def _is_as_given(call: Call, adopted: Call) -> bool:
-    return all(map(operator.is_, call.arrays, adopted.arrays))
+def _compute_and_copy(call: Call) -> Any:
+    """Compute into fresh arrays, and copy those to the outs."""
+    results = call._replace(out=None).compute()
+    for result, out in zip(as_tuple(results), as_tuple(call.out), strict=True):
+        if out is not None:
+            Call(COPY, call.op, (result,), out=out).compute()
+    return _as_asked(call, results)
 
 
 def _adopted(call: Call) -> Call:
-    """With arrays that a kernel can use. A Python number beside the lead takes its dtype and device."""
+    """The same call, on arrays that a kernel can use. Most are that already, but a list, for one, is converted."""
     signature, op, given, parameters, precision, axis, out = call
     lead = given[signature.lead]
     lead = adapter_of(type(lead)).adopt(signature.names[signature.lead], lead)
+
     inputs = []
     for k, value in enumerate(given):
         if k == signature.lead:
             inputs.append(lead)
-        elif type(value) in NUMBERS:
+        elif type(value) in NUMBERS:  # it takes the lead's dtype and device
             inputs.append(adapter_of(type(lead)).scalar(value, lead))
         else:
             inputs.append(adapter_of(type(value)).adopt(signature.names[k], value))
+
     if out is not None:
-        named = named_outs(out, len(signature.results))
-        outs = tuple([x if x is None else adapter_of(type(x)).adopt_out(name, x) for name, x in named])
-        out = outs if isinstance(out, tuple) else outs[0]
+        outs = []
+        for name, value in named_outs(out, len(signature.results)):
+            outs.append(None if value is None else adapter_of(type(value)).adopt_out(name, value))
+        out = tuple(outs) if isinstance(out, tuple) else outs[0]
     return Call(signature, op, tuple(inputs), parameters, precision, axis, out)
 
 
-def _runner_for(call: Call) -> Runner:
-    signature, op, inputs, parameters, precision, axis, out = call
-    precision = strained(check_precision(precision), strain_of(op, parameters))
-    arrays = call.arrays
-    layouts = [x if x is None else adapter_of(type(x)).layout(x) for x in arrays]
-    known = _runners(signature, op, precision, axis, *map(type, arrays), *layouts)
-    if not known:
-        with COMPILER_LOCK:  # a fork waits for it, and so never copies a half-finished import
-            known[:] = [new_runner(signature, op, len(parameters), precision, axis, inputs, out, layouts)]
-    return known[0]
+def _is_unchanged(call: Call, adopted: Call) -> bool:
+    return all(map(operator.is_, call.arrays, adopted.arrays))
 
 
-def _as_asked(call: Call, made: Any) -> Any:
-    """A runner's results, or None if it declined, as the caller wants them: its own outs, and a scalar for a scalar."""
-    given, declined = named_outs(call.out, len(call.signature.results)), made is None
-    if declined:  # an out partly overlaps an input, so the results go by way of fresh arrays
-        made = call._replace(out=None).compute()
-    results = list(made) if len(given) > 1 else [made]
-    for k, ((_, x), like) in enumerate(zip(given, call.signature.likes, strict=True)):
-        if x is not None:
-            results[k] = Call(COPY, call.op, (results[k],), out=x).compute() if declined else x
-        elif is_scalar(call.inputs[like], results[k]):
-            results[k] = results[k][()]
-    return tuple(results) if len(results) > 1 else results[0]
+def _as_asked(call: Call, results: Any) -> Any:
+    """Undo the adoption: the caller gets its own outs back, and a scalar where it gave a scalar."""
+    likes = call.signature.likes
+    outs = as_tuple(call.out) or (None,) * len(likes)
+    asked = []
+    for result, out, like in zip(as_tuple(results), outs, likes, strict=True):
+        if out is not None:
+            asked.append(out)
+        elif is_scalar(call.inputs[like], result):
+            asked.append(result[()])
+        else:
+            asked.append(result)
+    return tuple(asked) if len(asked) > 1 else asked[0]
+
+
+def _guards_for(call: Call) -> Guards | None:
+    """None if an array's library has no quick test for it."""
+    return guards_for(call.op, call.parameters, call.arrays, len(call.inputs))
+
+
+def _remember(shortcut: Run, shortcuts: list[Run]) -> None:
+    shortcuts[:] = [shortcut, *shortcuts][:_MOST_UNDER_ONE_KEY]  # in one step, since other threads read the list

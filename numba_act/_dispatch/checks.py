@@ -2,17 +2,16 @@
 
 import operator
 from collections.abc import Sequence
-from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
 
-from .._kernels.resampling import TAPS
 from .._messages import shown
 from .arrays.adapter import check_dtype
-from .arrays.layout import MOST_DIMENSIONS, Layout, broadcasts, device_name, result_like
+from .arrays.layout import MOST_DIMENSIONS, Layout, Shape, broadcasts, device_name, result_like
 from .arrays.overlap import overlaps_itself
-from .signature import Role, Signature
+from .operands import Operand, Role
+from .signature import Signature
 
 
 def check_axis(axis: Any) -> int:
@@ -25,68 +24,84 @@ def check_axis(axis: Any) -> int:
     raise TypeError(f"axis is {shown(axis)}; it must be an integer")
 
 
-def looped_shape(signature: Signature, lead: Layout, axis: int) -> tuple[int, ...]:
-    """The lead's shape, or that of one of its parts."""
-    name, shape, packed = signature.names[signature.lead], list(lead.shape), signature.parts > 1
-    if len(shape) > MOST_DIMENSIONS:
-        raise ValueError(f"{name} has {len(shape)} dimensions; the most is {MOST_DIMENSIONS}")
-    rank = len(shape) if packed else max(len(shape), 1)  # a 0-d array is one row of one element
-    if (packed or signature.along_rows) and not -rank <= axis < rank:
-        valid = f"use {-rank} to {rank - 1}" if rank else "it needs an axis to split"
-        raise ValueError(f"axis is {shown(axis)}, but {name} has shape {lead.shape}; {valid}")
-    if packed:
-        if shape[axis] % signature.parts:
-            odd, parts = ("odd ", "two halves") if signature.parts == 2 else ("", f"{signature.parts} equal parts")
-            raise ValueError(f"{name} has the {odd}length {shape[axis]} on axis {axis}; it must split into {parts}")
-        shape[axis] //= signature.parts
-    return tuple(shape)
-
-
-def _check_taps(signature: Signature, name: str, layout: Layout) -> None:
-    if prod(layout.shape) != TAPS or layout.shape[-1] != TAPS:
-        raise ValueError(f"{name} has shape {layout.shape}; it must be one row of {TAPS} taps")
-    if any(result.role is Role.TAPS for result in signature.results):
-        raise TypeError(f"{name} has no gradient; use PyTorch's own ops for a filter that learns")
-
-
 def check_inputs(signature: Signature, layouts: Sequence[Layout], axis: int) -> list[Layout]:
     """The layouts of the results, if the inputs fit together."""
-    lead_name, lead = signature.names[signature.lead], layouts[signature.lead]
     for name, layout in zip(signature.names, layouts, strict=True):
         check_dtype(name, layout.dtype)
-    shape = looped_shape(signature, lead, axis)
-    for operand, layout in zip(signature.inputs, layouts, strict=True):
-        name, role = operand.name, operand.role
-        if layout.device != lead.device:
-            places = f"{name} is on {device_name(layout.device)}, but {lead_name} is on {device_name(lead.device)}"
-            raise ValueError(f"{places}; put them on one device with to_device or to_host")
-        dtypes = [lead.real, "float32"] if operand.may_be_wider and lead.real.endswith("16") else [lead.real]
-        if layout.real not in dtypes and not (operand.may_be_mask and layout.dtype == "bool"):
-            found = f"{name} has dtype {layout.dtype}, but {lead_name} has {lead.dtype}"
-            raise TypeError(f"{found}; make it {' or '.join(dtypes)}")
-        if role is Role.TAPS:
-            _check_taps(signature, name, layout)
-            continue
-        if role is Role.BROADCAST and not broadcasts(layout.shape, shape):
-            raise ValueError(f"{name} has shape {layout.shape}; it must broadcast to {shape}, from the last axis")
-        if signature.resamples and not operand.filter and layout.shape[-1:] not in ((), (1,)):
-            fault = f"{name} has shape {layout.shape}, which varies along the axis that is filtered"
-            raise ValueError(f"{fault}; make its last axis 1, as in {name}[:, None]")
-        if role is not Role.BROADCAST and layout.shape != (needed := shape if role is Role.FULL else lead.shape):
+    lead = layouts[signature.lead]
+    lead_name = signature.names[signature.lead]
+    _check_lead(signature, lead, axis)
+    looped_shape = signature.inputs[signature.lead].shape_of_part(lead.shape, axis)
+
+    as_looped_over = signature.loop.as_looped_over(signature.inputs, layouts)
+    for k, layout in enumerate(as_looped_over):
+        if k != signature.lead:
+            _check_beside_lead(signature.inputs[k], layout, lead_name, lead, looped_shape)
+    signature.loop.check(signature.inputs, signature.results, layouts)
+
+    results = []
+    for k, like in enumerate(signature.likes):
+        results.append(result_like(layouts[like], signature.result_shape(k, layouts[like].shape, axis)))
+    return results
+
+
+def _check_lead(signature: Signature, lead: Layout, axis: int) -> None:
+    name = signature.names[signature.lead]
+    parts = signature.parts
+    rank = len(lead.shape)
+    if rank > MOST_DIMENSIONS:
+        raise ValueError(f"{name} has {rank} dimensions; the most is {MOST_DIMENSIONS}")
+    if rank == 0 and parts == 1:  # it is one row of one element
+        rank = 1
+    for whole in signature.whole_axes(axis):
+        if not -rank <= whole < rank:
+            valid = f"use {-rank} to {rank - 1}" if rank else "it needs an axis to split"
+            raise ValueError(f"axis is {shown(whole)}, but {name} has shape {lead.shape}; {valid}")
+    if parts > 1 and lead.shape[axis] % parts:
+        length = f"length {lead.shape[axis]} on axis {axis}"
+        if parts == 2:
+            raise ValueError(f"{name} has the odd {length}; it must split into two halves")
+        raise ValueError(f"{name} has the {length}; it must split into {parts} equal parts")
+
+
+def _check_beside_lead(operand: Operand, layout: Layout, lead_name: str, lead: Layout, looped_shape: Shape) -> None:
+    """An input's device, dtype and shape."""
+    name = operand.name
+    if layout.device != lead.device:
+        places = f"{name} is on {device_name(layout.device)}, but {lead_name} is on {device_name(lead.device)}"
+        raise ValueError(f"{places}; put them on one device with to_device or to_host")
+
+    dtypes = [lead.real]
+    if operand.may_be_wider and lead.real.endswith("16"):
+        dtypes.append("float32")
+    is_mask = operand.may_be_mask and layout.dtype == "bool"
+    if layout.real not in dtypes and not is_mask:
+        found = f"{name} has dtype {layout.dtype}, but {lead_name} has {lead.dtype}"
+        raise TypeError(f"{found}; make it {' or '.join(dtypes)}")
+
+    if operand.role is Role.BROADCAST:
+        if not broadcasts(layout.shape, looped_shape):
+            raise ValueError(
+                f"{name} has shape {layout.shape}; it must broadcast to {looped_shape}, from the last axis"
+            )
+    else:
+        needed = lead.shape if operand.role is Role.PACKED else looped_shape
+        if layout.shape != needed:
             raise ValueError(f"{name} has shape {layout.shape}, but {lead_name} has {needed}; they must be the same")
-    likes = zip(signature.results, (layouts[k] for k in signature.likes), strict=True)
-    return [result_like(like, shape if result.role is Role.FULL else like.shape) for result, like in likes]
 
 
 def named_outs(out: Any, count: int) -> list[tuple[str, Any]]:
     """For each of `count` results, what messages call its `out`, and that array or None."""
     if out is None:
         return [("out", None)] * count
-    if isinstance(out, tuple) != (count > 1) or (count > 1 and len(out) != count):
-        needed = "one array" if count == 1 else f"a tuple of {count}, each an array or None"
-        got = f"a tuple of {len(out)}" if isinstance(out, tuple) else f"a single {type(out).__name__}"
-        raise ValueError(f"out is {got}; it must be {needed}")
-    return [(f"out[{k}]", array) for k, array in enumerate(out)] if count > 1 else [("out", out)]
+    is_tuple = isinstance(out, tuple)
+    if count == 1 and not is_tuple:
+        return [("out", out)]
+    if count > 1 and is_tuple and len(out) == count:
+        return [(f"out[{k}]", array) for k, array in enumerate(out)]
+    needed = "one array" if count == 1 else f"a tuple of {count}, each an array or None"
+    got = f"a tuple of {len(out)}" if is_tuple else f"a single {type(out).__name__}"
+    raise ValueError(f"out is {got}; it must be {needed}")
 
 
 def refuse_overlap(first: str, second: str) -> NoReturn:

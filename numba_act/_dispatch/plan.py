@@ -1,88 +1,40 @@
-"""The planner: from a signature and the layouts of its arrays to the launches that compute it.
+"""Plans: the launches that compute a signature over arrays of given layouts.
 
 A plan holds nothing that depends on an address or a parameter's value, so calls with like arrays share one.
+This file does what all kinds of loop have in common, and the signature's loop chooses the launches.
 """
+
+from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Container, Sequence
 from functools import cache
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .._definitions.definition import Definition
 from .._graph.accuracy import DOUBLE
-from .._graph.formula import ITEMSIZE, WOVEN, Formula, copying, zeroing
-from .._kernels.axes import Axis, Launch, ceiling, merged, size_of
-from .._kernels.resampling import Filter
+from .._graph.formula import ITEMSIZE, WOVEN, Formula
+from .._kernels.axes import Launch
 from .._runtime import cuda
 from .._runtime.processor import processor
 from .._runtime.threads import Team
-from .arrays.layout import HOST, Layout, View, dense_strides, memory_order, stretched
+from .arrays.layout import HOST, Layout, Shape, View, memory_order, stretched
 from .arrays.overlap import Hazard
-from .checks import looped_shape
-from .signature import Operand, Role, Signature, traced
+from .operands import Operand, Role
+from .planner import Planner, Stage
+from .signature import Signature, traced
 
-_SCRATCH_ALIGNMENT = 256
-
-
-def backend_for(device: int, team: Team) -> Any:
-    processor()  # which sets LLVM up with Ctrl-C held back; the first `@njit` in an import would not
-    if device != HOST:
-        cuda.require(device)
-    return _backend(device, team)
-
-
-@cache
-def _backend(device: int, team: Team) -> Any:
-    """Each is imported when it is first needed, the GPU's with numba-cuda."""
-    if device == HOST:
-        from .._kernels.cpu.choices import Cpu
-
-        return Cpu(team)
+if TYPE_CHECKING:
+    from .._kernels.cpu.choices import Cpu
     from .._kernels.cuda.choices import Gpu
-
-    return Gpu(device, cuda.capability(device))
-
-
-def _views(operand: Operand, array: int, layout: Layout, shape: Sequence[int], axis: int) -> list[View]:
-    """The kernel's operands within one array."""
-    if operand.role is Role.TAPS:
-        if layout.strides[-1] != ITEMSIZE[layout.dtype]:
-            raise ValueError(f"{operand.name} has gaps between its taps; pass a contiguous copy")
-        return [View(array, 0, layout.dtype, (0,) * len(shape))]
-    view = stretched(array, layout, len(shape))
-    if len(operand.parts) == 1:
-        return [view]
-    if not operand.interleaved:
-        return [view._replace(offset=part and part * shape[axis] * view.strides[axis]) for part in operand.parts]
-    strides, gap, woven = list(view.strides), view.strides[axis], f"{view.dtype} {len(operand.parts)}"
-    strides[axis] *= len(operand.parts)
-    if woven in WOVEN and gap == ITEMSIZE[view.dtype]:
-        return [view._replace(dtype=woven, strides=tuple(strides))]
-    return [view._replace(offset=part * gap, strides=tuple(strides)) for part in operand.parts]
-
-
-@cache
-def _packer(formula: Formula) -> Callable[..., bytes]:
-    """From the parameters to a word for each."""
-    return struct.Struct("".join("d" if p.width is DOUBLE else "f4x" for p in formula.parameters)).pack
-
-
-def _in_stages(stages: list[tuple[Launch, Sequence[View]]], arrays: int) -> Launch:
-    """A launch on the addresses of the arrays, from launches on those of views."""
-    steps = [(launch, tuple([view[:2] for view in views])) for launch, views in stages]
-    if len(steps) == 1 and steps[0][1] == tuple([(k, 0) for k in range(arrays)]):
-        return steps[0][0]  # the arrays are the operands, so nothing need come between
-
-    def launch_stages(addresses: list[int], parameters: bytes, stream: int) -> None:
-        for launch, places in steps:  # one that takes no parameters ignores them
-            launch([addresses[array] + offset for array, offset in places], parameters, stream)
-
-    return launch_stages
 
 
 class Plan:
-    """`launch` takes the addresses of the inputs, the results and, if there are `scratch_bytes`, a scratch array."""
+    """`launch` takes the addresses of the inputs, the results and, if there are `scratch_bytes`, a scratch array.
+
+    After those it takes the parameters, as `encode` gives them, and a stream.
+    """
 
     def __init__(
         self,
@@ -92,140 +44,123 @@ class Plan:
         precision: str,
         axis: int,
         layouts: Sequence[Layout],
-        backend: Any,
+        backend: Cpu | Gpu,
     ) -> None:
-        lead, operands = layouts[signature.lead], (*signature.inputs, *signature.results)
-        shape = looped_shape(signature, lead, axis)
-        parts = [_views(operand, k, layouts[k], shape, axis) for k, operand in enumerate(operands)]
-        inputs, results = parts[: len(signature.inputs)], parts[len(signature.inputs) :]
-        reads, writes = ([view for views in side for view in views] for side in (inputs, results))
-        gradients = (view for view in writes if operands[view.array].role is Role.BROADCAST)
-        sums = [view for view in gradients if prod(layouts[view.array].shape) != prod(shape)]
-        dtypes = tuple(view.dtype for view in reads + writes)
-        formula = traced(
-            signature, op, parameters, precision, lead.device != HOST, lead.real, dtypes, processor().avx512
-        )
+        """`layouts` are those of the inputs, which have passed their checks, and then of the results."""
+        planner = _planner_for(signature, axis, layouts, backend)
+        lead = layouts[signature.lead]
+        on_gpu = lead.device != HOST
+        dtypes = tuple([view.dtype for view in planner.reads + planner.writes])
+        formula = traced(signature, op, parameters, precision, on_gpu, lead.real, dtypes, processor().avx512)
 
-        self.pack = _packer(formula)
-        self._shape, self._reads, self._writes = shape, reads, writes
-        self._mixed = writes if signature.resamples else sums
-        self.scratch_bytes, self._scratch, self._backend = 0, len(layouts), backend
-        self._stages: list[tuple[Launch, Sequence[View]]] = []
-        guide = next((view for view in writes if view not in sums), inputs[signature.lead][0])
-        self._order, self._sums = memory_order(shape, guide.strides), len(sums)
-        if 0 in shape:
-            for view in sums:
-                self._plan_zeros(view.array, layouts[view.array])
-        elif signature.along_rows:
-            self._plan_rows(formula, shape, reads + writes, axis)
-        elif signature.resamples:
-            self._plan_resampling(formula, shape, {view: operands[view.array].filter for view in reads + writes})
+        if 0 in planner.shape:
+            for view in planner.sums:
+                planner.add_zeros(view.array)
         else:
-            self._plan_passes(formula, shape, reads, writes, sums)
+            signature.loop.plan(planner, formula)
 
-        self.launch = _in_stages(self._stages, len(layouts))
+        self.launch = _one_launch(planner.stages, len(layouts))
+        self.encode = _encoder(formula)
+        self.scratch_bytes = planner.scratch_bytes
+        self._planner = planner
+        self._works_in_place = signature.loop.works_in_place
 
     def hazards(self, fresh: Container[int]) -> list[Hazard]:
-        """The ways in which a result may overlap another operand. The `fresh` arrays overlap nothing.
-
-        A result may lie exactly on an input, unless its elements are mixed from several, by a sum or a filter.
-        """
+        """The ways in which a result may overlap another operand. The `fresh` arrays overlap nothing."""
+        planner = self._planner
+        if 0 in planner.shape:
+            return []
         found = []
-        writes = [view for view in self._writes if view.array not in fresh and 0 not in self._shape]
+        writes = [view for view in planner.writes if view.array not in fresh]
         for k, written in enumerate(writes):
-            for other in (*self._reads, *writes[:k]):
-                if other.array != written.array:
-                    is_safe = other in self._reads and written not in self._mixed
-                    found.append(Hazard(self._shape, written, other, in_place_is_safe=is_safe))
+            may_overwrite = self._works_in_place and written not in planner.sums
+            for read in planner.reads:
+                found.append(Hazard(planner.shape, written, read, in_place_is_safe=may_overwrite))
+            for earlier in writes[:k]:
+                if earlier.array != written.array:  # the parts of one array lie apart
+                    found.append(Hazard(planner.shape, written, earlier, in_place_is_safe=False))
         return found
 
-    def _axes(self, shape: Sequence[int], views: Sequence[View]) -> dict[int, Axis]:
-        strides = list(zip(*[view.strides for view in views], strict=True))
-        return {k: Axis(shape[k], strides[k]) for k in self._order}
 
-    def _plan_rows(self, formula: Formula, shape: Sequence[int], views: Sequence[View], axis: int) -> None:
-        axes = self._axes(shape, views)
-        row = axes.pop(axis % len(shape)) if shape and shape[axis] > 1 else Axis(1, formula.itemsizes)
-        self._stages.append((self._backend.rows(formula, merged(axes.values(), len(views)), row), views))
+def _planner_for(signature: Signature, axis: int, layouts: Sequence[Layout], backend: Cpu | Gpu) -> Planner:
+    """It sees each array as views in the shape that is looped over."""
+    lead = signature.lead
+    operands = signature.inputs + signature.results
+    shape = operands[lead].shape_of_part(layouts[lead].shape, axis)
+    reads: list[View] = []
+    writes: list[View] = []
+    sums: list[View] = []
+    for k, layout in enumerate(signature.loop.as_looped_over(operands, layouts)):
+        views = _views(operands[k], k, layout, shape, axis)
+        if k < len(signature.inputs):
+            reads += views
+            continue
+        writes += views
+        if operands[k].role is Role.BROADCAST and prod(layout.shape) != prod(shape):
+            sums += views
 
-    def _plan_resampling(self, formula: Formula, shape: Sequence[int], filters: dict[View, Filter | None]) -> None:
-        """A result with no filter is a sum. Each tile of a row gives a share of it, and those are then added."""
-        views, reads, dtype = list(filters), formula.reads, formula.inputs[0].width.dtype
-        order = sorted(range(reads), key=lambda k: not filters[views[k]])
-        views[:reads] = [views[k] for k in order]
-        kept = reads + bool(filters[views[reads]])
-        loops, row = self._tiles(shape, views)
+    # The loops follow the memory order of the first result that is no sum, or else that of the lead.
+    guides = [view for view in writes if view not in sums] or [view for view in reads if view.array == lead]
+    order = memory_order(shape, guides[0].strides)
+    return Planner(backend, operands, layouts, shape, axis, order, reads, writes, sums)
 
-        dense = dense_strides([a.size for a in loops], range(len(loops)), ITEMSIZE[dtype])
-        shares = [self._in_scratch(dtype, size_of(loops) * ITEMSIZE[dtype]) for _ in views[kept:]]
-        pairs = list(zip(loops, dense, strict=True))
-        into = [Axis(a.size, (*a.strides[:kept], *[s] * len(shares), a.strides[-1])) for a, s in pairs]
-        formula = formula.reading(tuple(order)).storing_last_as(dtype, len(shares))
-        launch = self._backend.resample(formula, tuple(map(filters.get, views)), into, row)
-        self._stages.append((launch, views[:kept] + shares))
-        for k, share in enumerate(shares, kept):
-            rest = merged([Axis(a.size, (s, a.strides[k])) for a, s in pairs], 2)
-            self._plan_sums(copying(dtype, views[k].dtype), rest, [share, views[k]], 1)
 
-    def _tiles(self, shape: Sequence[int], views: Sequence[View]) -> tuple[list[Axis], Axis]:
-        """The loops over the tiles of all rows, in the order of memory, and the last axis.
+def _views(operand: Operand, array: int, layout: Layout, shape: Shape, axis: int) -> list[View]:
+    """The kernel's operands within one array: the whole of it, or each part of a packed one."""
+    view = stretched(array, layout, len(shape))
+    count = len(operand.parts)
+    if count == 1:
+        return [view]
+    stride = view.strides[axis]
+    if not operand.interleaved:
+        return [view._replace(offset=part * shape[axis] * stride) for part in operand.parts]
 
-        A loop's strides lead to the start of a row. One more, after them, counts the samples before the tile.
-        """
-        axes, last, tile = self._axes(shape, views), len(shape) - 1, self._backend.resampled_tile
-        row = axes.get(last) or Axis(1, tuple(ITEMSIZE[view.dtype] for view in views))
-        along = Axis(row.size, (0,) * len(views) + (1,)).in_steps_of(tile)
-        loops = [along if k == last else Axis(size, (*strides, 0)) for k, (size, strides) in axes.items()]
-        return merged(loops, len(views) + 1), row
+    strides = list(view.strides)
+    strides[axis] = stride * count
+    view = view._replace(strides=tuple(strides))
+    woven = f"{view.dtype} {count}"
+    if woven in WOVEN and stride == ITEMSIZE[view.dtype]:  # neighbours load as one wide item
+        return [view._replace(dtype=woven)]
+    return [view._replace(offset=part * stride) for part in operand.parts]
 
-    def _plan_passes(
-        self, formula: Formula, shape: Sequence[int], reads: list[View], writes: list[View], sums: list[View]
-    ) -> None:
-        """Sums along the same axes share a pass. The other results are written last, as they may overwrite inputs."""
-        by_axes: dict[tuple[bool, ...], list[View]] = {}
-        for view in sums:
-            by_axes.setdefault(tuple(map(bool, view.strides)), []).append(view)
-        passes = list(by_axes.values()) or [[]]
-        for summed in passes:
-            written = [view for view in writes if view not in sums and summed is passes[-1]] + summed
-            part = formula.writing(tuple([len(reads) + writes.index(view) for view in written]))
-            views = reads + written
-            axes = merged(self._axes(shape, views).values(), len(views))
-            if summed:
-                self._plan_sums(part, axes, views, len(summed))
-            else:
-                self._stages.append((self._backend.map(part, axes), views))
 
-    def _plan_sums(self, formula: Formula, axes: Sequence[Axis], views: Sequence[View], count: int) -> None:
-        """The last `count` operands are summed where their strides are 0: in chunks, and then those in turn."""
-        backend = self._backend
-        chunks = backend.chunks_for(formula, axes, self._sums if formula.reads > 1 else 1)
-        if chunks == 1:
-            self._stages.append((backend.sum(formula, axes, 1, [0] * count), views))
-            return
-        dtype = "float64" if formula.dtypes[-1] == "float64" else backend.partial_dtype
-        totals = [axis.size if axis.strides[-1] else 1 for axis in axes]
-        dense, chunk_stride = dense_strides(totals, range(len(axes)), ITEMSIZE[dtype]), prod(totals) * ITEMSIZE[dtype]
-        partials = [self._in_scratch(dtype, chunks * chunk_stride) for _ in range(count)]
+def _one_launch(stages: Sequence[Stage], arrays: int) -> Launch:
+    """A launch on the addresses of the arrays, from launches on those of views."""
+    launches = []
+    for launch, views in stages:
+        places = tuple([(view.array, view.offset) for view in views])
+        launches.append((launch, places))
+    if len(stages) == 1 and launches[0][1] == tuple([(k, 0) for k in range(arrays)]):
+        return stages[0].launch  # the arrays are the operands, so nothing need come between
 
-        into = [
-            Axis(a.size, a.strides[:-count] + (a.strides[-1] and s,) * count) for a, s in zip(axes, dense, strict=True)
-        ]
-        first = backend.sum(formula.storing_last_as(dtype, count), into, chunks, [chunk_stride] * count)
-        self._stages.append((first, [*views[:-count], *partials]))
-        for k, partial in enumerate(partials, -count):
-            kept = [Axis(a.size, (s, a.strides[k])) for a, s in zip(axes, dense, strict=True) if a.strides[k]]
-            rest = merged([Axis(chunks, (chunk_stride, 0)), *kept], 2)
-            self._plan_sums(copying(dtype, formula.dtypes[k]), rest, [partial, views[k]], 1)
+    def launch_each(addresses: list[int], parameters: bytes, stream: int) -> None:
+        for launch, places in launches:  # one that takes no parameters ignores them
+            launch([addresses[array] + offset for array, offset in places], parameters, stream)
 
-    def _in_scratch(self, dtype: str, size: int) -> View:
-        view = View(self._scratch, self.scratch_bytes, dtype, ())
-        self.scratch_bytes += ceiling(size, _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
-        return view
+    return launch_each
 
-    def _plan_zeros(self, array: int, layout: Layout) -> None:
-        """A sum of no terms."""
-        view = stretched(array, layout, len(layout.shape))
-        axes = [Axis(size, (stride, stride)) for size, stride in zip(layout.shape, view.strides, strict=True)]
-        if 0 not in layout.shape:
-            self._stages.append((self._backend.map(zeroing(layout.dtype), merged(axes, 2)), [view, view]))
+
+@cache
+def _encoder(formula: Formula) -> Callable[..., bytes]:
+    """From the parameters to eight bytes for each: a float64, or a float32 and padding."""
+    codes = ["d" if parameter.width is DOUBLE else "f4x" for parameter in formula.parameters]
+    return struct.Struct("".join(codes)).pack
+
+
+def backend_for(device: int, team: Team) -> Cpu | Gpu:
+    processor()  # which sets LLVM up with Ctrl-C held back; the first `@njit` in an import would not
+    if device != HOST:
+        cuda.require(device)
+    return _backend(device, team)
+
+
+@cache
+def _backend(device: int, team: Team) -> Cpu | Gpu:
+    """Each is imported when it is first needed, the GPU's with numba-cuda."""
+    if device == HOST:
+        from .._kernels.cpu.choices import Cpu
+
+        return Cpu(team)
+    from .._kernels.cuda.choices import Gpu
+
+    return Gpu(device, cuda.capability(device))

@@ -4,52 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cache
-from math import inf
-from typing import NamedTuple
 
 from .._definitions.definition import Definition
-from .._graph.accuracy import accuracy_for, carrier, wanting
+from .._graph.accuracy import accuracy_for, wanting
 from .._graph.formula import Formula, unwoven
 from .._graph.real import Real, argument
-from .._kernels.resampling import Filter
+from .arrays.layout import Shape
+from .loops.loop import Loop
+from .loops.map import MAP
+from .operands import Operand, Role, X
 
 Trace = Callable[..., Sequence[Real]]  # (op ID, parameters, *each input's parts) gives each result's parts
 
-
-class Role(Enum):
-    """How an array's shape relates to the shape that a call loops over."""
-
-    FULL = auto()
-    BROADCAST = auto()  # as a result, it is the sum over the axes that it would be stretched along
-    PACKED = auto()  # several full parts along the call's axis
-    TAPS = auto()  # those of a filter, which every element reads. They have no gradient
-
-
-class Operand(NamedTuple):
-    """An input, or a result."""
-
-    name: str
-    role: Role = Role.FULL
-    parts: tuple[int, ...] = (0,)  # in the order that the formula takes them
-    interleaved: bool = False  # the parts take turns, instead of lying side by side
-    may_be_wider: bool = False  # float32 beside 16-bit data
-    may_be_mask: bool = False
-    filter: Filter | None = None  # between it and the formula, which runs at twice its rate along the last axis
+_STEPS_IN_A_LABEL = 3  # enough to tell kernels apart in a profile
 
 
 @dataclass(eq=False)  # not frozen, which PyTorch 2.11's Dynamo would hash by its fields
 class Signature:
+    """A kind of call, such as "with a bias". Any op of the right kind can be called by it."""
+
     name: str
     inputs: tuple[Operand, ...]
     results: tuple[Operand, ...]
     trace: Trace
     gradients: Trace | None = None  # the backward pass's trace, which is otherwise derived
     gradients_from_output: Trace | None = None  # the same, with y in the place of the lead
-    takes_op: bool = True
-    along_rows: bool = False  # the formula has sums or maxima along the call's axis
-    derivatives: float = inf  # how many times it can be differentiated
+    takes_op: bool = True  # if not, the trace is the whole formula
+    loop: Loop = MAP
     lead: int = 0  # the input that decides the call's device, dtype and shape
     likes: tuple[int, ...] = ()  # for each result, the input whose library, dtype and memory order it has; or the lead
 
@@ -57,30 +39,34 @@ class Signature:
         self.names = [operand.name for operand in self.inputs]
         self.likes = self.likes or (self.lead,) * len(self.results)
         self.parts = len(self.inputs[self.lead].parts)  # how many times longer than the loop the lead is
-        self.resamples = self.inputs[self.lead].filter is not None
+        self.works_from_output_alone = self.gradients_from_output is not None and self.gradients is None
+
+    def whole_axes(self, axis: int) -> tuple[int, ...]:
+        """The axes that the call needs the whole of: those of its loop, and one that it splits into parts."""
+        of_loop = self.loop.whole_axes(axis)
+        return (*of_loop, axis) if self.parts > 1 else of_loop
+
+    def result_shape(self, k: int, like: Shape, axis: int) -> Shape:
+        """Of result k, from that of the input that it is like. The sizes may be symbolic."""
+        result = self.results[k]
+        if self.parts > 1 and result.role is Role.FULL:
+            like = self.inputs[self.likes[k]].shape_of_part(like, axis)
+        return self.loop.result_shape(result, like, axis)
 
     def op_for(self, op: Definition, dtypes: Sequence[str]) -> Definition:
         """What a kernel is made from, if the inputs have these dtypes. A user's formula may ask for them."""
-        return op.for_arrays(dtypes[self.lead], dict(zip(self.names, dtypes, strict=True))) if self.takes_op else op
+        if not self.takes_op:
+            return op
+        return op.for_arrays(dtypes[self.lead], dict(zip(self.names, dtypes, strict=True)))
 
     def label(self, op: Definition) -> str:
+        """What kernels and Dask's tasks are called, such as "gelu biased backward"."""
         steps = self.name.removeprefix("forward, ").split(", ")
-        words = " ".join(step.split()[0] for step in steps[:3])
+        words = " ".join(step.split()[0] for step in steps[:_STEPS_IN_A_LABEL])
         return f"{op.name} {words}" if self.takes_op else words
 
 
-X = Operand("x")
 COPY = Signature("copy", (X,), (X,), lambda op, parameters, x: [x], takes_op=False)
-
-
-def _dtypes_of_inputs(signature: Signature, dtypes: Sequence[str]) -> list[str]:
-    """From those of a kernel's operands. Each part of an input is an operand, unless they are woven into one."""
-    found, start = [], 0
-    for operand in signature.inputs:
-        dtype, woven = unwoven(dtypes[start])
-        found.append(dtype)
-        start += len(operand.parts) // woven
-    return found
 
 
 @cache
@@ -95,15 +81,24 @@ def traced(
     avx512: bool = False,
 ) -> Formula:
     """The scalar function for a kernel. `real` is the dtype that the call computes as, and `dtypes` are as stored."""
-    dtype = real
-    if signature.along_rows and real != "float64":  # a row's bound is float32's for 16-bit data too, and never looser
-        dtype, precision = "float32", "high" if (real, precision) == ("float32", "high") else "default"
-    accuracy = accuracy_for(dtype, precision, cuda=cuda, avx512=avx512)
-    reads = sum(len(x.parts) for x in signature.inputs)
-    width = accuracy.width if signature.resamples else carrier(real)  # filters work in the formula's own width
+    loop = signature.loop
+    accuracy = accuracy_for(*loop.accurate_as(real, precision), cuda=cuda, avx512=avx512)
+    width = loop.operand_width(real, accuracy)
+    reads = sum(len(operand.parts) for operand in signature.inputs)
     operands = tuple(argument(f"operand {k}", width) for k in range(reads))
-    given = tuple(argument(f"parameter {k}", accuracy.width) for k in range(parameters))
+    numbers = tuple(argument(f"parameter {k}", accuracy.width) for k in range(parameters))
     op = signature.op_for(op, _dtypes_of_inputs(signature, dtypes))
     with wanting(accuracy._replace(unchecked=op.policy.calls_ops)):
-        outputs = tuple(signature.trace(op.id, given, *operands))
-    return Formula(f"{signature.label(op)} {real}", operands, given, outputs, dtypes)
+        outputs = tuple(signature.trace(op.id, numbers, *operands))
+    return Formula(f"{signature.label(op)} {real}", operands, numbers, outputs, dtypes)
+
+
+def _dtypes_of_inputs(signature: Signature, dtypes: Sequence[str]) -> list[str]:
+    """From those of a kernel's operands. Each part of an input is an operand, unless they are woven into one."""
+    found = []
+    position = 0
+    for operand in signature.inputs:
+        dtype, parts_in_an_item = unwoven(dtypes[position])
+        found.append(dtype)
+        position += len(operand.parts) // parts_in_an_item
+    return found

@@ -15,7 +15,8 @@ from .._graph.accuracy import wanted, wanting
 from .._graph.arms import through_taken_arms
 from .._graph.derivatives import guarded, jacobian
 from .._graph.real import Real, convert, lift
-from .signature import Operand, Role, Signature, Trace
+from .operands import Operand, Role
+from .signature import Signature, Trace
 
 Step = Callable[..., Signature]  # of a signature, and then of the step's own words
 
@@ -24,19 +25,23 @@ _steps: dict[str, Step] = {}
 
 
 def step(function: Step) -> Step:
+    """Register a step under its function's name."""
     _steps[function.__name__] = function
     return function
 
 
 def signature_named(name: str) -> Signature:
     if name not in _named:
-        before, _, last = name.rpartition(", ")
-        word, *words = last.split()
-        _named.setdefault(name, replace(_steps[word](_named.get(before) or signature_named(before), *words), name=name))
+        earlier_steps, _, last_step = name.rpartition(", ")
+        word, *words = last_step.split()
+        before = _named.get(earlier_steps) or signature_named(earlier_steps)
+        after = _steps[word](before, *words)
+        _named.setdefault(name, replace(after, name=name))  # another thread may have been first
     return _named[name]
 
 
 def then(signature: Signature, word: str, words: Iterable[object] = ()) -> Signature:
+    """The signature after one more step. `word` is the step's name."""
     return signature_named(" ".join([f"{signature.name}, {word}", *[str(each) for each in words]]))
 
 
@@ -52,12 +57,9 @@ def backward_of(forward: Signature, given: Sequence[int], wanted: Sequence[int],
     return then(signature, "only", wanted) if len(wanted) < len(forward.inputs) else signature
 
 
-def refuse_derivative() -> Any:
-    raise RuntimeError("an anti-aliased activation has first derivatives only; use PyTorch's own ops for a second")
-
-
 def _changed(signature: Signature, trace: Trace, **changes: Any) -> Signature:
-    return replace(signature, **{"trace": trace, "gradients": None, "gradients_from_output": None, **changes})
+    """With another trace, which the stated gradients are no longer those of."""
+    return replace(signature, trace=trace, gradients=None, gradients_from_output=None, **changes)
 
 
 def _places(operands: Sequence[Operand], chosen: Iterable[int]) -> list[int]:
@@ -69,13 +71,16 @@ def _places(operands: Sequence[Operand], chosen: Iterable[int]) -> list[int]:
 @step
 def arrays(signature: Signature, *parameters: str, may_be_mask: bool = False) -> Signature:
     """Some parameters, each written as position=name, come as arrays after the other inputs."""
-    positions, names = zip(*(parameter.split("=") for parameter in parameters), strict=True)
+    pairs = [parameter.split("=") for parameter in parameters]
+    positions = [int(position) for position, _ in pairs]
+    names = [name for _, name in pairs]
 
     def trace(op_id: int, numbers: Sequence[Real], *operands: Real) -> Sequence[Real]:
-        given = dict(zip(map(int, positions), operands[-len(names) :], strict=True))
-        numbers = [convert(given.get(k, number), number.width) for k, number in enumerate(numbers)]
+        inputs = operands[: -len(names)]
+        from_arrays = dict(zip(positions, operands[-len(names) :], strict=True))
+        numbers = [convert(from_arrays.get(k, number), number.width) for k, number in enumerate(numbers)]
         with wanting(wanted()._replace(unchecked=True)):
-            results = signature.trace(op_id, numbers, *operands[: -len(names)])
+            results = signature.trace(op_id, numbers, *inputs)
         return [guarded(result) for result in results]
 
     more = [Operand(name, Role.BROADCAST, may_be_wider=True, may_be_mask=may_be_mask) for name in names]
@@ -109,7 +114,8 @@ def only(signature: Signature, *words: str) -> Signature:
         results = signature.trace(*arguments)
         return [results[place] for place in _places(signature.results, kept)]
 
-    results, likes = (tuple(each[k] for k in kept) for each in (signature.results, signature.likes))
+    results = tuple(signature.results[k] for k in kept)
+    likes = tuple(signature.likes[k] for k in kept)
     return _changed(signature, trace, results=results, likes=likes)
 
 
@@ -132,18 +138,26 @@ def _terms(
 
 
 def _total(terms: Iterable[Real | None], like: Real) -> Real:
+    """Their sum; or 0, in the width of `like`, if all are None."""
     present = [term for term in terms if term is not None]
     return guarded(reduce(Real.__add__, present)) if present else lift(0, like)[0]
 
 
-def _derivative(signature: Signature, trace: Trace, seeds: Sequence[Operand], **changes: Any) -> Signature:
-    """It takes the `seeds` that its slopes are multiplied by, and then the inputs."""
-    if signature.derivatives < 1:
-        refuse_derivative()
-    seeds = [seed._replace(role=Role.BROADCAST) if seed.role is Role.FULL else seed for seed in seeds]
-    changes |= {"inputs": (*seeds, *signature.inputs), "lead": len(seeds) + signature.lead}
-    changes["likes"] = tuple(len(seeds) + like for like in changes.get("likes", signature.likes))
-    return _changed(signature, trace, derivatives=signature.derivatives - 1, **changes)
+def _derivative(forward: Signature, trace: Trace, seeds: Sequence[Operand], *, backward: bool) -> Signature:
+    """A backward pass, or else a tangent. It takes the seeds that its slopes are multiplied by, and then the inputs."""
+    if forward.loop.why_no_derivative:
+        raise RuntimeError(forward.loop.why_no_derivative)
+    seeds = [replace(seed, role=Role.BROADCAST) if seed.role is Role.FULL else seed for seed in seeds]
+    likes = range(len(forward.inputs)) if backward else forward.likes
+    return _changed(
+        forward,
+        trace,
+        inputs=(*seeds, *forward.inputs),
+        results=forward.inputs if backward else forward.results,
+        loop=forward.loop.differentiated(backward=backward),
+        lead=len(seeds) + forward.lead,
+        likes=tuple(len(seeds) + like for like in likes),
+    )
 
 
 @step
@@ -153,19 +167,24 @@ def backward(forward: Signature, *words: str) -> Signature:
     places = _places(forward.results, given)
 
     def trace(op_id: int, parameters: Sequence[Real], *operands: Real) -> list[Real]:
-        dys, inputs = operands[: len(places)], operands[len(places) :]
+        dys = operands[: len(places)]
+        inputs = operands[len(places) :]
         term = _terms(forward, op_id, parameters, inputs, range(len(inputs)))
-        return [_total([term(dy, y, x) for dy, y in zip(dys, places, strict=True)], dys[0]) for x in range(len(inputs))]
+        gradients = []
+        for x in range(len(inputs)):
+            terms = [term(dy, y, x) for dy, y in zip(dys, places, strict=True)]
+            gradients.append(_total(terms, dys[0]))
+        return gradients
 
-    dys = [forward.results[k]._replace(name="dy" if len(forward.results) == 1 else f"dy[{k}]") for k in given]
+    dys = [replace(forward.results[k], name="dy" if len(forward.results) == 1 else f"dy[{k}]") for k in given]
     stated = None if words else forward.gradients
-    return _derivative(forward, stated or trace, dys, results=forward.inputs, likes=range(len(forward.inputs)))
+    return _derivative(forward, stated or trace, dys, backward=True)
 
 
 @step
 def from_output(forward: Signature) -> Signature:
     """The backward pass, with y in the place of x."""
-    inputs = (forward.inputs[0]._replace(name="y"), *forward.inputs[1:])
+    inputs = (replace(forward.inputs[0], name="y"), *forward.inputs[1:])
     return backward(replace(forward, inputs=inputs, gradients=forward.gradients_from_output))
 
 
@@ -176,10 +195,14 @@ def tangent(forward: Signature, *words: str) -> Signature:
     places = _places(forward.inputs, moving)
 
     def trace(op_id: int, parameters: Sequence[Real], *operands: Real) -> list[Real]:
-        tangents, inputs = operands[: len(places)], operands[len(places) :]
+        tangents = operands[: len(places)]
+        inputs = operands[len(places) :]
         term = _terms(forward, op_id, parameters, inputs, places)
-        results = _places(forward.results, range(len(forward.results)))
-        return [_total([term(dx, y, x) for dx, x in zip(tangents, places, strict=True)], tangents[0]) for y in results]
+        results = []
+        for y in _places(forward.results, range(len(forward.results))):
+            terms = [term(dx, y, x) for dx, x in zip(tangents, places, strict=True)]
+            results.append(_total(terms, tangents[0]))
+        return results
 
-    tangents = [forward.inputs[k]._replace(name=f"the tangent of {forward.names[k]}") for k in moving]
-    return _derivative(forward, trace, tangents)
+    tangents = [replace(forward.inputs[k], name=f"the tangent of {forward.names[k]}") for k in moving]
+    return _derivative(forward, trace, tangents, backward=False)

@@ -1,98 +1,131 @@
-"""Straight-line code for a call, because on small arrays Python's loops would cost more than the kernel.
+"""Generated straight-line Python for a call, because on small arrays a loop over them costs more than the kernel.
 
-Calls that differ only in their shapes share a template, and so its bytecode. What differs is bound as default
-arguments, which take little memory and are quick to read.
+The arrays are named x0, x1, ...: the inputs, the results, and any scratch array. This is `relu(x)`, with its guard:
+
+    def run(inputs, out, parameters, launch, encode, new_1, guard_0):
+        x0, = inputs
+        if not (guard_0(x0)):
+            return None
+        x1 = new_1(x0)
+        addresses = [address_0(x0), address_1(x1)]
+        launch(addresses, encode(*parameters), 0)
+        return x1
+
+Calls that differ only in their shapes share a template, and so its bytecode. What differs, from `launch` on, is bound
+as default arguments, which take little memory and are quick to read.
 """
 
 import builtins
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from .._definitions.definition import Definition
-from .._graph.accuracy import strain_of
-from .arrays.adapter import adapter_of
+from .arrays.adapter import Adapter
+from .signature import Signature
 
-_FUNCTION = """
-def run(inputs, out, parameters, {variables}):
-    if {other_out}:
-        return None
-    {inputs}, = inputs
-    {outs} = out
-    if not ({tests}):
-        return None
-    {body}
-"""
-
-
-@dataclass(frozen=True, eq=False)
-class Template:
-    """A `body` that works on the operands x0, x1, ..., which are the inputs and then the outs that were given."""
-
-    body: str
-    constants: dict[str, Any]
-    variables: tuple[str, ...]  # the names that each runner has its own values for
-    inputs: int
-    outs: int
+Run = Callable[[tuple[Any, ...], Any, tuple[float, ...]], Any]  # (inputs, out, parameters) gives the results, or None
 
 
 class Guards(NamedTuple):
-    """Quick tests that a call cannot be told from an earlier one."""
+    """Conditions that must all hold, as source code, and the names and values of what they call."""
 
     tests: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     values: tuple[Any, ...] = ()
 
 
-def guards_for(arrays: tuple[Any, ...], inputs: int, op: Definition, parameters: tuple[float, ...]) -> Guards | None:
-    """None if an array has no quick test. The arrays are so many inputs, and then the outs."""
-    tests: list[str] = []
-    values: dict[str, Any] = {}
-    if parameters:
-        tests.append(f"strain_of(strained_op, parameters) == {strain_of(op, parameters):d}")
-        values["strained_op"] = op
-    identities = [id(x) for x in arrays]
-    for k, x in enumerate(arrays):
-        first = identities.index(id(x))
-        if x is None:
-            tests.insert(0, f"x{k} is None")
-        elif first < k:
-            tests.insert(0, f"x{k} is x{first}")
-        elif guard := adapter_of(type(x)).guard(x, written=id(x) in identities[inputs:]):
-            tests.append(f"guard_{k}(x{k})")
-            values[f"guard_{k}"] = guard
-        else:
-            return None
-    return Guards(tuple(tests), tuple(values), tuple(values.values()))
+NO_GUARDS = Guards()
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """The lines of a function that come after its guards."""
+
+    body: list[str]
+    constants: dict[str, Any]  # the names that mean the same in every function that is made from it
+    variables: tuple[str, ...]  # those that each has its own values for
+    inputs: int
+    outs: int  # how many were given, counting any None in a tuple of them
+
+    def function(self, values: tuple[Any, ...], guards: Guards = NO_GUARDS) -> Run:
+        """With a value for each of the `variables`. It gives None for a call that fails the guards."""
+        shared = _compiled(self, guards.tests, guards.variables)
+        return FunctionType(shared.__code__, shared.__globals__, None, values + guards.values)
 
 
 @cache
-def _compiled(template: Template, tests: tuple[str, ...], more_variables: tuple[str, ...]) -> FunctionType:
-    operands = [f"x{k}" for k in range(template.inputs + template.outs)]
-    source = _FUNCTION.format(
-        variables=", ".join(template.variables + more_variables),
-        other_out=f"type(out) is not tuple or len(out) != {template.outs}" if template.outs > 1 else "False",
-        inputs=", ".join(operands[: template.inputs]),
-        outs=", ".join(operands[template.inputs :]) or "_",
-        tests=" and ".join(tests) or "True",
-        body=template.body,
-    )
-    scope: dict[str, Any] = template.constants | {"strain_of": strain_of}
+def _compiled(template: Template, tests: tuple[str, ...], variables_of_tests: tuple[str, ...]) -> FunctionType:
+    arrays = [f"x{k}" for k in range(template.inputs + template.outs)]
+    lines = [f"{', '.join(arrays[: template.inputs])}, = inputs"]
+    if template.outs > 1:
+        lines += [f"if type(out) is not tuple or len(out) != {template.outs}:", "    return None"]
+    if template.outs:
+        lines += [f"{', '.join(arrays[template.inputs :])} = out"]
+    if tests:
+        lines += [f"if not ({' and '.join(tests)}):", "    return None"]
+    heading = f"def run(inputs, out, parameters, {', '.join(template.variables + variables_of_tests)}):"
+    source = "\n    ".join([heading, *lines, *template.body])
+
+    scope = dict(template.constants)
     scope["__builtins__"] = builtins.__dict__  # Python would supply them, but Dynamo does not
     exec(compile(source, "<numba_act runner>", "exec"), scope)
     return scope["run"]
 
 
-class Runner:
-    """`run(inputs, out, parameters)` gives the results. It declines, with None, if an out partly overlaps an input."""
+class Streams(Enum):
+    """What a launch is told about CUDA's streams."""
 
-    def __init__(self, template: Template, values: tuple[Any, ...]) -> None:
-        self._template, self._values = template, values
-        self.run = self.guarded(Guards())
+    NONE = auto()
+    OF_THE_LEAD = auto()
+    OF_EACH_ARRAY = auto()
 
-    def guarded(self, guards: Guards) -> Callable[..., Any]:
-        """`run`, which also declines a call that fails the guards."""
-        shared = _compiled(self._template, guards.tests, guards.variables)
-        return FunctionType(shared.__code__, shared.__globals__, None, self._values + guards.values)
+
+@cache
+def launching(
+    signature: Signature,
+    adapters: tuple[Adapter, ...],
+    likes: tuple[tuple[int, int], ...],
+    outs: int,
+    hazards: int,
+    streams: Streams,
+) -> Template:
+    """A runner's. `likes` pairs each array that must be allocated with the input that it is like.
+
+    Its variables are `launch`, `encode`, an allocator for each of those, and, if there are hazards, `decline` and a
+    test for each.
+    """
+    arrays = range(len(adapters))
+    inputs = len(signature.inputs)
+    results = range(inputs, inputs + len(signature.results))
+    allocated = dict(likes)
+    variables = ["launch", "encode", *[f"new_{k}" for k in allocated]]
+    constants: dict[str, Any] = {}
+    for k, adapter in enumerate(adapters):
+        constants |= {f"address_{k}": adapter.address, f"stream_{k}": adapter.stream, f"wrote_{k}": adapter.wrote}
+
+    body = [f"x{k} = new_{k}(x{like})" for k, like in likes]
+    body += [f"addresses = [{', '.join(f'address_{k}(x{k})' for k in arrays)}]"]
+    if hazards:
+        variables += ["decline", *[f"hazard_{k}" for k in range(hazards)]]
+        any_arises = " or ".join(f"hazard_{k}(addresses)" for k in range(hazards))
+        body += [f"if {any_arises}:", "    return decline(addresses)"]
+    stream = {
+        Streams.NONE: "0",
+        Streams.OF_THE_LEAD: f"stream_{signature.lead}(x{signature.lead})",
+        Streams.OF_EACH_ARRAY: f"[{', '.join(f'stream_{k}(x{k})' for k in arrays)}]",
+    }[streams]
+    body += [f"launch(addresses, encode(*parameters), {stream})"]
+    body += [f"wrote_{k}(x{k})" for k in results if k not in allocated]
+    body += [f"return {', '.join(f'x{k}' for k in results)}"]
+    return Template(body, constants, tuple(variables), inputs, outs)
+
+
+@cache
+def handing_over(call_class: type, inputs: int, outs: int) -> Template:
+    """That of a shortcut to a host: `take_over(Call(...), compute)`, without the cost of a named tuple's `__new__`."""
+    body = ["return take_over(new(Call, (signature, op, inputs, parameters, precision, axis, out)), compute)"]
+    variables = ("take_over", "compute", "signature", "op", "precision", "axis")
+    return Template(body, {"new": tuple.__new__, "Call": call_class}, variables, inputs, outs)

@@ -11,7 +11,8 @@ from .._api.registry import get
 from .._api.signatures import FORWARD
 from .._definitions.definition import DEFINITIONS, Definition, Part
 from .._definitions.scalars import scalar
-from .._dispatch.signature import Role, Signature
+from .._dispatch.operands import Role
+from .._dispatch.signature import Signature
 from .._dispatch.steps import step, then
 from .._graph.derivatives import guarded
 from .._graph.real import Real, convert, fma, where

@@ -156,10 +156,8 @@ def _matched(
         raise TypeError("bias is for arrays; add the bias to x")
     if signature.parts > 1:
         raise TypeError("it splits an array; pass the parts, as numbers, to the op that was packed")
-    if signature.resamples:
-        raise TypeError("it filters an array; call it on the array, outside compiled code")
-    if signature.along_rows:
-        raise TypeError("it works along a row; call it on the array, outside compiled code")
+    if reason := signature.loop.why_not_on_scalars:
+        raise TypeError(f"it {reason}; call it on the array, outside compiled code")
     definition, parameters = op._definition.match(args, named)
     if not backward:
         return definition, signature, list(inputs), parameters

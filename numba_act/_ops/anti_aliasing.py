@@ -6,7 +6,8 @@ from dataclasses import replace
 from .._api.operation import Operation
 from .._api.registry import get
 from .._api.signatures import FORWARD
-from .._dispatch.signature import Operand, Role, Signature, X
+from .._dispatch.loops.resample import RESAMPLE, Signal, Taps
+from .._dispatch.signature import Signature
 from .._dispatch.steps import step, then
 from .._graph.real import Real
 from .._kernels.resampling import Filter
@@ -16,17 +17,17 @@ from .._math.coefficients import LOW_PASS
 @step
 def resampled(forward: Signature) -> Signature:
     """x is upsampled by 2 along its last axis, and the result is decimated."""
-    up, down = Filter(tuple(2 * tap for tap in LOW_PASS), upsamples=True), Filter(LOW_PASS, upsamples=False)
-    inputs, results = (X._replace(filter=up),), (X._replace(filter=down),)
-    return replace(forward, inputs=inputs, results=results, gradients_from_output=None, derivatives=1)
+    x = Signal("x", filter=Filter(tuple(2 * tap for tap in LOW_PASS), upsamples=True))
+    y = Signal("x", filter=Filter(LOW_PASS, upsamples=False))
+    return replace(forward, inputs=(x,), results=(y,), gradients_from_output=None, loop=RESAMPLE)
 
 
 @step
 def given_taps(forward: Signature) -> Signature:
     """The taps of the two filters come as the last inputs, and may be any. The kernel reads them at each call."""
-    x, *arrays = forward.inputs
-    (y,) = forward.results
-    taps = [Operand(name, Role.TAPS, may_be_wider=True) for name in ("up_taps", "down_taps")]
+    x = Signal("x", filter=Filter(None, upsamples=True))
+    y = Signal("x", filter=Filter(None, upsamples=False))
+    taps = (Taps("up_taps"), Taps("down_taps"))
     backward = then(forward, "backward")
 
     def trace(op_id: int, numbers: Sequence[Real], *operands: Real) -> Sequence[Real]:
@@ -35,9 +36,7 @@ def given_taps(forward: Signature) -> Signature:
     def gradients(op_id: int, numbers: Sequence[Real], *operands: Real) -> Sequence[Real]:
         return backward.trace(op_id, numbers, *operands[: -len(taps)])
 
-    inputs = x._replace(filter=Filter(None, upsamples=True)), *arrays, *taps
-    results = (y._replace(filter=Filter(None, upsamples=False)),)
-    return replace(forward, inputs=inputs, results=results, trace=trace, gradients=gradients)
+    return replace(forward, inputs=(x, *forward.inputs[1:], *taps), results=(y,), trace=trace, gradients=gradients)
 
 
 RESAMPLED = then(FORWARD, "resampled")

@@ -9,7 +9,8 @@ from .._api.packing import packed_as
 from .._api.registry import builtin, get
 from .._definitions.scalars import opaque, product, values
 from .._definitions.unchecked import nan_unless
-from .._dispatch.signature import Operand, Role, Signature
+from .._dispatch.operands import Operand, Role
+from .._dispatch.signature import Signature
 from .._dispatch.steps import root, step, then
 from .._graph.accuracy import wanted
 from .._graph.real import Number, Real, where

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from .._api import inner
 from .._api.operation import Operation
 from .._definitions.scalars import opaque
-from .._dispatch.signature import Operand, Role, Signature, X
+from .._dispatch.operands import Operand, Role, X
+from .._dispatch.signature import Signature
 from .._dispatch.steps import root, then
 from .._graph.derivatives import guarded, sloping_like
 from .._graph.real import Number, Real, lift, minimum, where

@@ -68,7 +68,7 @@ def _bound(name: str, given: Any, omitted: float) -> Any:
     array = as_array(name, given)
     if prod(array.shape) != 1:
         raise ValueError(f"Clip's {name} has shape {tuple(array.shape)}; it must be a scalar")
-    is_recorded = hasattr(array, "requires_grad") and adapter_of(type(array)).deferral(array)
+    is_recorded = hasattr(array, "requires_grad") and adapter_of(type(array)).host_for(array)
     return array.reshape(()) if is_recorded else float(to_host(array).item())
 
 

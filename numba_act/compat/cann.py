@@ -80,7 +80,7 @@ def _adopt(x: Any, out: Any) -> tuple[Any, Any]:
         raise ValueError("data_size is given without out; pass out, whose other elements are left as they are")
     of_x = adapter_of(type(x))
     of_out = adapter_of(type(out))
-    if of_x.deferral(x) or of_out.deferral(out):
+    if of_x.host_for(x) or of_out.host_for(out):
         raise ValueError("data_size writes to out, which neither Dask nor autograd allows; slice x instead")
     x = of_x.adopt("x", x)
     out = of_out.adopt_out("out", out)

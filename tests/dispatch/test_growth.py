@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import numba_act as na
-from numba_act._dispatch import call
+from numba_act._dispatch import call, runner
 from numba_act._dispatch.arrays.layout import Layout, dense_strides
 from numba_act._dispatch.checks import check_inputs
+from numba_act._dispatch.memo import new_memo
 from numba_act._dispatch.plan import Plan
 from numba_act._dispatch.steps import signature_named
 from numba_act._graph.formula import Formula
@@ -47,8 +48,8 @@ def live_objects():
 
 
 def use_memos(monkeypatch, *size):
-    monkeypatch.setattr(call, "_runners", call.new_memo(*size))
-    monkeypatch.setattr(call, "_shortcuts", call.new_memo(*size))
+    monkeypatch.setattr(runner, "_runners", new_memo(*size))
+    monkeypatch.setattr(call, "_shortcuts", new_memo(*size))
 
 
 def counted(monkeypatch, owner, name):
@@ -83,7 +84,7 @@ def test_a_gpu_plan_for_a_new_shape_finds_its_kernel_without_naming_it(monkeypat
             shapes = [(length,) if each == "bias" else (4, length) for each in signature.names]
             layouts = [Layout("float32", "float32", s, dense_strides(s, range(len(s)), 4), 0) for s in shapes]
             layouts += check_inputs(signature, layouts, -1)
-            Plan(signature, na.relu, 0, "default", -1, layouts, choices.Gpu(0, (9, 0)))
+            Plan(signature, na.relu._definition, 0, "default", -1, layouts, choices.Gpu(0, (9, 0)))
 
     signature, load = signature_named(name), Mock(return_value=1)
     monkeypatch.setattr(launch.Kernel, "_load", load)
@@ -101,7 +102,7 @@ def test_a_gpu_plan_for_a_new_shape_finds_its_kernel_without_naming_it(monkeypat
 
 def test_a_shape_in_use_stays_known_while_others_pass(monkeypatch):
     use_memos(monkeypatch, SMALL_MEMO)
-    planned, x = counted(monkeypatch, call, "new_runner"), np.ones(1, np.float32)
+    planned, x = counted(monkeypatch, runner, "new_runner"), np.ones(1, np.float32)
     for length in LATE:
         na.relu(x)
         na.relu(np.ones(length, np.float32))

@@ -87,7 +87,7 @@ def test_a_repeated_call_does_whatever_a_first_one_would(name, library, with_out
     call._shortcuts.cache_clear()
     first = outcome(kind, *operands(change), mode)
     call._shortcuts.cache_clear()
-    with patch.object(call, "_add", wraps=call._add) as adding, patch.object(internals, PASSES, passes):
+    with patch.object(call, "_remember", wraps=call._remember) as adding, patch.object(internals, PASSES, passes):
         for _ in range(2):
             outcome(kind, *operands(lambda x: x), earlier_mode)
     assert adding.called or earlier_mode is MODES[-1]

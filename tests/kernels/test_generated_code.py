@@ -13,6 +13,7 @@ import numba_act as na
 from numba_act._dispatch import signature
 from numba_act._dispatch.arrays.layout import Layout, dense_strides
 from numba_act._dispatch.checks import check_inputs
+from numba_act._dispatch.loops.resample import filter_of
 from numba_act._dispatch.plan import Plan
 from numba_act._dispatch.steps import signature_named
 from numba_act._graph.accuracy import Strain, strained
@@ -41,9 +42,9 @@ def traced(form, op, dtype, precision="default", on_gpu=True):
 
 def resampled(steps, dtype, on_gpu):
     named = signature_named("forward, resampled" + steps)
-    dtypes = (dtype,) * len(named.inputs) + tuple(dtype if each.filter else "float32" for each in named.results)
-    filters = tuple(operand.filter for operand in (*named.inputs, *named.results))
-    return Resampling(signature.traced(named, na.snake_beta, 3, "default", on_gpu, dtype, dtypes), filters)
+    dtypes = (dtype,) * len(named.inputs) + tuple(dtype if filter_of(each) else "float32" for each in named.results)
+    filters = tuple(map(filter_of, named.inputs + named.results))
+    return Resampling(signature.traced(named, na.snake_beta._definition, 3, "default", on_gpu, dtype, dtypes), filters)
 
 
 def gpu(capability=HOPPER):

@@ -13,10 +13,10 @@ def test_threads_race_from_the_first_call_on():
         from concurrent.futures import ThreadPoolExecutor
         import ml_dtypes, numpy as np
         import numba_act as na
-        from numba_act._dispatch import call
+        from numba_act._dispatch import call, memo, runner
 
-        assert call._runners and call._shortcuts
-        call._runners, call._shortcuts = call.new_memo(16), call.new_memo(16)  # so that they forget under their feet
+        assert runner._runners and call._shortcuts
+        runner._runners, call._shortcuts = memo.new_memo(16), memo.new_memo(16)  # so that they forget under their feet
         together = threading.Barrier(6, timeout=100)
 
         def work(seed):

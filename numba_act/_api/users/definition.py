@@ -11,7 +11,7 @@ from typing import Any, NoReturn, cast
 
 from ..._definitions.definition import AS_WRITTEN, DEFINITIONS, Definition
 from ..._definitions.parameters import matched
-from ..._dispatch.call import compilers
+from ..._dispatch.call import tracers
 from ..._dispatch.signature import Signature
 from ..._dispatch.steps import then
 from ..._graph.accuracy import SINGLE, accuracy_for, wanting
@@ -90,7 +90,7 @@ class UsersDefinition(Definition):
 
     def _run_own_checks(self, *values: float) -> None:
         """NaN stands for an array, whose values are not looked at. Nor are any under torch.compile."""
-        if not (compilers and compilers[0].is_reading()):
+        if not (tracers.compiler and tracers.compiler.is_reading()):
             numbers = zip(self.parameters, values, strict=True)
             _run_own_checks(self, tuple((name, value) for name, value in numbers if value == value))
 

@@ -11,6 +11,7 @@ from ..._runtime.threads import Team
 from .layout import Layout
 
 Guard = Callable[[Any], bool]
+TakeOver = Callable[..., Any]  # a host's function from a `Call`, and its runner's `run` if that is known, to results
 
 
 def check_dtype(name: str, dtype: str) -> None:
@@ -19,10 +20,13 @@ def check_dtype(name: str, dtype: str) -> None:
 
 
 def real_dtype(dtype: str, for_integers: str = "float64") -> str:
+    """The floating-point dtype that an array of this one computes as."""
     return dtype if dtype in FLOATS else for_integers
 
 
 class Adapter(ABC):
+    """All that is particular to one library's arrays."""
+
     streams_by_array = False  # each array has a stream of its own, instead of the library having a current one
     team: Team = None  # if the library keeps OpenMP threads spinning, kernels had better join them
 
@@ -30,11 +34,8 @@ class Adapter(ABC):
         """A quick test that a value cannot be told from this array, by any of the methods here but `address`."""
         return None
 
-    def deferral(self, array: Any) -> Callable[..., Any] | None:
-        """What takes over the call when `array` is lazy or is being recorded. It is handed the call.
-
-        If every array has a guard, it is also handed their runner's `run`.
-        """
+    def host_for(self, array: Any) -> TakeOver | None:
+        """What takes over a call on `array`, if that is lazy or is being recorded."""
         return None
 
     def adopt(self, name: str, value: Any) -> Any:
@@ -53,6 +54,7 @@ class Adapter(ABC):
         return nullcontext()
 
     def stream(self, array: Any) -> int:
+        """The handle of the CUDA stream on which work on the array is ordered."""
         return 0
 
     @abstractmethod
@@ -84,10 +86,15 @@ _loaders: dict[tuple[str, str], Callable[[], Adapter]] = {}
 
 def adapts(package: str, name: str) -> Callable[[Callable[[], Adapter]], None]:
     """Register what makes a class's adapter. It is called, and imports its library, when such an array turns up."""
-    return lambda load: _loaders.__setitem__((package, name), cache(load))
+
+    def register(load: Callable[[], Adapter]) -> None:
+        _loaders[package, name] = cache(load)
+
+    return register
 
 
 def _find(kind: type) -> Adapter:
+    """That of the nearest base class that has one. NumPy's is that of `object`."""
     names = ((base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__)
     return next(_loaders[name] for name in names if name in _loaders)()
 

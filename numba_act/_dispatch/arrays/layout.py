@@ -1,18 +1,22 @@
-"""The geometry of arrays: memory order, broadcasting, and merging axes into the fewest loops."""
+"""The geometry of arrays: layouts, memory order and broadcasting."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._graph.formula import ITEMSIZE
 
-HOST = -1
-MOST_DIMENSIONS = 64
+HOST = -1  # the CPU, as a device's number
+MOST_DIMENSIONS = 64  # NumPy's own limit
+
+Shape = tuple[int, ...]
 
 
 class Layout(NamedTuple):
+    """All that a plan needs to know of an array, which is everything but its address."""
+
     dtype: str  # as stored
     real: str  # what it computes as, which differs for integers
-    shape: tuple[int, ...]
+    shape: Shape
     strides: tuple[int, ...]  # in bytes
     device: int  # HOST, or a GPU's ordinal
 
@@ -20,8 +24,8 @@ class Layout(NamedTuple):
 class View(NamedTuple):
     """A kernel's operand: all or part of one of a call's arrays, stretched to the shape that is looped over."""
 
-    array: int
-    offset: int
+    array: int  # its number in the call
+    offset: int  # in bytes
     dtype: str
     strides: tuple[int, ...]
 
@@ -40,19 +44,23 @@ def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """Those of an array with no gaps, whose axes lie in this order."""
     strides = [0] * len(shape)
+    stride = itemsize
     for k in reversed(order):
-        strides[k], itemsize = itemsize, itemsize * max(shape[k], 1)
+        strides[k] = stride
+        stride *= shape[k] or 1
     return tuple(strides)
 
 
-def result_like(like: Layout, shape: tuple[int, ...]) -> Layout:
+def result_like(like: Layout, shape: Shape) -> Layout:
     """A dense layout in the memory order of `like`, and its very own where that is dense."""
-    same = (like.dtype, like.shape) == (like.real, shape) and 0 not in shape
-    if same and like.strides == dense_strides(shape, range(len(shape)), ITEMSIZE[like.real]):  # the usual case
+    itemsize = ITEMSIZE[like.real]
+    is_alike = like.dtype == like.real and like.shape == shape and 0 not in shape
+    if is_alike and like.strides == dense_strides(shape, range(len(shape)), itemsize):  # the usual case
         return like
-    strides = dense_strides(shape, memory_order(like.shape, like.strides), ITEMSIZE[like.real])
-    if same and all(size == 1 or a == b for size, a, b in zip(shape, strides, like.strides, strict=True)):
+    strides = dense_strides(shape, memory_order(like.shape, like.strides), itemsize)
+    if is_alike and all(size == 1 or strides[k] == like.strides[k] for k, size in enumerate(shape)):
         return like
     return Layout(like.real, like.real, shape, strides, like.device)
 
@@ -64,6 +72,7 @@ def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
 
 
 def stretched(array: int, layout: Layout, rank: int) -> View:
+    """The whole array, broadcast to this many axes: it stands still along those that it lacks, or has one place on."""
     strides = layout.strides
     if 1 in layout.shape:
         strides = tuple([0 if size == 1 else stride for size, stride in zip(layout.shape, strides, strict=True)])

@@ -1,11 +1,11 @@
 """Dask's arrays. They have no memory for a kernel to use: a call on them runs on their blocks, later."""
 
-from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
-from ..._dispatch.arrays.adapter import Adapter, adapter_of
+from ..._dispatch.arrays.adapter import Adapter, TakeOver, adapter_of
 from ..._dispatch.arrays.layout import HOST, Layout
-from .blockwise import is_known, run_blockwise
+from .blockwise import run_blockwise
+from .chunks import is_known
 
 
 class _UnknownSize(int):
@@ -24,7 +24,7 @@ class _UnknownSize(int):
 
 
 class Dask(Adapter):
-    def deferral(self, array: Any) -> Callable[..., Any]:
+    def host_for(self, array: Any) -> TakeOver:
         return run_blockwise
 
     def adopt(self, name: str, value: Any) -> Any:
@@ -33,7 +33,8 @@ class Dask(Adapter):
 
     def layout(self, array: Any) -> Layout:
         shape = tuple(int(size) if is_known(size) else _UnknownSize(2) for size in array.shape)
-        return adapter_of(type(array._meta)).layout(array._meta)._replace(shape=shape, strides=(0,) * array.ndim)
+        of_a_block = adapter_of(type(array._meta)).layout(array._meta)
+        return of_a_block._replace(shape=shape, strides=(0,) * array.ndim)
 
     def _needs_memory(self, *args: Any, **named: Any) -> NoReturn:
         raise TypeError("a Dask array has no memory of its own; compute it first")

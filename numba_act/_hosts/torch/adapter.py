@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._dispatch.arrays.adapter import Adapter, Guard, real_dtype
+from ..._dispatch.arrays.adapter import Adapter, Guard, TakeOver, real_dtype
 from ..._dispatch.arrays.layout import HOST, Layout
 from ..._dispatch.call import Call, run
 from ..._graph.formula import ITEMSIZE
@@ -47,7 +47,7 @@ class Torch(Adapter):
             return lambda x: guard(x) and torch.get_default_dtype() is default
         return guard
 
-    def deferral(self, array: Any) -> Callable[..., Any] | None:
+    def host_for(self, array: Any) -> TakeOver | None:
         if torch.compiler.is_dynamo_compiling():
             return _outside_the_graph
         if internals.is_making_a_program():  # which would allocate a result and never fill it

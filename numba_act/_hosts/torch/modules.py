@@ -8,7 +8,7 @@ from ..._api.calls import numbers_and_arrays
 from ..._api.operation import Operation
 from ..._api.registry import get
 from ..._api.signatures import FORWARD
-from ..._dispatch.call import compilers, run
+from ..._dispatch.call import run, tracers
 from ..._dispatch.signature import Signature
 from ..._graph.accuracy import check_precision
 from ..._messages import shown
@@ -67,7 +67,7 @@ def _check_params(op: Operation, /, precision: str = "default", **params: Any) -
 
 
 def overwrite(x: Any, op: Any, signature: Signature = FORWARD, /, precision: str = "default", **params: Any) -> Any:
-    traced = compilers[0].sees(x)
+    traced = tracers.compiler is not None and tracers.compiler.sees(x)
     definition, parameters, arrays = numbers_and_arrays(op._definition, (), params)
     if arrays:  # their gradients need x as it was
         return x.copy_(op(x.clone(), precision=precision, **params))

@@ -8,8 +8,7 @@ import torch
 from ..._dispatch.arrays.layout import memory_order
 from ..._dispatch.call import Call
 from ..._dispatch.checks import check_inputs
-from ..._dispatch.signature import Role
-from ..._dispatch.steps import refuse_derivative, signature_named
+from ..._dispatch.steps import signature_named
 from . import autograd, internals
 from .names import op_named
 from .tensors import UNKNOWN, example_layout
@@ -32,7 +31,8 @@ def _computed(call: Call) -> Any:
 def _empty_results(call: Call) -> Any:
     """Results with no data, in the shapes, dtypes and memory orders that the kernels would give."""
     refuse_tangents()
-    signature, tensors = call.signature, call.inputs
+    signature = call.signature
+    tensors = call.inputs
     if len({tensor.device for tensor in tensors}) > 1:  # a layout has no name for the meta device
         places = ", ".join(f"{name} is on {x.device}" for name, x in zip(signature.names, tensors, strict=True))
         raise ValueError(f"{places}; put them on one device")
@@ -40,28 +40,29 @@ def _empty_results(call: Call) -> Any:
     if not any(UNKNOWN in layout.shape for layout in layouts):  # every run checks again
         check_inputs(signature, layouts, call.axis)
     results = []
-    for result, k in zip(signature.results, signature.likes, strict=True):
-        shape, like = list(tensors[k].shape), layouts[k]
-        if signature.parts > 1 and result.role is Role.FULL:
-            shape[call.axis] //= signature.parts
-        order, dtype = memory_order(like.shape, like.strides), getattr(torch, like.real)
-        results.append(torch.empty_permuted(shape, order, dtype=dtype, device=tensors[k].device))
+    for k, like in enumerate(signature.likes):
+        shape = signature.result_shape(k, tuple(tensors[like].shape), call.axis)
+        order = memory_order(layouts[like].shape, layouts[like].strides)
+        dtype = getattr(torch, layouts[like].real)
+        results.append(torch.empty_permuted(shape, order, dtype=dtype, device=tensors[like].device))
     return tuple(results) if len(results) > 1 else results[0]
 
 
 @torch.library.custom_op("numba_act::second_derivative", mutates_args=())
-def _refused(grads: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+def _refused(
+    grads: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype, reason: str = "there is no such derivative"
+) -> torch.Tensor:
     """It fails when run, not when traced: a compiler builds the backward graph whether or not anyone will ask."""
-    refuse_derivative()
+    raise RuntimeError(reason)
 
 
-_refused.register_fake(lambda grads, shape, dtype: grads[0].new_empty(shape, dtype=dtype))
+_refused.register_fake(lambda grads, shape, dtype, reason="": grads[0].new_empty(shape, dtype=dtype))
 
 
 def gradients(context: Any, dys: Sequence[Any], needed: Sequence[bool]) -> Sequence[Any]:
-    if context.call[0].derivatives < 1:
+    if reason := autograd.saved_signature(context).loop.why_no_derivative:
         given = [dy for dy in dys if dy is not None]
-        return [_refused(given, x.shape, x.dtype) if given else None for x in context.saved_tensors]
+        return [_refused(given, x.shape, x.dtype, reason) if given else None for x in context.saved_tensors]
     return autograd.gradients(context, dys, needed)
 
 
