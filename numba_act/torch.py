@@ -6,12 +6,12 @@ except ImportError as _error:
     raise ImportError("numba_act.torch needs PyTorch; install it with `pip install 'numba_act[torch]'`") from _error
 
 from ._dispatch.call import tracers as _tracers
-from ._fusing.fusing import Fused as _Fused
-from ._fusing.fusing import fuse
+from ._fusing.changing import restore
+from ._fusing.fuse import Fused as _Fused
+from ._fusing.fuse import fuse
 from ._fusing.stand_ins import blank as _blank
-from ._fusing.stand_ins import restore
-from ._fusing.swapping import Swapped as _Swapped
-from ._fusing.swapping import swap
+from ._fusing.swap import Swapped as _Swapped
+from ._fusing.swap import swap
 from ._hosts.torch.modules import Activation
 from ._hosts.torch.tracing import TorchCompiler as _TorchCompiler
 from ._migrations import op_names as _op_names  # noqa: F401  (it registers them)

@@ -1,1 +1,1 @@
-"""Changing the modules of a whole model: `swap`, `fuse` and `restore`."""
+"""Changing the modules of a PyTorch model so that they run our ops: `fuse`, `swap` and `restore`."""

@@ -17,15 +17,18 @@ from .._hosts.torch.internals import Checkpoint, checkpoint_of, saved_tensor_hoo
 Choice = TypeVar("Choice")
 
 # Hooks that give back what they were given, by where they are defined. Any others might recompute, unseen by us.
-_KEEPING_HOOKS = ("torch.autograd.graph", f"{__package__}.recomputing")
+_KEEPING_HOOKS = ("torch.autograd.graph", f"{__package__}.rewriting.recomputing")
 
 
 class _Entry(NamedTuple):
+    """One call in a checkpoint's forward pass."""
+
     choice: Any  # None for the stock code
-    saved_before: int  # how many tensors
+    saved_before: int  # how many tensors had been saved by then
 
 
-_replays: dict[object, dict[object, deque[_Entry]]] = {}  # for each running recomputation, by its hook: what is left
+_Unrepeated = dict[object, deque[_Entry]]  # the calls that a recomputation has yet to repeat, by who chose
+_recomputations: dict[object, _Unrepeated] = {}  # those that are running, by their hooks for saved tensors
 
 
 class _Journal:
@@ -40,21 +43,21 @@ class _Journal:
         self._entries[chooser].append(_Entry(choice, len(self._saved)))
 
     def __call__(self, *args: Any) -> None:
-        hook, _ = saved_tensor_hooks(True)
-        left = {chooser: deque(entries) for chooser, entries in self._entries.items()}
-        _replays[hook] = left
+        pack_hook, _ = saved_tensor_hooks(True)
+        unrepeated = {chooser: deque(entries) for chooser, entries in self._entries.items()}
+        _recomputations[pack_hook] = unrepeated
         try:
             self._recompute(*args)
         except Checkpoint.HAS_ENOUGH:
-            self._check_all_repeated(left)
+            self._check_all_repeated(unrepeated)
             raise
         finally:
-            del _replays[hook]
-        self._check_all_repeated(left)
+            del _recomputations[pack_hook]
+        self._check_all_repeated(unrepeated)
 
-    def _check_all_repeated(self, left: dict[object, deque[_Entry]]) -> None:
+    def _check_all_repeated(self, unrepeated: _Unrepeated) -> None:
         """A recomputation stops at the last saved tensor, so it need not reach the calls after that."""
-        for entries in left.values():
+        for entries in unrepeated.values():
             if any(entry.choice is not None and entry.saved_before < len(self._saved) for entry in entries):
                 _refuse()
 
@@ -67,26 +70,30 @@ def _refuse() -> NoReturn:
 
 
 def repeatable(chooser: object, choice: Choice | None) -> Choice | None:
-    """What a call under saved-tensor hooks is to do, given what it would like. None stands for the stock code."""
-    hook, _ = saved_tensor_hooks(True)
-    if hook in _replays:
-        entries = _replays[hook].get(chooser)
+    """What a call under saved-tensor hooks is to do, given what it would like. None stands for the stock code.
+
+    A recomputation gets its forward pass's choice. A checkpoint's forward pass gets its own, which is noted.
+    """
+    pack_hook, _ = saved_tensor_hooks(True)
+    if pack_hook in _recomputations:
+        entries = _recomputations[pack_hook].get(chooser)
         return entries.popleft().choice if entries else None
-    if checkpoint := checkpoint_of(hook):
+    if checkpoint := checkpoint_of(pack_hook):
         if not isinstance(checkpoint.recompute, _Journal):
             checkpoint.recompute = _Journal(checkpoint)
         checkpoint.recompute.note(chooser, choice)
         return choice
-    return choice if getattr(hook, "__module__", None) in _KEEPING_HOOKS else None
+    return choice if getattr(pack_hook, "__module__", None) in _KEEPING_HOOKS else None
 
 
 def as_fallback(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Stock code that one of our ways turns to for some tensors. A recomputation must do so where its forward did."""
+    """Stock code that ours turns to for some tensors. A recomputation may do so only where its forward pass did."""
 
     def fallback(*args: Any, **named: Any) -> Any:
         if torch.is_grad_enabled() and (hooks := saved_tensor_hooks(True)):
-            is_allowed = repeatable(stock, True) or hooks[0] not in _replays
-            if not is_allowed:
+            pack_hook, _ = hooks
+            fell_back_before = repeatable(stock, True)  # in a forward pass, this notes that it does
+            if pack_hook in _recomputations and not fell_back_before:
                 _refuse()
         return stock(*args, **named)
 

@@ -18,8 +18,17 @@ from .._graph.derivatives import guarded
 from .._graph.real import Real, convert, fma, where
 from .._math.exponential import expm1_negative
 
-_STRAIGHT = "hardshrink hardsigmoid hardtanh leaky_relu relu relu6 softshrink threshold timm_hardsigmoid".split()
-_STEPS = dict.fromkeys(_STRAIGHT, "selected") | {  # by the op's name
+# For each op that needs one, by its name: the step below that gives it PyTorch's gradients, with that step's words.
+_STEPS = {
+    "hardshrink": "selected",
+    "hardsigmoid": "selected",
+    "hardtanh": "selected",
+    "leaky_relu": "selected",
+    "relu": "selected",
+    "relu6": "selected",
+    "softshrink": "selected",
+    "threshold": "selected",
+    "timm_hardsigmoid": "selected",
     "hardswish": "flat_up_to -3",
     "relu2": "flat_up_to 0",
     "star_relu": "flat_up_to 0",
@@ -34,6 +43,7 @@ def with_stock_gradients(signature: Signature, op: Definition) -> Signature:
 
 
 def _select(op_id: int, part: Part, numbers: Sequence[Real], dy: Real, x: Real) -> Real:
+    """dy times the slope, but 0 on a flat piece whatever dy is."""
     slope = scalar(op_id, part, x, numbers)
     if op_id in _PASS_AT_NAN:
         slope = where(x != x, 1, slope)
@@ -54,7 +64,9 @@ def selected(forward: Signature) -> Signature:
     def from_output(op_id: int, numbers: Sequence[Real], dy: Real, y: Real) -> list[Real]:
         return [_select(op_id, "slope_from_output", numbers, dy, y)]
 
-    return replace(forward, gradients=gradients, gradients_from_output=forward.gradients_from_output and from_output)
+    if forward.gradients_from_output is None:
+        return replace(forward, gradients=gradients)
+    return replace(forward, gradients=gradients, gradients_from_output=from_output)
 
 
 @step
@@ -70,17 +82,18 @@ def flat_up_to(forward: Signature, end: str) -> Signature:
 
 
 def _parameter(name: str, forward: Signature, op_id: int, numbers: Sequence[Real], operands: Sequence[Real]) -> Real:
-    """It is a number, or one of the arrays, which are the last operands."""
+    """The op's parameter of this name. It is a number, or one of the arrays, which are the last operands."""
     if name in forward.names:
-        found = operands[forward.names.index(name) - len(forward.names)]
+        from_the_end = forward.names.index(name) - len(forward.names)
+        value = operands[from_the_end]
     else:
-        found = numbers[DEFINITIONS[op_id].parameters.index(name)]
-    return convert(found, operands[0].width)
+        value = numbers[DEFINITIONS[op_id].parameters.index(name)]
+    return convert(value, operands[0].width)
 
 
 @step
 def flat_beyond_limit(forward: Signature) -> Signature:
-    """For clamped_swiglu."""
+    """For clamped_swiglu, which is flat in an input where it clamps that input."""
     backward = then(forward, "backward")
 
     def gradients(op_id: int, numbers: Sequence[Real], dy: Real, *operands: Real) -> list[Real]:
@@ -96,16 +109,19 @@ def flat_beyond_limit(forward: Signature) -> Signature:
 def shared_tie(forward: Signature) -> Signature:
     """For xIELU, or its gate. At x = ε the op gives the gradient of min(x, ε) to ε, and PyTorch half to each."""
     backward = then(forward, "backward")
-    is_gate = sum(len(operand.parts) for operand in forward.inputs if operand.role is not Role.BROADCAST) == 2
+    data_count = sum(len(operand.parts) for operand in forward.inputs if operand.role is not Role.BROADCAST)
+    is_gate = data_count == 2
 
     def gradients(op_id: int, numbers: Sequence[Real], dy: Real, *operands: Real) -> list[Real]:
         x = operands[0]
-        alpha_n, epsilon = (_parameter(name, forward, op_id, numbers, operands) for name in ("alpha_n", "epsilon"))
+        alpha_n = _parameter("alpha_n", forward, op_id, numbers, operands)
+        epsilon = _parameter("epsilon", forward, op_id, numbers, operands)
         is_tied = (x == epsilon) & (x <= 0)
         dactivated = dy * operands[1] if is_gate else dy
-        half = dactivated * alpha_n * fma(expm1_negative(x), 0.5, 0.5)  # the slope has this expm1 already
+        # Half of what reaches min(x, ε), which is dy · alpha_n · e^x. The slope has this expm1 already.
+        half = dactivated * alpha_n * fma(expm1_negative(x), 0.5, 0.5)
         dx, *rest = backward.trace(op_id, numbers, dy, *operands)
-        if "epsilon" in forward.names:
+        if "epsilon" in forward.names:  # as the last array
             rest[-1] = where(is_tied, rest[-1] * 0.5, rest[-1])
         return [guarded(where(is_tied, dx + half, dx)), *rest]
 

@@ -6,11 +6,12 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from .._hosts.torch.tensors import PLAIN
 from .._runtime import cuda
 
-FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
 @cache
@@ -22,25 +23,31 @@ def _gpu_works() -> bool:
 
 @torch.compiler.assume_constant_result
 def _has_gpu_kernels() -> bool:
+    """Dynamo calls this instead of reading it."""
     return _gpu_works()
 
 
 def suits_kernels(x: Any, classes: tuple[type, ...] = PLAIN) -> bool:
     """A quick first test. A call itself refuses what is rarer, such as a sparse tensor."""
-    return type(x) in classes and x.dtype in FLOATS and (x.is_cpu or (x.is_cuda and _has_gpu_kernels()))
+    return type(x) in classes and x.dtype in _FLOATS and (x.is_cpu or (x.is_cuda and _has_gpu_kernels()))
 
 
 class StockDtypes:
     """What stock code does with dtypes. Autocast's rules differ by device and by release, so it is tried out."""
 
     def __init__(self) -> None:
-        self._known: dict[Any, Any] = {}
+        self._answers: dict[tuple[object, ...], Any] = {}
 
-    def of(self, arguments: tuple[Any, ...], try_out: Callable[..., Any]) -> Any:
-        device = "cpu" if arguments[0].is_cpu else "cuda"
-        kinds = [(x.dtype, not x.ndim) for x in arguments if isinstance(x, torch.Tensor)]
-        key = device, torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device), *kinds
-        if (found := self._known.get(key)) is None:
+    def of(self, tensors: tuple[Tensor, ...], try_out: Callable[..., Any]) -> Any:
+        """What `try_out` gives for these tensors, or once gave for others like them."""
+        device = "cpu" if tensors[0].is_cpu else "cuda"
+        autocast_dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+        # PyTorch promotes a tensor with no axes by other rules. A module's weight may have been set to None.
+        kinds = [(x.dtype, x.ndim == 0) for x in tensors if isinstance(x, Tensor)]
+        key = (device, autocast_dtype, *kinds)
+        answer = self._answers.get(key)
+        if answer is None:
             with torch.no_grad():
-                found = self._known[key] = try_out(*arguments)
-        return found
+                answer = try_out(*tensors)
+            self._answers[key] = answer
+        return answer

@@ -5,7 +5,7 @@ the model is dropped.
 """
 
 import copy
-import logging
+import inspect
 import operator
 import weakref
 from collections.abc import Callable
@@ -13,7 +13,6 @@ from functools import cache, wraps
 from types import MethodType
 from typing import Any, NoReturn, Self
 
-import torch
 from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
@@ -21,52 +20,55 @@ from torch.nn import Module
 from .._hosts.torch.internals import REPLICATE, replica_of, saved_tensor_hooks
 from .checkpoints import repeatable
 
-Way = Callable[..., Any]  # it computes a method's result from the module, and the arguments as a tuple and a dict
+# It computes a method's result from the module, and the method's arguments as a tuple and a dict.
+Implementation = Callable[[Module, tuple[Any, ...], dict[str, Any]], Any]
 
-_STAND_IN = "_numba_act"  # the attribute that holds it
+_STAND_IN = "_numba_act"  # the module's attribute that holds it
 _HOOKED_FORWARD = "_old_forward"  # where accelerate keeps the method that its hook wraps
 _BEFORE_SCRIPTING = "__prepare_scriptable__"  # torch.jit.script calls this first
-_OWN_WAYS_TO_COPY = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", REPLICATE)
-_logger = logging.getLogger("numba_act")
 
 
 class StandIn:
-    """It chooses, at each call of one method of one module, between a way of ours and the class's own code."""
+    """It chooses, at each call of one method of one module, between an implementation of ours and the stock code."""
 
     def __init__(self, module: Module) -> None:
         self.module = weakref.ref(module)
-        self.name = self.method_of(type(module))
-        self.stock = getattr(type(module), self.name)
-        self.is_armed = True
-        self.memo: list[Any] = []  # what it has worked out. Replicas share it, and other copies start afresh
+        self.method_name = self.method_name_for(type(module))
+        self.stock = getattr(type(module), self.method_name)
+        self.is_active = True  # until `restore`
+        self.cache: list[Any] = []  # what it has worked out. Replicas share it, and other copies start afresh
 
     @staticmethod
-    def method_of(stock_class: type) -> str:
+    def method_name_for(stock_class: type) -> str:
         return "forward"
 
-    def way_for(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Way | None:
-        """None for the stock code. Dynamo reads this."""
+    def choose(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Implementation | None:
+        """What is to run this call, or None for the stock code. Dynamo reads this."""
         raise NotImplementedError
 
     def install(self) -> None:
         module = self._living_module()
         members = vars(module)
-        members[_slot_of(module, self.name)] = MethodType(_method(self.stock, self.name), self)
+        method = _method_for(self.stock, self.method_name)
+        members[_slot_of(module, self.method_name)] = MethodType(method, self)
         members[_STAND_IN] = self
+        members[_BEFORE_SCRIPTING] = self._refuse_scripting
         # These two would otherwise hand a shallow copy the original's stand-in, and with it the original's weights.
         members["__reduce_ex__"] = self._reduce_module
         members[REPLICATE] = self._replicate_module
-        members[_BEFORE_SCRIPTING] = self._refuse_scripting
 
     def remove_from(self, module: Module) -> None:
         """Whoever has wrapped the method still calls it, and gets the stock code from now on."""
-        members = vars(module)
         if module is self.module():  # and not one that was made from its `__dict__`
-            self.is_armed = False
-        for name in self._names_in(members):
+            self.is_active = False
+        members = vars(module)
+        for name in self._added_names(members):
             del members[name]
-        if self._is_bound(members.get(_HOOKED_FORWARD)):
+        if self.owns(members.get(_HOOKED_FORWARD)):
             members[_HOOKED_FORWARD] = MethodType(type(module).forward, module)
+
+    def owns(self, method: object) -> bool:
+        return type(method) is MethodType and method.__self__ is self
 
     def _living_module(self) -> Module:
         module = self.module()
@@ -77,44 +79,46 @@ class StandIn:
             )
         return module
 
-    def _is_bound(self, value: object) -> bool:
-        return type(value) is MethodType and value.__self__ is self
-
-    def _names_in(self, members: dict[str, Any]) -> list[str]:
+    def _added_names(self, members: dict[str, Any]) -> list[str]:
         """Those that `install` added, unless something else has taken their place."""
-        methods = (self.name, "__reduce_ex__", REPLICATE, _BEFORE_SCRIPTING)
-        return [_STAND_IN, *(name for name in methods if self._is_bound(members.get(name)))]
-
-    def _without_itself(self, members: dict[str, Any]) -> dict[str, Any]:
-        added = self._names_in(members)
-        return {name: value for name, value in members.items() if name not in added}
-
-    def _reduce_module(self, protocol: int) -> tuple[Any, ...]:
-        module = self._living_module()
-        return blank, (type(self), type(module)), self._without_itself(module.__getstate__())
-
-    def _replicate_module(self) -> Module:
-        replica = replica_of(self._living_module())
-        members = self._without_itself(vars(replica))
-        vars(replica).clear()
-        twin = type(self)(replica)
-        twin.memo = self.memo
-        twin.install()
-        vars(replica).update(members)
-        return replica
+        method_names = (self.method_name, "__reduce_ex__", REPLICATE, _BEFORE_SCRIPTING)
+        still_ours = [name for name in method_names if self.owns(members.get(name))]
+        return [_STAND_IN, *still_ours]
 
     def _refuse_scripting(self) -> NoReturn:
         """A failure within TorchScript's compiler would spoil the stock class for it, until the process ends."""
         raise RuntimeError("torch.jit.script cannot take a fused or swapped module; call numba_act.torch.restore first")
 
+    # Copies. Each gets a stand-in of its own.
+
+    def _without_added(self, members: dict[str, Any]) -> dict[str, Any]:
+        added = self._added_names(members)
+        return {name: value for name, value in members.items() if name not in added}
+
+    def _reduce_module(self, protocol: int) -> tuple[Any, ...]:
+        module = self._living_module()
+        state = self._without_added(module.__getstate__())
+        return blank, (type(self), type(module)), state
+
+    def _replicate_module(self) -> Module:
+        """As a pickle loads: the stand-in goes on a blank module, and then the state."""
+        replica = replica_of(self._living_module())
+        state = self._without_added(vars(replica))
+        vars(replica).clear()
+        twin = type(self)(replica)
+        twin.cache = self.cache
+        twin.install()
+        vars(replica).update(state)
+        return replica
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         module = copy.deepcopy(self._living_module(), memo)
         if id(self) in memo:  # copying the module has come by here
             return memo[id(self)]
-        if self.is_armed and _STAND_IN in vars(module):
+        if self.is_active and _STAND_IN in vars(module):
             return vars(module)[_STAND_IN]
         twin = type(self)(module)
-        twin.is_armed = self.is_armed
+        twin.is_active = self.is_active
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -122,45 +126,76 @@ class StandIn:
         return operator.getitem, ([self._living_module()], 0)
 
 
-def blank(kind: type[StandIn], stock_class: type) -> Module:
-    """A changed module that has no state yet."""
-    module: Any = object.__new__(stock_class)
-    kind(module).install()
+def blank(stand_in_class: type[StandIn], stock_class: type) -> Module:
+    """A changed module that has no state yet. Pickles call this."""
+    module: Module = object.__new__(stock_class)
+    stand_in_class(module).install()
     return module
 
 
 @cache
-def _method(stock: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """It has the stock method's signature."""
+def _method_for(stock: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """The function that a changed module runs in the place of this stock method. It has that one's signature."""
 
     @wraps(stock)
     def method(self: Any, /, *args: Any, **named: Any) -> Any:
         if isinstance(self, StandIn):
+            stand_in = self
             module = self.module()
             if module is None:
-                module = self._living_module()
+                module = self._living_module()  # which raises
         else:  # accelerate's mixed precision binds this function to the module itself
             module = self
-            self = module.__dict__.get(_STAND_IN)
-        current = getattr(type(module), name)
-        if self is not None and self.is_armed and current is stock:
-            way = self.way_for(module, args, named)
+            stand_in = module.__dict__.get(_STAND_IN)
+        current = getattr(type(module), name)  # someone may have patched the class since
+        if stand_in is not None and stand_in.is_active and current is stock:
+            ours = stand_in.choose(module, args, named)
             if is_grad_enabled() and not is_dynamo_compiling() and saved_tensor_hooks(True):
-                way = repeatable(self, way)
-            if way is not None:
-                return way(module, args, named)
+                ours = repeatable(stand_in, ours)
+            if ours is not None:
+                return ours(module, args, named)
         return current(module, *args, **named)
 
     method.__name__ = name
     return method
 
 
+def input_names_of(method: Callable[..., Any]) -> tuple[str, ...]:
+    """The arguments after `self` that have no default. They are taken to be tensors, and the others to be left out."""
+    names = []
+    for parameter in list(inspect.signature(method).parameters.values())[1:]:
+        is_positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        if is_positional and parameter.default is parameter.empty:
+            names.append(parameter.name)
+    return tuple(names)
+
+
 def stand_in_of(module: Module) -> StandIn | None:
     return vars(module).get(_STAND_IN)
 
 
-def _is_stock(module: Module, name: str, method: object) -> bool:
-    """It computes what the class's method does. Removing one of accelerate's hooks leaves that method, bound."""
+def is_changed(module: Module) -> bool:
+    """It has a stand-in, and that has not been put out of use by a new method or a new class."""
+    stand_in = stand_in_of(module)
+    if stand_in is None or getattr(type(module), stand_in.method_name, None) is not stand_in.stock:
+        return False
+    return stand_in.owns(_own_method(module, stand_in.method_name))
+
+
+def is_patched(module: Module) -> bool:
+    """Someone else has given this module a `forward` of its own, which may compute anything."""
+    members = module.__dict__
+    return "forward" in members and not _acts_as_stock(module, "forward", members["forward"])
+
+
+def is_patched_within_hooks(module: Module, name: str) -> bool:
+    """The same for any method, but accelerate's hook does not count."""
+    method = _own_method(module, name)
+    return method is not None and not _acts_as_stock(module, name, method)
+
+
+def _acts_as_stock(module: Module, name: str, method: object) -> bool:
+    """It is a stand-in's, or else the class's own method, bound. Removing one of accelerate's hooks leaves that."""
     if type(method) is not MethodType:
         return False
     if isinstance(method.__self__, StandIn):
@@ -168,72 +203,12 @@ def _is_stock(module: Module, name: str, method: object) -> bool:
     return method.__self__ is module and method.__func__ is getattr(type(module), name, None)
 
 
-def is_patched(module: Module, name: str = "forward") -> bool:
-    """Someone else has given this module a method of its own, which may compute anything."""
-    members = module.__dict__
-    return name in members and not _is_stock(module, name, members[name])
-
-
 def _slot_of(module: Module, name: str) -> str:
-    """We go inside accelerate's hook, which brings the weights to their device."""
+    """The attribute that our method goes in. That is inside accelerate's hook, which brings the weights to a device."""
     is_hooked = name == "forward" and "_hf_hook" in vars(module) and _HOOKED_FORWARD in vars(module)
     return _HOOKED_FORWARD if is_hooked else name
 
 
-def _innermost(module: Module, name: str) -> object:
-    """The method within any hook of accelerate's, or None if it is simply the class's."""
+def _own_method(module: Module, name: str) -> object:
+    """The instance's method, within any hook of accelerate's. It is None if the module simply has its class's."""
     return vars(module).get(_slot_of(module, name))
-
-
-def is_patched_within_hooks(module: Module, name: str = "forward") -> bool:
-    method = _innermost(module, name)
-    return method is not None and not _is_stock(module, name, method)
-
-
-def is_changed(module: Module) -> bool:
-    """It has a stand-in, and that has not been put out of use by a new method or a new class."""
-    stand_in = stand_in_of(module)
-    if stand_in is None or getattr(type(module), stand_in.name, None) is not stand_in.stock:
-        return False
-    return stand_in._is_bound(_innermost(module, stand_in.name))
-
-
-def obstacle(module: Module, name: str) -> str | None:
-    """Why this method cannot be given a stand-in."""
-    if is_patched_within_hooks(module, name):
-        return f"its {name} was patched"
-    for way in _OWN_WAYS_TO_COPY:
-        method = getattr(type(module), way, None)
-        library = getattr(method, "__module__", None) or "torch"  # object's own methods name none
-        if library.partition(".")[0] != "torch":
-            return f"its class defines {way}, so a copy might use the original's parameters"
-    return None
-
-
-def leave_alone(change: str, name: str, module: Module, reason: str) -> None:
-    _logger.info("%s left %s (%s) alone: %s", change, name or "the model", type(module).__name__, reason)
-
-
-def install_all(stand_ins: list[StandIn]) -> None:
-    """Call it when all are made, so that a failure before then leaves the model whole."""
-    for stand_in in stand_ins:
-        module = stand_in.module()
-        if unused := stand_in_of(module):
-            unused.remove_from(module)
-        stand_in.install()
-
-
-def check_model(model: Any) -> None:
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"model is a {type(model).__name__}; it must be a torch.nn.Module")
-
-
-def restore(model: Any) -> int:
-    """Undo `fuse` and `swap`, in place, and return how many modules that changed. A shared one counts once."""
-    check_model(model)
-    count = 0
-    for module in model.modules():
-        if stand_in := stand_in_of(module):
-            stand_in.remove_from(module)
-            count += 1
-    return count

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from .._fusing.swapping import swap
+from .._fusing.swap import swap
 
 
 def _become(module: nn.Module, stock_class: type[nn.Module], state: dict[str, Any]) -> None:

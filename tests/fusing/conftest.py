@@ -14,4 +14,4 @@ def one_thread():
 @pytest.fixture
 def any_size_is_large(monkeypatch):
     """On small tensors, a fused module leaves a short formula to the stock code."""
-    monkeypatch.setattr("numba_act._fusing.fusing.LEAST_ELEMENTS", {"cpu": 0, "cuda": 0})
+    monkeypatch.setattr("numba_act._fusing.fuse.LEAST_ELEMENTS", {"cpu": 0, "cuda": 0})

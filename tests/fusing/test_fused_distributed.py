@@ -20,14 +20,14 @@ SCRIPT = """
     from torch.distributed.tensor import DTensor, init_device_mesh
     from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-    from numba_act._fusing import steps
+    from numba_act._fusing.rewriting import replacement
     from numba_act.torch import fuse, restore
     from small_models import small_model
 
     rank = int(os.environ["RANK"])
     distributed.init_process_group("gloo", store=distributed.FileStore(os.environ["STORE"], 2), rank=rank, world_size=2)
-    mesh, runs, run = init_device_mesh("cpu", (2,)), [], steps.run
-    steps.run = lambda *call: runs.append(1) or run(*call)
+    mesh, runs, run = init_device_mesh("cpu", (2,)), [], replacement.run
+    replacement.run = lambda *call: runs.append(1) or run(*call)
 
     class Moody(torch.nn.Module):
         def __init__(self):

@@ -59,6 +59,10 @@ def two_in_a_row(self, x):
     return self.down_proj(torch.square(functional.relu(x)))
 
 
+def xielu(x, alpha, capped):
+    return torch.where(x > 0, alpha * x * x + x / 2, (capped.expm1() - x) * alpha + x / 2)
+
+
 SPELLINGS = [
     ("snake", lambda self, x: x + (1 / self.alpha) * (torch.sin(self.alpha * x) ** 2)),
     ("snake", lambda self, x: pow(torch.sin(x * self.alpha), 2) / (1e-6 + self.alpha) + x),
@@ -72,6 +76,10 @@ SPELLINGS = [
     ("hardswish", lambda self, x: x * functional.relu6(x + 3.0) / 6.0),
     ("hardsigmoid", lambda self, x: functional.relu6(x + 3.0) / 6.0),
     ("star_relu", lambda self, x: self.alpha * functional.relu(x) ** 2 + self.beta),
+    ("silu", lambda self, x: torch.divide(input=x, other=2).multiply(2 * torch.sigmoid(input=x))),
+    ("hardsigmoid", lambda self, x: functional.relu6(torch.add(x, 3, alpha=1), False).div(6, rounding_mode=None)),
+    ("xielu", lambda self, x: xielu(x, self.alpha, torch.min(x, -self.beta))),
+    ("xielu", lambda self, x: xielu(x, self.alpha, x.minimum(-self.beta))),
     ("silu, relu2", two_in_a_row),
     ("reglu", lambda self, x: self.gate_proj(self.down_proj(x).relu() * self.up_proj(x))),
     ("swiglu", gate_comes_second),
@@ -138,6 +146,9 @@ IMPOSTORS = {
     "squeeze and excitation": lambda self, x: self.down_proj(x * self.gate_proj(x.mean(1, True)).sigmoid()),
     "a test of the tensor": lambda self, x: x if x.requires_grad is True else x * torch.sigmoid(x),
     "one kernel already": lambda self, x: functional.silu(x),
+    "a scaled summand": lambda self, x: functional.relu6(torch.add(x, 3, alpha=2)) / 6,
+    "a rounded quotient": lambda self, x: functional.relu6(x + 3).div(6, rounding_mode="floor"),
+    "two dropouts": lambda self, x: functional.dropout(x) * functional.dropout(x).sigmoid(),
     "two noises": lambda self, x: (x * torch.rand_like(x)).relu() * (x * torch.rand_like(x)).relu(),
 } | {
     forward.__name__: forward

@@ -228,6 +228,19 @@ def test_a_gate_may_be_overwritten_as_the_stock_module_allows():
     assert_near(*(outcome(m, normal(3, 4), call=lambda h, m=m: h.add_(m(h, 2 * h))) for m in pair(GatedByItsInput)))
 
 
+class FrozenSnakeGate(Snake):
+    def __init__(self):
+        super().__init__()
+        self.requires_grad_(False)
+
+    def forward(self, gate, up):
+        return -((gate + torch.sin(self.alpha * gate) ** 2 / self.alpha) * up)
+
+
+def test_a_snakes_gate_may_be_overwritten_if_alpha_does_not_learn():
+    assert_near(*(outcome(m, normal(3, 4), call=lambda h, m=m: h.add_(m(h, 2 * h))) for m in pair(FrozenSnakeGate)))
+
+
 def test_factors_of_different_layouts_give_the_stock_layout():
     modules = pair(partial(GatedByItsInput, turns=True))
     assert_near(*(outcome(m, normal(2, 4, 4), call=lambda h, m=m: m(h, 2 * h)) for m in modules))

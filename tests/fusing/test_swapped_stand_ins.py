@@ -13,14 +13,14 @@ from timm_alone import import_timm
 from torch import nn
 from torch_cases import assert_same, normal, on_each_device
 
-from numba_act._fusing.matches import MATCHES
+from numba_act._fusing.known_classes import KNOWN_CLASSES
 from numba_act.torch import Activation, restore, swap
 
 ARGUMENTS = {"LogSoftmax": (1,), "Softmax": (1,), "Threshold": (0.5, -2)}
 EVERY_CLASS = [
     pytest.param((path, name, inplace), id=f"{path.partition('.')[0]} {name}{' in place' * inplace}")
-    for path, matches in MATCHES.items()
-    for name, match in matches.items()
+    for path, classes in KNOWN_CLASSES.items()
+    for name, match in classes.items()
     for inplace in {False, "inplace" in match.settings}
 ]
 

@@ -33,3 +33,15 @@ def test_swapped_modules():
     assert swap(model) == 3
     assert private_modules_in(model) == []
     assert list(map(type, pickle.loads(pickle.dumps(model)))) == list(map(type, model))
+
+
+def test_a_fused_module_that_has_run():
+    torch = pytest.importorskip("torch")
+    from numba_act.torch import fuse, restore
+
+    module = pytest.importorskip("transformers.activations").QuickGELUActivation()
+    assert fuse(module)
+    module(torch.ones(3, requires_grad=True))
+    for stored in (module, module.forward, vars(module), fuse, restore):
+        assert private_modules_in(stored) == []
+    assert restore(pickle.loads(pickle.dumps(module))) == 1

@@ -1,6 +1,8 @@
 """PyTorch's names for what a formula may do, so that an expression can be pasted from a model.
 
 A name serves `torch.f(x)`, `F.f(x)` and `x.f()` alike, unless the method is listed. This needs no import of PyTorch.
+`fuse` reads a model by the same table. So a spelling's parameters have PyTorch's names, order and defaults, and an
+operator's aliases share one spelling.
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ _OF_TWO = """hypot remainder copysign minimum maximum logical_and logical_or log
 _SHORT = {"abs": "absolute", "neg": "negative", "mul": "multiply", "sgn": "sign", "eq": "eq", "ne": "not_equal"}
 _SHORT |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 _SPECIAL = "erf erfc exp2 expm1 log1p ndtr expit"
-_OPS = """sigmoid relu relu6 silu mish gelu elu celu selu leaky_relu hardtanh hardsigmoid hardswish hardshrink
+_OPS = """sigmoid relu relu6 silu mish elu celu selu leaky_relu hardtanh hardsigmoid hardswish hardshrink
     softshrink softsign tanhshrink log_sigmoid threshold"""
 
 
@@ -43,6 +45,10 @@ def _op(name: str) -> Spelling:
         return overwrite(input, result) if inplace else result
 
     return call
+
+
+def _gelu(input: Symbol, approximate: str = "none") -> Symbol:
+    return get("gelu")(input, approximate=approximate)
 
 
 def _softplus(input: Symbol, beta: Any = 1, threshold: Any = 20) -> Symbol:
@@ -124,8 +130,44 @@ TORCH.update(
     detach=lambda input: detach(input),
     special_expit=_op("sigmoid"),
     _threshold=_op("threshold"),
+    gelu=_gelu,
     prelu=_prelu,
     softplus=_softplus,
 )
 TORCH["subtract"] = TORCH["sub"]
 METHODS["where"] = lambda input, condition, other: where(condition, input, other)
+
+# The spellings that `fuse` treats specially, such as the arithmetic that it reorders.
+add = TORCH["add"]
+subtract = TORCH["subtract"]
+negative = TORCH["negative"]
+multiply = TORCH["multiply"]
+divide = TORCH["divide"]
+reciprocal = TORCH["reciprocal"]
+power = TORCH["pow"]
+square = TORCH["square"]
+exp = TORCH["exp"]
+RANDOM = (_dropout,)
+
+# No formula can hold these, but `fuse` looks for some around one. So only their parameters are declared.
+_AROUND_FORMULAS: dict[str, Any] = {
+    "getattr": lambda input, name: ...,
+    "getitem": lambda input, index: ...,
+    "size": lambda input, dim=None: ...,
+    "expand": lambda input, *sizes: ...,
+    "chunk": lambda input, chunks, dim=0: ...,
+    "pad": lambda input, pad, mode="constant", value=None: ...,
+    "conv1d": lambda input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1: ...,
+    "conv_transpose1d": lambda input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1: (
+        ...
+    ),
+}
+
+
+def look_up(name: str, *, is_method: bool) -> Spelling | None:
+    """The spelling of one of PyTorch's functions or methods, or of a function of Python's module `operator`."""
+    if is_method and name in METHODS:
+        return METHODS[name]
+    if name == "truediv":  # of the operators that `fuse` reorders, only `/` has a name that PyTorch lacks
+        return divide
+    return TORCH.get(name) or _AROUND_FORMULAS.get(name)

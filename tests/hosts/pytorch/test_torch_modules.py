@@ -14,7 +14,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch_cases import assert_same, normal, on_each_device, serf, with_gradients
 
 import numba_act as na
-from numba_act._fusing.matches import MATCHES
+from numba_act._fusing.known_classes import KNOWN_CLASSES
 from numba_act.torch import Activation, swap
 
 
@@ -134,7 +134,9 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize(("path", "name"), [(path, name) for path, classes in MATCHES.items() for name in classes])
+@pytest.mark.parametrize(
+    ("path", "name"), [(path, name) for path, classes in KNOWN_CLASSES.items() for name in classes]
+)
 def test_each_class_that_swap_matches_computes_what_it_did(path, name):
     pytest.importorskip(path.partition(".")[0])
     kind = getattr(importlib.import_module(path), name, None)
@@ -149,7 +151,9 @@ def test_each_class_that_swap_matches_computes_what_it_did(path, name):
 def test_the_docs_list_the_classes_that_swap_matches(pytestconfig):
     page = (pytestconfig.rootpath / "docs" / "models.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(\S+)` +\|(.*)\|$", page.partition("## `swap`")[2], re.MULTILINE)
-    assert {path: re.findall(r"`(\w+)`", names) for path, names in rows} == {k: list(v) for k, v in MATCHES.items()}
+    assert {path: re.findall(r"`(\w+)`", names) for path, names in rows} == {
+        k: list(v) for k, v in KNOWN_CLASSES.items()
+    }
 
 
 def test_classes_match_by_name_with_no_import():

@@ -13,13 +13,16 @@ from torch.fx import Node
 
 from .bytecode import Unreadable, unpacked_count
 
-Record = Callable[..., "Computed"]  # it adds a node, given its kind, target, arguments and named arguments
+Record = Callable[..., "NodeProxy"]  # it adds a node, given its kind, target, arguments and named arguments
 
+# By their names in the module `operator`. The first also have reflected and in-place forms.
 _ARITHMETIC = "add and_ floordiv lshift matmul mod mul or_ pow rshift sub truediv xor".split()
 _OTHER_OPERATORS = "abs eq ge getitem gt invert le lt ne neg pos".split()
 
 
 def _refusal(action: str) -> Callable[..., Any]:
+    """A special method that raises."""
+
     def refuse(proxy: "Proxy", *_: Any) -> NoReturn:
         raise Unreadable(f"it {action} {proxy._proxy_for}")
 
@@ -27,7 +30,9 @@ def _refusal(action: str) -> Callable[..., Any]:
 
 
 class Proxy:
-    _proxy_for: str
+    """Its attributes have a prefix, so that none hides one of the real object's."""
+
+    _proxy_for: str  # what it stands for, in words
 
     __bool__ = _refusal("branches on")
     __eq__ = __ne__ = _refusal("compares")
@@ -38,7 +43,7 @@ class Proxy:
     __format__ = __repr__ = __str__ = _refusal("makes a string of")
 
 
-class Seen(Proxy):
+class ObjectProxy(Proxy):
     """An object that exists already. The method may only call it, or ask it for an attribute."""
 
     _proxy_for = "an object that is no plain setting"
@@ -54,7 +59,7 @@ class Seen(Proxy):
         return self.__attribute(name)
 
 
-class Computed(Proxy):
+class NodeProxy(Proxy):
     """The value of a node: a tensor, or anything that comes of one, such as its dtype."""
 
     _proxy_for = "a value that is known only when it runs"
@@ -63,25 +68,29 @@ class Computed(Proxy):
         self._proxy_node = node
         self._proxy_record = record
 
-    def __getattr__(self, name: str) -> "Computed":
+    def __getattr__(self, name: str) -> "NodeProxy":
         return self._proxy_record("call_function", getattr, (self, name), {})
 
-    def __call__(self, /, *args: Any, **named: Any) -> "Computed":
+    def __call__(self, /, *args: Any, **named: Any) -> "NodeProxy":
+        """Of what a method computes, only a tensor's own methods may be called."""
         if self._proxy_node.target is not getattr:
             raise Unreadable(f"it calls {self._proxy_for}")
         owner, name = self._proxy_node.args
         return self._proxy_record("call_method", name, (owner, *args), named)
 
-    def __iter__(self) -> Iterator["Computed"]:
+    def __iter__(self) -> Iterator["NodeProxy"]:
+        """Only the code that unpacks it, as in `a, b = x.chunk(2)`, can tell how many items it has."""
         frame: Any = inspect.currentframe()
         count = unpacked_count(frame.f_back)
         if count is None:
-            return super().__iter__()
+            return super().__iter__()  # which refuses
         return iter([self[k] for k in range(count)])
 
 
-def _operator(name: str, *, is_reflected: bool = False) -> Callable[..., Computed]:
-    def apply(proxy: Computed, *others: Any) -> Computed:
+def _operator(name: str, *, is_reflected: bool = False) -> Callable[..., NodeProxy]:
+    """A special method that records a call of this function of the module `operator`."""
+
+    def apply(proxy: NodeProxy, *others: Any) -> NodeProxy:
         operands = (*others, proxy) if is_reflected else (proxy, *others)
         return proxy._proxy_record("call_function", getattr(operator, name), operands, {})
 
@@ -90,12 +99,12 @@ def _operator(name: str, *, is_reflected: bool = False) -> Callable[..., Compute
 
 def _define_operators() -> None:
     for name in _OTHER_OPERATORS:
-        setattr(Computed, f"__{name}__", _operator(name))
+        setattr(NodeProxy, f"__{name}__", _operator(name))
     for name in _ARITHMETIC:
         stem = name.removesuffix("_")
-        setattr(Computed, f"__{stem}__", _operator(name))
-        setattr(Computed, f"__r{stem}__", _operator(name, is_reflected=True))
-        setattr(Computed, f"__i{stem}__", _refusal("works in place on"))
+        setattr(NodeProxy, f"__{stem}__", _operator(name))
+        setattr(NodeProxy, f"__r{stem}__", _operator(name, is_reflected=True))
+        setattr(NodeProxy, f"__i{stem}__", _refusal("works in place on"))
 
 
 _define_operators()

@@ -1,4 +1,4 @@
-"""Whether the layers that a gate's product goes to only read it.
+"""The consumers of a gate's product, which are the layers that it goes to, and whether they only read it.
 
 The backward pass may compute the product again only if nothing has written to it. A write through `.data`, or by
 someone's own kernel, leaves no trace, so we trust only the layers that are listed here.
@@ -7,18 +7,19 @@ someone's own kernel, leaves no trace, so we trust only the layers that are list
 from enum import Enum, auto
 from functools import cache
 from types import FunctionType
-from typing import Any
 
 from torch.fx import Node
 from torch.nn import Module, ModuleDict, ParameterDict
 
-from .._hosts.torch.internals import children_of, has_hooks
-from .stand_ins import is_patched
+from ..._hosts.torch.internals import children_of, has_hooks
+from ..stand_ins import is_patched
 
 Chain = tuple[list[str], ...]  # the paths of the children that a tensor goes through, in order
 
 
 class _Use(Enum):
+    """What a layer does with its input."""
+
     READS = auto()  # and returns a new tensor
     HANDS_ON = auto()  # it may return its input itself
     SHARES_OUT = auto()  # among its children, and returns a new tensor
@@ -36,6 +37,7 @@ _USES = {  # by where a `forward` was written, so that no library need be import
     ("torch.nn.modules.dropout", "Dropout.forward"): _Use.HANDS_ON,
     ("peft.tuners.lora.layer", "Linear.forward"): _Use.SHARES_OUT,
 }
+_SAFE_ENDS = (_Use.READS, _Use.SHARES_OUT)
 _CONTAINERS = (ModuleDict, ParameterDict)
 
 
@@ -50,37 +52,46 @@ def chain_after(node: Node) -> Chain:
     return tuple(paths)
 
 
-def only_reads(module: Module, chain: Chain) -> bool:
-    """Whether a tensor that enters this chain of a module's children ends in a layer that only reads it."""
-    for path in chain:
-        layer = module
-        for name in path:
-            layer = children_of(layer)[name]
-        use = _use_by(layer)
-        if use is not _Use.HANDS_ON:
-            return use is not _Use.UNKNOWN
-    return False
+def only_read(module: Module, chains: tuple[Chain, ...]) -> bool:
+    """Whether each of these chains of a module's children takes a tensor to a layer that only reads it."""
+    for chain in chains:
+        use = _Use.HANDS_ON
+        for path in chain:
+            layer = module
+            for name in path:
+                layer = children_of(layer)[name]
+            use = _use_by(layer)
+            if use is not _Use.HANDS_ON:
+                break
+        if use not in _SAFE_ENDS:
+            return False
+    return True
 
 
 def _use_by(layer: Module) -> _Use:
     if has_hooks(layer) or is_patched(layer):
         return _Use.UNKNOWN
-    kind = type(layer)
-    use = _use_in(kind.forward, kind.__call__)
-    return _Use.UNKNOWN if use is _Use.SHARES_OUT and not _are_children_known(layer) else use
+    layer_class = type(layer)
+    use = _use_in(layer_class.forward, layer_class.__call__)
+    if use is _Use.SHARES_OUT and not _are_children_known(layer):
+        return _Use.UNKNOWN
+    return use
 
 
 def _are_children_known(layer: Module) -> bool:
     for child in children_of(layer).values():
-        is_known = _are_children_known(child) if type(child) in _CONTAINERS else _use_by(child) is not _Use.UNKNOWN
-        if not is_known:
+        if type(child) in _CONTAINERS:
+            if not _are_children_known(child):
+                return False
+        elif _use_by(child) is _Use.UNKNOWN:
             return False
     return True
 
 
 @cache
-def _use_in(forward: Any, call: Any) -> _Use:
+def _use_in(forward: object, call: object) -> _Use:
     """A wrapper can take a function's name, but has its own code and globals."""
     if not isinstance(forward, FunctionType) or call is not Module.__call__:
         return _Use.UNKNOWN
-    return _USES.get((forward.__globals__.get("__name__", ""), forward.__code__.co_qualname), _Use.UNKNOWN)
+    home = forward.__globals__.get("__name__", "")
+    return _USES.get((home, forward.__code__.co_qualname), _Use.UNKNOWN)

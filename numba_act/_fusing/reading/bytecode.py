@@ -10,7 +10,7 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-_BY_JOB = {  # of Python 3.11 to 3.14
+_ALLOWED_BY_JOB = {  # of Python 3.11 to 3.14
     "the stack": "COPY EXTENDED_ARG NOP NOT_TAKEN POP_ITER POP_TOP PUSH_NULL RESUME SWAP",
     "constants": "LOAD_ASSERTION_ERROR LOAD_COMMON_CONSTANT LOAD_CONST LOAD_SMALL_INT",
     "local variables": """
@@ -37,8 +37,8 @@ _BY_JOB = {  # of Python 3.11 to 3.14
         POP_JUMP_IF_TRUE
     """,
 }
-_ALLOWED = frozenset(name for names in _BY_JOB.values() for name in names.split())
-_IN_WORDS = {
+_ALLOWED = frozenset(" ".join(_ALLOWED_BY_JOB.values()).split())
+_REFUSED_IN_WORDS = {  # the commonest, for the log
     "COPY_FREE_VARS": "is decorated, calls super(), or uses a variable of an enclosing function",
     "IMPORT_NAME": "imports a module",
     "MAKE_CELL": "defines a function or a comprehension",
@@ -61,67 +61,70 @@ class Tested(NamedTuple):
 
 @cache
 def check(code: CodeType) -> Tested:
-    """It raises Unreadable unless the code is allowed."""
-    steps = list(dis.get_instructions(code))
+    """What the code tests with `is`. It raises Unreadable unless the code is allowed."""
+    instructions = list(dis.get_instructions(code))
     if code.co_exceptiontable:
         raise Unreadable(f"{code.co_qualname} has a `with`, a `try`, a `yield` or a comprehension")
-    for step in steps:
-        name = step.argrepr if step.opname.startswith("CALL_INTRINSIC") else step.opname
+    for instruction in instructions:
+        name = instruction.argrepr if instruction.opname.startswith("CALL_INTRINSIC") else instruction.opname
         if name not in _ALLOWED:
-            raise Unreadable(f"{code.co_qualname} {_IN_WORDS.get(name, f'uses the instruction {name}')}")
-        if name in ("LOAD_ATTR", "LOAD_METHOD") and step.argval.startswith("__"):  # a proxy has its own of these
-            raise Unreadable(f"{code.co_qualname} asks for {step.argval}")
-    return _tested(code, steps)
+            fault = _REFUSED_IN_WORDS.get(name, f"uses the instruction {name}")
+            raise Unreadable(f"{code.co_qualname} {fault}")
+        # A proxy has special attributes of its own.
+        if name in ("LOAD_ATTR", "LOAD_METHOD") and instruction.argval.startswith("__"):
+            raise Unreadable(f"{code.co_qualname} asks for {instruction.argval}")
+    return _tested(code, instructions)
 
 
-def _tested(code: CodeType, steps: list[dis.Instruction]) -> Tested:
-    unchanged = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-    for step in steps:
-        if step.opname.startswith("STORE_FAST"):
-            unchanged -= set(_variables(step))
+def _tested(code: CodeType, instructions: list[dis.Instruction]) -> Tested:
+    unassigned_arguments = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    for instruction in instructions:
+        if instruction.opname.startswith("STORE_FAST"):
+            unassigned_arguments -= set(_variables(instruction))
 
-    arguments, attributes = set(), set()
-    for position, step in enumerate(steps):
-        if step.opname != "IS_OP" and not step.opname.endswith("_NONE"):
+    arguments = set()
+    attributes = set()
+    for position, instruction in enumerate(instructions):
+        if instruction.opname != "IS_OP" and not instruction.opname.endswith("_NONE"):
             continue
-        source = _source_of_tested(steps, position)
+        source = _source_of_tested(instructions, position)
         if source and source.opname == "LOAD_ATTR":
             attributes.add(source.argval)
-        elif source and "LOAD_FAST" in source.opname and _variables(source)[-1] in unchanged:
+        elif source and "LOAD_FAST" in source.opname and _variables(source)[-1] in unassigned_arguments:
             arguments.add(_variables(source)[-1])
         else:
             raise Unreadable(f"{code.co_qualname} uses `is`, other than on a setting or an argument and a constant")
     return Tested(frozenset(arguments), frozenset(attributes))
 
 
-def _variables(step: dis.Instruction) -> tuple[str, ...]:
-    """From Python 3.13, one instruction may name two."""
-    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
+def _variables(instruction: dis.Instruction) -> tuple[str, ...]:
+    """The local variables that an instruction names. From Python 3.13, there may be two."""
+    return instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
 
 
-def _source_of_tested(steps: list[dis.Instruction], position: int) -> dis.Instruction | None:
+def _source_of_tested(instructions: list[dis.Instruction], position: int) -> dis.Instruction | None:
     """The instruction that gave the value which this one compares with None, True or False, if that is certain."""
-    if steps[position].opname == "IS_OP":
-        position = _only_step_before(steps, position)
-        constant = steps[position]
-        if position < 0 or constant.opname != "LOAD_CONST" or not isinstance(constant.argval, bool | None):
+    before = _only_one_before(instructions, position)
+    if before is not None and instructions[position].opname == "IS_OP":
+        right_side = instructions[before]
+        if right_side.opname != "LOAD_CONST" or not isinstance(right_side.argval, bool | None):
             return None
-    position = _only_step_before(steps, position)
-    return steps[position] if position >= 0 else None
+        before = _only_one_before(instructions, before)
+    return None if before is None else instructions[before]
 
 
-def _only_step_before(steps: list[dis.Instruction], position: int) -> int:
-    """Or -1 if a jump leads here too, as it does in `(a if c else b) is None`."""
-    while not steps[position].is_jump_target:
+def _only_one_before(instructions: list[dis.Instruction], position: int) -> int | None:
+    """The position of the instruction before, or None if a jump leads here too, as in `(a if c else b) is None`."""
+    while not instructions[position].is_jump_target:
         position -= 1
-        if steps[position].opname != "EXTENDED_ARG":
+        if instructions[position].opname != "EXTENDED_ARG":
             return position
-    return -1
+    return None
 
 
 def unpacked_count(frame: FrameType) -> int | None:
     """2 if the frame is at `a, b = ...`, and None if it iterates in any other way."""
-    for step in dis.get_instructions(frame.f_code):
-        if step.offset == frame.f_lasti and step.opname == "UNPACK_SEQUENCE":
-            return step.argval
+    for instruction in dis.get_instructions(frame.f_code):
+        if instruction.offset == frame.f_lasti and instruction.opname == "UNPACK_SEQUENCE":
+            return instruction.argval
     return None

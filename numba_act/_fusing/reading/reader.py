@@ -1,0 +1,264 @@
+"""Reading a module's method as a graph of torch.fx, with the assumptions that the graph depends on.
+
+The method runs on proxies, and sees its module and its globals only through them. So it can change nothing, and
+whatever it looks at becomes a node or an assumption. Anything else raises, and the module is then left alone.
+"""
+
+import builtins
+import inspect
+import traceback
+from collections.abc import Callable, Collection
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from torch import Tensor
+from torch.fx import Graph, Node
+from torch.fx.node import map_aggregate
+from torch.nn import Module
+
+from ..._hosts.torch.internals import children_of, has_hooks, python_of, tensor_of
+from ..stand_ins import input_names_of, is_patched
+from . import bytecode
+from .assumptions import Assumptions
+from .bytecode import Unreadable
+from .operators import is_from_pytorch, name_of, works_in_place
+from .proxies import NodeProxy, ObjectProxy
+from .values import is_plain
+
+Path = tuple[str, ...]  # the names of the children that lead from the module that is read to one inside it
+LookUp = Callable[[], object]  # it gets a value again, so that a later call can tell whether that has changed
+
+# These ask their arguments only through special methods, which a proxy records or refuses.
+_BUILTINS = {name: getattr(builtins, name) for name in "abs float int len max min pow range sum tuple zip".split()}
+
+
+class _Place(NamedTuple):
+    """The module that is read, or one inside it."""
+
+    module: Module
+    path: Path
+    assumptions: Assumptions
+
+
+class _Globals(dict[str, object]):
+    """A function's globals while it is read. Each goes through `assume` when the function asks for it."""
+
+    def __init__(self, real: dict[str, object], assume: Callable[[LookUp], object]) -> None:
+        super().__init__(__builtins__=_BUILTINS)
+        self._real = real
+        self._assume = assume
+
+    def __missing__(self, name: str) -> object:
+        if name in self._real:
+            return self._assume(partial(self._real.get, name))
+        if name in _BUILTINS:
+            return _BUILTINS[name]
+        raise Unreadable(f"it uses {name}")
+
+
+class Reader:
+    """It reads one method, once. It inlines each child that it can, or `only` those at some paths.
+
+    Other children stay calls in the graph, whose meta says whether the child "is_transparent". Every node's meta has
+    the path of its "owner", the module whose `forward` made it.
+    """
+
+    def __init__(self, only: Collection[Path] | None = None) -> None:
+        self.graph = Graph()
+        self.assumptions = Assumptions()
+        self.reason = ""  # why there is no graph
+        self._only = only
+        self._owner: Path = ()
+        self._tensors: dict[Path, NodeProxy] = {}  # the parameters and buffers that have a node
+        self._tested_attributes: set[str] = set()  # some function asks `is None` of attributes with these names
+        self._opaque_calls: set[Path] = set()  # these children may have changed themselves
+
+    def read(self, module: Module, method_name: str) -> Graph | None:
+        try:
+            method = getattr(type(module), method_name)
+            if method is Module.forward:
+                raise Unreadable("it has no forward")
+            count = len(input_names_of(method))
+            inputs = [self._record("placeholder", f"input_{k}", (), {}) for k in range(count)]
+            result = self._method(_Place(module, (), self.assumptions), method_name)(*inputs)
+            self._record("output", "output", (result,), {})
+        except Exception as error:  # it is anyone's code, on arguments that it was not written for
+            self.reason = _reason_for(error)
+            return None
+        for node in reversed(self.graph.nodes):
+            if not node.users and name_of(node) in ("getitem", "getattr"):  # as `_, channels, _ = x.shape` leaves
+                self.graph.erase_node(node)
+        return self.graph
+
+    def _record(self, kind: str, target: object, args: tuple[Any, ...], named: dict[str, Any]) -> NodeProxy:
+        if target is getattr and args[1] in self._tested_attributes:
+            raise Unreadable(f"it asks with `is` about the {args[1]} of a value that is known only when it runs")
+        node = self.graph.create_node(kind, target, map_aggregate(args, _unwrapped), map_aggregate(named, _unwrapped))
+        if works_in_place(node):
+            raise Unreadable("it works in place")
+        node.meta["owner"] = self._owner
+        return NodeProxy(node, self._record)
+
+    # Modules
+
+    def _module_proxy(self, place: _Place) -> ObjectProxy:
+        return ObjectProxy(partial(self._call_child, place), partial(self._attribute, place))
+
+    def _call_child(self, place: _Place, /, *args: Any, **named: Any) -> Any:
+        child, path, _ = place
+        if not path:
+            raise Unreadable("it calls itself")
+        is_transparent = _is_transparent(child)
+        is_wanted = self._only is None or path in self._only
+        if is_transparent and is_wanted and not _tests_an_unknown(type(child).forward, (child, *args), named):
+            return self._inline(place, args, named)
+        if not is_transparent:  # it may replace its own tensors, so they must be fetched again
+            self._opaque_calls.add(path)
+            self._tensors = {known: tensor for known, tensor in self._tensors.items() if not _is_within(known, path)}
+        result = self._record("call_module", ".".join(path), args, named)
+        result._proxy_node.meta["is_transparent"] = is_transparent
+        return result
+
+    def _inline(self, place: _Place, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        place.assumptions.inlined_class = type(place.module)
+        caller = self._owner
+        self._owner = place.path
+        result = self._method(place, "forward")(*args, **named)
+        self._owner = caller
+        return result
+
+    def _method(self, place: _Place, name: str) -> Callable[..., Any]:
+        """A method of the module's class, bound to a proxy for the module."""
+        look_up = partial(getattr, type(place.module), name)
+        function = look_up()
+        self.assumptions.look_ups.append((look_up, function))
+        return partial(self._run, function, self._module_proxy(place))
+
+    def _attribute(self, place: _Place, name: str) -> object:
+        """What the method gets for a module's child, tensor, method or setting."""
+        module, path, assumptions = place
+        if hasattr(inspect.getattr_static(type(module), name, None), "__set__"):  # as a property has
+            raise Unreadable(f"{name} is computed, and that may change the module, as a spectral norm does")
+        value = getattr(module, name)
+        if value is not None and children_of(module).get(name) is value:
+            about_child = assumptions.children.setdefault(name, Assumptions())
+            return self._module_proxy(_Place(value, (*path, name), about_child))
+        if isinstance(value, Tensor):
+            return self._tensor(place, name, value)
+        is_method = isinstance(value, MethodType) and value.__self__ is module
+        if is_method and name not in vars(module):
+            assumptions.methods[name] = getattr(type(module), name)
+            return ObjectProxy(self._method(place, name), _refuse_attribute)
+
+        if any(_is_within(path, called) for called in self._opaque_calls):
+            raise Unreadable(f"it reads {'.'.join((*path, name))} after a call that may have changed it")
+        assumptions.settings[name] = value
+        if is_method:  # held as a setting, as after `self.act = self._gelu`
+            return ObjectProxy(partial(self._run, value.__func__, self._module_proxy(place)), _refuse_attribute)
+        return self._wrapped(value)
+
+    def _tensor(self, place: _Place, name: str, tensor: Tensor) -> NodeProxy:
+        if tensor_of(place.module, name) is not tensor:
+            raise Unreadable(f"{name} is not the module's own")
+        place.assumptions.tensors.add(name)
+        path = (*place.path, name)
+        if path not in self._tensors:
+            self._tensors[path] = self._record("get_attr", ".".join(path), (), {})
+        return self._tensors[path]
+
+    # Other objects, and functions
+
+    def _assume(self, look_up: LookUp) -> object:
+        """What the method gets for a global, or for an attribute of an object that is no module."""
+        value = look_up()
+        if not isinstance(value, ModuleType):
+            self.assumptions.look_ups.append((look_up, value))
+        return self._wrapped(value)
+
+    def _wrapped(self, value: object) -> object:
+        """A plain value as it is, and anything else as a proxy."""
+        if type(value) is np.float64:
+            return float(value)
+        if is_plain(value):
+            return value
+
+        def attribute(name: str) -> object:
+            return self._assume(partial(getattr, value, name))
+
+        return ObjectProxy(partial(self._call, value), attribute)
+
+    def _call(self, function: Any, /, *args: Any, **named: Any) -> Any:
+        if type(function) is partial:
+            fixed = [self._wrapped(value) for value in function.args]
+            keywords = {name: self._wrapped(value) for name, value in function.keywords.items()}
+            return self._call(function.func, *fixed, *args, **(keywords | named))
+        function = python_of(function) or function
+        if type(function) is BuiltinFunctionType and function.__module__ == "math":
+            return function(*args, **named)
+        if is_from_pytorch(function):
+            return self._record("call_function", function, args, named)
+        return self._run(function, *args, **named)
+
+    def _run(self, function: object, /, *args: Any, **named: Any) -> Any:
+        """Run a copy of one of the model's functions, which has proxies for its globals."""
+        if type(function) is not FunctionType:
+            name = getattr(function, "__qualname__", type(function).__name__)
+            raise Unreadable(f"it calls {name}, which is neither an operator nor a plain function")
+        self._tested_attributes |= bytecode.check(function.__code__).attributes
+        if _tests_an_unknown(function, args, named):
+            raise Unreadable(f"{function.__qualname__} asks with `is` about a value that is known only when it runs")
+        defaults = function.__defaults__ or ()
+        keyword_defaults = function.__kwdefaults__ or {}
+        if not is_plain((*defaults, *keyword_defaults.values())):
+            raise Unreadable(f"{function.__qualname__} has a default that may change")
+        scope = _Globals(function.__globals__, self._assume)
+        copy = FunctionType(function.__code__.replace(), scope, None, function.__defaults__)
+        copy.__kwdefaults__ = function.__kwdefaults__
+        return copy(*args, **named)
+
+
+def _unwrapped(argument: object) -> object:
+    """An operator's argument, as a node holds it."""
+    if type(argument) is NodeProxy:
+        return argument._proxy_node
+    if type(argument) in (Node, range) or argument is ... or is_plain(argument):
+        return argument
+    raise Unreadable("it passes on an object that is neither a tensor nor a plain setting")
+
+
+def _is_within(path: Path, outer: Path) -> bool:
+    return path[: len(outer)] == outer
+
+
+def _is_transparent(child: Module) -> bool:
+    """Calling it does nothing but run PyTorch's operators."""
+    if has_hooks(child) or is_patched(child) or type(child).__call__ is not Module.__call__:
+        return False
+    graph = Reader().read(child, "forward")
+    return graph is not None and all(node.op != "call_module" for node in graph.nodes)
+
+
+def _tests_an_unknown(function: FunctionType, args: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    """The function asks `is None` of an argument that was computed. A child's result, for one, may well be None."""
+    code = function.__code__
+    given = dict(zip(code.co_varnames[: code.co_argcount], args, strict=False)) | named
+    for name in bytecode.check(code).arguments:
+        argument = given.get(name)
+        if type(argument) is NodeProxy and argument._proxy_node.op not in ("placeholder", "get_attr"):
+            return True
+    return False
+
+
+def _refuse_attribute(name: str) -> NoReturn:
+    raise Unreadable(f"it asks a method for its {name}")
+
+
+def _reason_for(error: Exception) -> str:
+    """The error's message, with the innermost line of the model's code that led to it."""
+    reason = str(error) if isinstance(error, Unreadable) else f"reading it raised {type(error).__name__}: {error}"
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if type(frame.f_globals) is _Globals:
+            return f"{reason} (in {frame.f_code.co_qualname}, line {line})"
+    return reason
