@@ -13,7 +13,8 @@ from typing import Any
 from .._definitions.definition import DEFINITIONS
 from .._graph.accuracy import wanted, wanting
 from .._graph.arms import through_taken_arms
-from .._graph.derivatives import guarded, jacobian
+from .._graph.derivatives import jacobian
+from .._graph.guards import guarded
 from .._graph.real import Real, convert, lift
 from .operands import Operand, Role
 from .signature import Signature, Trace

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from .._graph.accuracy import DOUBLE, accuracy_for, wanting
-from .._graph.derivatives import standing_still
 from .._graph.primitives import PRIMITIVES
 from .._graph.real import argument, walk
 from .._graph.usual import ordinary_operands
@@ -77,7 +76,7 @@ def recorder() -> Recorder:
 def recording_with(new: Recorder) -> Iterator[None]:
     token = _recorder.set(new)
     try:
-        with wanting(accuracy_for("float64", "default", cuda=False)), standing_still():
+        with wanting(accuracy_for("float64", "default", cuda=False)):
             yield
     finally:
         _recorder.reset(token)

@@ -14,7 +14,7 @@ from .._definitions.scalars import scalar
 from .._dispatch.operands import Role
 from .._dispatch.signature import Signature
 from .._dispatch.steps import step, then
-from .._graph.derivatives import guarded
+from .._graph.guards import guarded
 from .._graph.real import Real, convert, fma, where
 from .._math.exponential import expm1_negative
 

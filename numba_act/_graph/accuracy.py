@@ -77,8 +77,8 @@ class Accuracy(NamedTuple):
             return Accuracy(DOUBLE, 32, cuda=self.cuda, strain=strain, widened=True, unchecked=self.unchecked)
         return self._replace(strain=max(strain, self.strain))
 
-    def unhurried(self) -> "Accuracy":
-        """Without "fast", whose errors a derivative of higher order would magnify past any use."""
+    def without_fast(self) -> "Accuracy":
+        """For a derivative of higher order, which would magnify the errors of "fast" past any use."""
         if not self.absolute:
             return self
         return accuracy_for("float32", "default", cuda=self.cuda).under(self.strain)._replace(unchecked=self.unchecked)

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from functools import reduce
 
 from .accuracy import TRUTH
-from .primitives import Rule
 from .real import Number, Real, as_condition, keep_nan, lift, rebuilt, walk, where
+from .rules import Rule
 
 Reach = Real | bool  # the condition under which a node depends on an input
 
 _CHOICE = "choice"
-_STATED = "stated"
-_SPOILED = Rule("spoiled", lambda _: 1)
-DETACHED = Rule("detached")
+_STATED = Rule("stated", lambda *_: 1, lambda *_: None, permanent=True)
+_SPOILED = Rule("spoiled", lambda _: 1, permanent=True)
+DETACHED = Rule("detached", permanent=True)
 
 
 def choice(condition: Number, a: Number, b: Number, *probes: Real) -> Real:
@@ -30,7 +30,7 @@ def detached(x: Real) -> Real:
 
 def with_stated_slope(value: Real, x: Real) -> Real:
     """A slope that the user states may be anything, whatever arms the value has."""
-    return Rule(_STATED, lambda *_: 1, lambda *_: None).node(value, value, x)
+    return _STATED.node(value, value, x)
 
 
 def with_nan_of(x: Number, *probes: Real) -> Real:
@@ -38,15 +38,11 @@ def with_nan_of(x: Number, *probes: Real) -> Real:
     return _SPOILED.node(reduce(keep_nan, probes, x), x)
 
 
-def _is_stated(node: Real) -> bool:
-    return isinstance(node.detail, Rule) and node.detail.name == _STATED
-
-
 def unmarked(roots: Sequence[Real]) -> list[Real]:
     def plain(node: Real, operands: tuple[Real, ...]) -> Real | None:
         if node.detail is _SPOILED:
             return operands[1]
-        return operands[0] if node.detail == _CHOICE or _is_stated(node) else None
+        return operands[0] if node.detail == _CHOICE or node.detail is _STATED else None
 
     return rebuilt(roots, plain)
 
@@ -79,7 +75,7 @@ def _reach(result: Real, x: Real) -> Reach:
             reaches[node.key] = False
         elif node.kind == "select" and node.operands[0].detail == _CHOICE:
             reaches[node.key] = _through_choice(node.operands[0], *inner[1:])
-        elif node.kind == "function" and not _is_stated(node):
+        elif node.kind == "function" and node.detail is not _STATED:
             reaches[node.key] = inner[0]
         else:
             reaches[node.key] = reduce(_either, inner) if inner else False

@@ -1,118 +1,48 @@
 """The table of primitives: all that is known about each kind of node in a graph."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from collections.abc import Callable
+from enum import Enum, auto
 from typing import NamedTuple
 
-from .real import Number, Real, convert, copysign, lift, operation, walk, where
-
-Slopes = Sequence[Real | None]  # of a node's arguments; None for one that does not vary
-Partial = Callable[..., "Number | None"]
-Fate = str | bool  # what a node is when x is NaN. A condition may be known to be True or False
-_NAN, _SPARED, _UNKNOWN = "nan", "spared", "unknown"
+from . import tangents
+from .real import Real, copysign
+from .tangents import TangentRule, from_partials
 
 
-class Rule:
-    """The partial derivatives of a function. The node of a `fleeting` one is gone once all slopes are taken."""
+class Fate(Enum):
+    """What becomes of a node when the input x is NaN."""
 
-    def __init__(self, name: str, *partials: Partial, identity: str = "", fleeting: bool = False) -> None:
-        self.name, self.partials, self.identity, self.fleeting = name, partials, identity or name, fleeting
-
-    def __repr__(self) -> str:  # part of a node's key, so it tells apart what has another slope, and holds no address
-        return self.identity
-
-    def node(self, result: Real, *arguments: Real) -> Real:
-        return Real("function", (result, *arguments), result.width, self)
+    NAN = auto()  # it is x's own NaN
+    SPARED = auto()  # x's NaN does not reach it
+    TRUE = auto()  # for a condition
+    FALSE = auto()
+    UNKNOWN = auto()
 
 
-_ABSORBING = Rule("absorbing", lambda a, b: b, lambda a, b: a, fleeting=True)
-_UNDEFINED, _FLAT = Rule("undefined"), Rule("flat", fleeting=True)
-
-
-def _total(terms: Iterable[Real]) -> Real | None:
-    terms = list(terms)
-    return reduce(Real.__add__, terms) if terms else None
-
-
-def _by(*partials: Callable[..., Number]) -> Callable[[Real, Slopes], Real | None]:
-    def slope(node: Real, slopes: Slopes) -> Real | None:
-        pairs = zip(slopes, partials, strict=True)
-        return _total(inner * outer(*node.operands) for inner, outer in pairs if inner is not None)
-
-    return slope
-
-
-def absorbing(inner: Real, outer: Number) -> Real:
-    """Their product, where 0 beats infinity: √max(x, 0) is flat below 0, and so is tanh(e^x) once e^x overflows."""
-    if inner.kind == "constant":
-        return inner * outer
-    return _ABSORBING.node(where((inner == 0) | (outer == 0), 0, inner * outer), *lift(inner, outer))
-
-
-def _quotient_slope(node: Real, slopes: Slopes) -> Real | None:
-    """In this order, so that a large divisor's square does not overflow."""
-    (_, divisor), (above, below) = node.operands, slopes
-    terms = [] if above is None else [operation(node.kind, above, divisor)]
-    return _total(terms + ([] if below is None else [absorbing(operation(node.kind, below, divisor), -node)]))
-
-
-def _root_slope(node: Real, slopes: Slopes) -> Real | None:
-    """Adding 0 gives √-0 the slope of √0."""
-    return _total(absorbing(inner, 0.5 / (node + 0)) for inner in slopes if inner is not None)
-
-
-def _converted(slope: Real, node: Real) -> Real:
-    return lift(slope.detail, node)[0] if slope.kind == "constant" else convert(slope, node.width)
-
-
-def _conversion_slope(node: Real, slopes: Slopes) -> Real | None:
-    return _total(_converted(inner, node) for inner in slopes if inner is not None)
-
-
-def _select_slope(node: Real, slopes: Slopes) -> Real:
-    def flat(arm: Real) -> Real:
-        """What is NaN has no slope either."""
-        is_nan = arm.detail is _UNDEFINED or (arm.kind == "constant" and math.isnan(arm.detail))
-        return _UNDEFINED.node(*lift(math.nan, 0, arm)[:2]) if is_nan else lift(0, arm)[0]
-
-    condition, *arms = node.operands
-    return where(condition, *(flat(arm) if slope is None else slope for arm, slope in zip(arms, slopes, strict=True)))
-
-
-def _limited_slope(passes: Callable[[Real, Real], Real]) -> Callable[[Real, Slopes], Real]:
-    """The limit takes the slope at a tie."""
-
-    def slope(node: Real, slopes: Slopes) -> Real:
-        return _select_slope(Real("select", (passes(*node.operands), *node.operands), node.width), slopes)
-
-    return slope
-
-
-def _function_slope(node: Real, slopes: Slopes) -> Real | None:
-    rule, terms = node.detail, []
-    for inner, partial in zip(slopes, rule.partials, strict=True):
-        if inner is not None and (outer := partial(*node.operands[1:])) is not None:
-            is_plain = rule.fleeting and not isinstance(outer, Real) and outer != 0
-            terms.append(_converted(inner, node) * outer if is_plain else absorbing(_converted(inner, node), outer))
-    return _total(terms)
-
-
-def _passes(*fates: Fate) -> Fate:
+def _passes(*operands: Fate) -> Fate:
     """By one route only: where two NaNs meet, the compiler picks the bits."""
-    return _NAN if [fate for fate in fates if fate != _SPARED] == [_NAN] else _UNKNOWN
+    reached = [fate for fate in operands if fate is not Fate.SPARED]
+    return Fate.NAN if reached == [Fate.NAN] else Fate.UNKNOWN
+
+
+def _as_first(first: Fate, *_: Fate) -> Fate:
+    return first
 
 
 def _limited(x: Fate, limit: Fate) -> Fate:
-    return _SPARED if (x, limit) == (_NAN, _SPARED) else _UNKNOWN
+    return Fate.SPARED if x is Fate.NAN and limit is Fate.SPARED else Fate.UNKNOWN
 
 
-def _answers(answer: bool) -> Callable[..., Fate]:
-    return lambda *fates: answer if _NAN in fates else _UNKNOWN
+def _answers(answer: Fate) -> Callable[..., Fate]:
+    return lambda *operands: answer if Fate.NAN in operands else Fate.UNKNOWN
 
 
-def _selected(condition: Fate, a: Fate, b: Fate) -> Fate:
-    return (a if condition else b) if isinstance(condition, bool) else a if a == b else _UNKNOWN
+def _selected(condition: Fate, if_true: Fate, if_false: Fate) -> Fate:
+    if condition is Fate.TRUE:
+        return if_true
+    if condition is Fate.FALSE:
+        return if_false
+    return if_true if if_true is if_false else Fate.UNKNOWN
 
 
 class Primitive(NamedTuple):
@@ -120,39 +50,45 @@ class Primitive(NamedTuple):
 
     llvm: str | None = None  # an instruction, an intrinsic or a comparison
     ptx: str | None = None  # what a GPU uses instead
-    slope: Callable[[Real, Slopes], Real | None] | None = None  # None if only functions that state theirs hold it
-    nan: Callable[..., Fate] = lambda *_: _UNKNOWN
+    tangent: TangentRule | None = None  # None for what is used only inside functions with custom rules
+    nan: Callable[..., Fate] = lambda *_: Fate.UNKNOWN  # its fate, from those of its operands
     cost: int = 1  # in instructions
     slow: bool = False  # takes a CPU about ten times as long as others
-    passive: int = 0  # leading operands that no slope flows through
+    skipped: int = 0  # how many leading operands the chain rule passes by
 
 
 PRIMITIVES = {
     "argument": Primitive(cost=0),
     "constant": Primitive(cost=0),
-    "function": Primitive(slope=_function_slope, nan=lambda result, *_: result, cost=0, passive=1),
-    "add": Primitive("fadd", "add.rn", _by(lambda a, b: 1, lambda a, b: 1), _passes),
-    "sub": Primitive("fsub", "sub.rn", _by(lambda a, b: 1, lambda a, b: -1), _passes),
-    "mul": Primitive("fmul", "mul.rn", _by(lambda a, b: b, lambda a, b: a), _passes),
-    "div": Primitive("fdiv", "div.rn", _quotient_slope, _passes, slow=True),
-    "fma": Primitive("llvm.fma", "fma.rn", _by(lambda a, b, c: b, lambda a, b, c: a, lambda a, b, c: 1), _passes),
-    "neg": Primitive("fneg", "neg", _by(lambda a: -1), _passes),
-    "abs": Primitive("llvm.fabs", "abs", _by(lambda a: _FLAT.node(where(a == 0, 0, copysign(1, a)))), _passes),
-    "sqrt": Primitive("llvm.sqrt", "sqrt.rn", _root_slope, _passes, slow=True),
-    "copysign": Primitive(slope=_by(lambda a, b: copysign(1, a) * copysign(1, b), lambda a, b: 0)),
-    "min": Primitive(ptx="min", slope=_limited_slope(Real.__lt__), nan=_limited),
-    "max": Primitive(ptx="max", slope=_limited_slope(Real.__gt__), nan=_limited),
-    "convert": Primitive(slope=_conversion_slope, nan=_passes),
-    "to_nearest_float16": Primitive(slope=_by(lambda a: 1), cost=2),
-    "to_nearest_bfloat16": Primitive(slope=_by(lambda a: 1), cost=6),
-    "select": Primitive("select", slope=_select_slope, nan=_selected, passive=1),
-    "<": Primitive("fcmp <", nan=_answers(False)),
-    "<=": Primitive("fcmp <=", nan=_answers(False)),
-    "==": Primitive("fcmp ==", nan=_answers(False)),
-    "unordered": Primitive("fcmp uno", nan=_answers(True)),
+    # Wrappers, whose value is their first operand. The last two are gone before a graph is compiled.
+    "function": Primitive(tangent=tangents.of_function, nan=_as_first, cost=0, skipped=1),
+    "variable": Primitive(nan=_as_first, cost=0, skipped=1),
+    "passive": Primitive(nan=_as_first, cost=0, skipped=1),
+    # Arithmetic
+    "add": Primitive("fadd", "add.rn", from_partials(lambda a, b: 1, lambda a, b: 1), _passes),
+    "sub": Primitive("fsub", "sub.rn", from_partials(lambda a, b: 1, lambda a, b: -1), _passes),
+    "mul": Primitive("fmul", "mul.rn", from_partials(lambda a, b: b, lambda a, b: a), _passes),
+    "div": Primitive("fdiv", "div.rn", tangents.of_quotient, _passes, slow=True),
+    "fma": Primitive("llvm.fma", "fma.rn", from_partials(lambda a, b, c: b, lambda a, b, c: a, lambda *_: 1), _passes),
+    "neg": Primitive("fneg", "neg", from_partials(lambda a: -1), _passes),
+    "abs": Primitive("llvm.fabs", "abs", from_partials(tangents.sign), _passes),
+    "sqrt": Primitive("llvm.sqrt", "sqrt.rn", tangents.of_root, _passes, slow=True),
+    "copysign": Primitive(tangent=from_partials(lambda a, b: copysign(1, a) * copysign(1, b), lambda a, b: 0)),
+    "min": Primitive(ptx="min", tangent=tangents.of_minimum, nan=_limited),
+    "max": Primitive(ptx="max", tangent=tangents.of_maximum, nan=_limited),
+    "convert": Primitive(tangent=tangents.of_conversion, nan=_passes),
+    "to_nearest_float16": Primitive(tangent=from_partials(lambda a: 1), cost=2),
+    "to_nearest_bfloat16": Primitive(tangent=from_partials(lambda a: 1), cost=6),
+    # Conditions
+    "select": Primitive("select", tangent=tangents.of_select, nan=_selected, skipped=1),
+    "<": Primitive("fcmp <", nan=_answers(Fate.FALSE)),
+    "<=": Primitive("fcmp <=", nan=_answers(Fate.FALSE)),
+    "==": Primitive("fcmp ==", nan=_answers(Fate.FALSE)),
+    "unordered": Primitive("fcmp uno", nan=_answers(Fate.TRUE)),
     "not": Primitive("not_"),
     "and": Primitive("and_"),
     "or": Primitive("or_"),
+    # What `_math` builds its functions from. The rough ones are a GPU's own approximations.
     "exponent": Primitive(),
     "significand": Primitive(),
     "low_bits_as_exponent": Primitive(),
@@ -161,16 +97,13 @@ PRIMITIVES = {
     "rough_exp2": Primitive(ptx="ex2.approx.ftz"),
     "rough_log2": Primitive(ptx="lg2.approx"),
     "rough_reciprocal": Primitive(ptx="rcp.approx.ftz"),
-    "rough_div": Primitive(ptx="div.full", slope=_quotient_slope),
-    "rough_sqrt": Primitive(ptx="sqrt.approx", slope=_root_slope),
+    "rough_div": Primitive(ptx="div.full", tangent=tangents.of_quotient),
+    "rough_sqrt": Primitive(ptx="sqrt.approx", tangent=tangents.of_root),
+    # A sum or a maximum along a row
     "reduction": Primitive(),
 }
 
 
-def hands_on_nan(result: Real, x: Real) -> bool:
-    """Whether NaN in x surely reaches the result, which then needs no guard."""
-    fates: dict[bytes, Fate] = {x.key: _NAN}
-    for node in walk([result], fates):
-        operands = [fates[operand.key] for operand in node.operands]
-        fates[node.key] = _SPARED if set(operands) <= {_SPARED} else PRIMITIVES[node.kind].nan(*operands)
-    return fates[result.key] == _NAN
+def differentiable_operands(node: Real) -> tuple[Real, ...]:
+    """Those that a derivative flows through: not a select's condition, nor what a wrapper wraps."""
+    return node.operands[PRIMITIVES[node.kind].skipped :]

@@ -4,31 +4,42 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from hashlib import blake2b
 from operator import attrgetter
 from typing import Any, NoReturn, TypeAlias
 
 from .._messages import shown
-from .accuracy import MODERATE, SINGLE, TRUTH, Width, is_widened, wanted
+from .accuracy import SINGLE, TRUTH, Width, is_moderate, is_widened, wanted
 from .branches import decide
 
 Number: TypeAlias = "Real | float | Fraction"
+
+_key_of = attrgetter("key")
 
 
 class Real:
     """A node of the graph. Conditions are nodes too, of the width TRUTH.
 
     Equal expressions have equal keys, in every process: that shares common terms and names kernels in the cache.
+    A node is active if it depends on a variable of a derivative that is being taken (derivatives.py).
     """
 
-    __slots__ = ("detail", "key", "kind", "operands", "width")
+    __slots__ = ("detail", "is_active", "key", "kind", "operands", "width")
 
     def __init__(self, kind: str, operands: tuple[Real, ...], width: Width, detail: Any = None) -> None:
-        self.kind, self.operands, self.width, self.detail = kind, operands, width, detail
-        label = f"{kind} {width.size} {detail!r}".encode()
-        self.key: bytes = blake2b(label + b"".join(operand.key for operand in operands), digest_size=16).digest()
+        self.kind = kind  # a name in the table of primitives
+        self.operands = operands
+        self.width = width
+        self.detail = detail  # what else tells it apart: a constant's value, an argument's name, a function's rule
+        content = f"{kind} {width.size} {detail!r}".encode()
+        has_active_operand = False
+        for operand in operands:
+            content += operand.key
+            has_active_operand |= operand.is_active
+        self.key: bytes = blake2b(content, digest_size=16).digest()
+        self.is_active: bool = kind == "variable" or (has_active_operand and kind != "passive")
 
     def __bool__(self) -> bool:
         return decide(as_condition(self))
@@ -44,7 +55,11 @@ class Real:
 
     def __mul__(self, other: Number) -> Real:
         a, b = lift(self, other)
-        return a if _is_one(b) else b if _is_one(a) else operation("mul", a, b)
+        if _is_one(b):
+            return a
+        if _is_one(a):
+            return b
+        return Real("mul", (a, b), a.width)
 
     def __truediv__(self, other: Number) -> Real:
         return operation("div", self, other)
@@ -88,7 +103,10 @@ class Real:
     def __or__(self, other: Number) -> Real:
         return Real("or", (as_condition(self), as_condition(other)), TRUTH)
 
-    __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __rand__ = __and__
+    __ror__ = __or__
 
     # These need the maths library, which is built on this class and fills in `FUNCTIONS`.
 
@@ -106,7 +124,7 @@ class Real:
     __index__ = __int__ = __float__
 
 
-FUNCTIONS: dict[str, Any] = {}
+FUNCTIONS: dict[str, Callable[..., Any]] = {}  # by their names in Python, `math` and NumPy
 
 
 def _is_one(x: Real) -> bool:
@@ -123,20 +141,32 @@ def rounded(value: float | Fraction, width: Width) -> float:
 
 def lift(*numbers: Number) -> tuple[Real, ...]:
     """Give literals and conditions the width of the reals beside them, so that no literal widens float32."""
-    width = next((n.width for n in numbers if isinstance(n, Real) and n.width is not TRUTH), None) or wanted().width
+    width = _first_width(numbers)
+    return tuple([_lifted(number, width) for number in numbers])
 
-    def lifted(number: Number) -> Real:
-        if isinstance(number, Real):
-            return number if number.width is not TRUTH else Real("select", (number, lifted(1), lifted(0)), width)
-        if not hasattr(number, "__float__"):
-            raise TypeError(f"expected a real number, but got {shown(number)}")
-        return Real("constant", (), width, rounded(number, width))
 
-    return tuple(map(lifted, numbers))
+def _first_width(numbers: Sequence[Number]) -> Width:
+    for number in numbers:
+        if isinstance(number, Real) and number.width is not TRUTH:
+            return number.width
+    return wanted().width
+
+
+def _lifted(number: Number, width: Width) -> Real:
+    if isinstance(number, Real):
+        if number.width is TRUTH:
+            return Real("select", (number, _lifted(1, width), _lifted(0, width)), width)
+        return number
+    if not hasattr(number, "__float__"):
+        raise TypeError(f"expected a real number, but got {shown(number)}")
+    return Real("constant", (), width, rounded(number, width))
 
 
 def as_condition(x: Number) -> Real:
-    return x if isinstance(x, Real) and x.width is TRUTH else lift(x)[0] != 0
+    """As in Python, a number is true unless it is 0."""
+    if isinstance(x, Real) and x.width is TRUTH:
+        return x
+    return lift(x)[0] != 0
 
 
 def operation(kind: str, *numbers: Number) -> Real:
@@ -145,7 +175,8 @@ def operation(kind: str, *numbers: Number) -> Real:
 
 
 def _comparison(kind: str, a: Number, b: Number) -> Real:
-    return Real(kind, tuple(as_usual(x) if x.kind == "constant" else x for x in lift(a, b)), TRUTH)
+    operands = [unwidened(x) if x.kind == "constant" else x for x in lift(a, b)]
+    return Real(kind, tuple(operands), TRUTH)
 
 
 def where(condition: Number, a: Number, b: Number) -> Real:
@@ -193,17 +224,23 @@ def narrowed(x: Number, dtype: str) -> Real:
     return Real(f"to_nearest_{dtype}", (x,), x.width)
 
 
-def as_usual(x: Real) -> Real:
-    """x as a call that no parameter had widened would see it, so that one parameter cannot move another's kink."""
+def unwidened(x: Real) -> Real:
+    """x as float32 would hold it, if an extreme parameter has widened this call to float64 and x is moderate.
+
+    Otherwise one parameter could move the kink that another parameter, or a literal, sets.
+    """
     if not is_widened():
         return x
     if x.kind == "constant":
-        return lift(rounded(x.detail, SINGLE), x)[0] if 1 / MODERATE <= abs(x.detail) <= MODERATE else x
-    return where((abs(x) >= 1 / MODERATE) & (abs(x) <= MODERATE), convert(convert(x, SINGLE), x.width), x)
+        return _lifted(rounded(x.detail, SINGLE), x.width) if is_moderate(x.detail) else x
+    return where(is_moderate(x), convert(convert(x, SINGLE), x.width), x)
 
 
 def keep_nan(result: Real, *sources: Real) -> Real:
-    """`result`, or NaN if any source is. It is always the same NaN: which operand's survives is up to the compiler."""
+    """`result`, or NaN if either of one or two sources is.
+
+    It is always the same NaN, because which operand's would survive is up to the compiler.
+    """
     return where(Real("unordered", (sources[0], sources[-1]), TRUTH), math.nan, result)
 
 
@@ -214,24 +251,33 @@ def walk(
 ) -> Iterator[Real]:
     """Each node that the roots need, after its operands, stopping at those whose keys are `known`."""
     seen: set[bytes] = set()
-    pending = [(root, False) for root in reversed(list(roots))]
+    pending = [(root, False) for root in reversed(list(roots))]  # a stack, since graphs are too deep for recursion
     while pending:
-        node, expanded = pending.pop()
-        if expanded:
+        node, operands_are_done = pending.pop()
+        if operands_are_done:
             yield node
         elif node.key not in seen and node.key not in known:
             seen.add(node.key)
             pending.append((node, True))
-            pending.extend((operand, False) for operand in reversed(operands(node)))
+            for operand in reversed(operands(node)):
+                pending.append((operand, False))
 
 
 def rebuilt(roots: Sequence[Real], change: Callable[[Real, tuple[Real, ...]], Real | None]) -> list[Real]:
-    """A copy of the graph. `change` gets each node with its new operands, and may give another for it."""
+    """A copy of the graph. `change` gets each node with its new operands, and gives a replacement for it, or None."""
     new: dict[bytes, Real] = {}
     for node in walk(roots):
-        operands = tuple(new[operand.key] for operand in node.operands)
-        if (changed := change(node, operands)) is None:
-            is_same = all(a.key == b.key for a, b in zip(operands, node.operands, strict=True))
-            changed = node if is_same else Real(node.kind, operands, node.width, node.detail)
-        new[node.key] = changed
+        operands = tuple([new[operand.key] for operand in node.operands])
+        replacement = change(node, operands)
+        if replacement is not None:
+            new[node.key] = replacement
+        elif list(map(_key_of, operands)) == list(map(_key_of, node.operands)):
+            new[node.key] = node
+        else:
+            new[node.key] = Real(node.kind, operands, node.width, node.detail)
     return [new[root.key] for root in roots]
+
+
+def substituted(root: Real, replacements: Mapping[bytes, Real]) -> Real:
+    """A copy of the graph, with other nodes in the place of those that have these keys."""
+    return rebuilt([root], lambda node, _: replacements.get(node.key))[0]

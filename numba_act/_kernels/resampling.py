@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._graph.accuracy import Width, carrier
-from .._graph.derivatives import substituted
 from .._graph.formula import Formula
-from .._graph.real import Real, argument, convert, fma, keep_nan
+from .._graph.real import Real, argument, convert, fma, keep_nan, substituted
 from .primitives.loops import unroll_loops
 
 TAPS = 12

@@ -4,7 +4,7 @@ import math
 import sys
 
 from .._graph.accuracy import wanted
-from .._graph.real import Number, Real, as_usual, clip, fma, lift, maximum
+from .._graph.real import Number, Real, clip, fma, lift, maximum, unwidened
 from .arithmetic import rescaling
 from .unbounded import Gain, bounded, is_extreme
 
@@ -32,5 +32,5 @@ class Affine:
 
     def exceeds(self, floor: Number) -> Real:
         """Whether it is above both this and 0."""
-        above = as_usual(self.rounded) > maximum(floor, 0)
+        above = unwidened(self.rounded) > maximum(floor, 0)
         return above if self.shift is None else above | ((floor <= 0) & (self.scaled > 0))

@@ -2,8 +2,8 @@
 
 import math
 
-from .._graph.derivatives import with_slopes
 from .._graph.real import Real, copysign, fma, keep_nan, maximum, where
+from .._graph.rules import custom_derivative
 from .arithmetic import divide, huge, rescaling, sqrt
 from .coefficients import ASIN, ATAN, PI
 from .systems import System
@@ -81,7 +81,7 @@ _POLAR = System(
 )
 
 
-@with_slopes(
+@custom_derivative(
     y=lambda y, x: _POLAR.slope(lambda r, sine, cosine: cosine * r, y, x, by=0),
     x=lambda y, x: _POLAR.slope(lambda r, sine, cosine: cosine * r, y, x, by=1),
 )

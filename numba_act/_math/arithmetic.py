@@ -5,8 +5,8 @@ from fractions import Fraction
 from functools import reduce
 
 from .._graph.accuracy import SINGLE, wanted
-from .._graph.derivatives import special_case, with_slopes
 from .._graph.real import Number, Real, fma, lift, maximum, minimum, operation, rounded, where
+from .._graph.rules import custom_derivative, special_case
 from .coefficients import Fit
 from .unbounded import Gain, Unbounded, bounded, is_extreme, unbounded
 
@@ -35,7 +35,7 @@ def times(parameter: Number, x: Real) -> Real:
     return special_case(parameter == 0, 0, x) * parameter
 
 
-@with_slopes(a=lambda b, **_: quotient(1, b), b=lambda a, b, **_: -quotient(a, b) * quotient(1, b))
+@custom_derivative(a=lambda b, **_: quotient(1, b), b=lambda a, b, **_: -quotient(a, b) * quotient(1, b))
 def quotient(a: Number, b: Number, *, damped: bool = False) -> Real:
     """a / b, for a normal b whose reciprocal is normal too.
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from .._graph.accuracy import SINGLE, wanted, wanting
-from .._graph.derivatives import sloping_like, standing_still
 from .._graph.real import Number, Real, fma, rebuilt, where
+from .._graph.rules import differentiated_as, passive
 from .._graph.usual import usually
 from .arithmetic import horner
 from .piece_tables import Pieces
@@ -14,29 +14,38 @@ _ROUNDER = 1.5 * 2**SINGLE.fraction_bits  # adding it rounds to an integer, and 
 
 def _joined(is_central: Real, centre: Real, whole: Real, x: Real) -> Real:
     """x's NaN is passed on beside the whole formula, so that the centre needs no guard."""
-    return sloping_like(where(is_central, centre, where(x == x, whole, x)), lambda: whole)
+    return differentiated_as(where(is_central, centre, where(x == x, whole, x)), lambda: whole)
 
 
-def with_plain_centre(whole: Callable[[], Real], x: Real, u: Real, reach: Number) -> Real:
-    """`whole()`, a function of x. While |x| < reach, it gives the same bits without its scaling and its limits on u."""
-
-    def is_limit(a: Real, b: Real) -> bool:
-        return a.key == u.key and b.kind == "constant" and b.detail != 0
-
-    def unlimited(node: Real, operands: tuple[Real, ...]) -> Real | None:
-        if node.kind in ("min", "max") and is_limit(*operands):
-            return operands[0]
-        if node.kind == "select" and (test := operands[0]).kind == "<" and is_limit(*test.operands):
-            return operands[1 if test.operands[1].detail > 0 else 2]
-        return None
-
+def with_plain_centre(whole: Callable[[Real, Real], Real], x: Real, u: Real, reach: Number) -> Real:
+    """`whole(x, u)`, with u a multiple of x. While |x| < reach, it gives the same bits without scaling or limits."""
     accuracy = wanted()
     has_table = accuracy.tables and accuracy.tight
     if accuracy.cuda or has_table or accuracy.width is not SINGLE or not accuracy.scales_tails:
-        return whole()
-    with wanting(accuracy._replace(scales_tails=False)), standing_still():
-        (centre,) = rebuilt([whole()], unlimited)
-    return _joined(usually(abs(x) < reach, alike=True), centre, whole(), x)
+        return whole(x, u)
+    with wanting(accuracy._replace(scales_tails=False)):
+        unscaled = whole(passive(x), passive(u))  # the slopes come from the whole formula
+    centre = _without_limits(unscaled, passive(u))
+    return _joined(usually(abs(x) < reach, alike=True), centre, whole(x, u), x)
+
+
+def _without_limits(result: Real, u: Real) -> Real:
+    """`result` as it is for a u near 0, which no limit stops."""
+
+    def is_limit_on_u(number: Real, limit: Real) -> bool:
+        return number.key == u.key and limit.kind == "constant" and limit.detail != 0
+
+    def unlimited(node: Real, operands: tuple[Real, ...]) -> Real | None:
+        if node.kind in ("min", "max") and is_limit_on_u(*operands):
+            return operands[0]
+        if node.kind == "select":
+            condition, if_below, otherwise = operands
+            if condition.kind == "<" and is_limit_on_u(*condition.operands):
+                limit = condition.operands[1].detail
+                return if_below if limit > 0 else otherwise
+        return None
+
+    return rebuilt([result], unlimited)[0]
 
 
 def _looked_up(pieces: Pieces, a: Real) -> Real:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from .._graph.accuracy import SINGLE, wanted
-from .._graph.derivatives import with_slopes
 from .._graph.real import Number, Real, clip, fma, lift, maximum, minimum, operation, where
+from .._graph.rules import custom_derivative
 from .arithmetic import cheapest, horner, split
 from .coefficients import EXP, EXP_GAP, EXPM1, EXPM1_SMALL, LN2, Fit
 from .unbounded import ENDLESS, Gain, Unbounded, bounded, is_extreme
@@ -122,7 +122,7 @@ def plus_scaled(constant: float, scaled: Real) -> Real:
     return fma(scaled, 2.0 ** -headroom(), constant)
 
 
-@with_slopes(x=lambda x, gain: exp_negative(x, gain), gain=lambda x, gain: exp_negative(x))
+@custom_derivative(x=lambda x, gain: exp_negative(x, gain), gain=lambda x, gain: exp_negative(x))
 def exp_negative(x: Real, gain: Gain = 1) -> Real:
     """gain · e^x, for x ≤ 0."""
     if isinstance(gain, Unbounded):
@@ -130,7 +130,7 @@ def exp_negative(x: Real, gain: Gain = 1) -> Real:
     return unscaled(clipped_decay(-x) * gain, gain)
 
 
-@with_slopes(x=lambda **same: exp(**same) * same["rate"], gain=lambda gain, **same: exp(**same))
+@custom_derivative(x=lambda **same: exp(**same) * same["rate"], gain=lambda gain, **same: exp(**same))
 def exp(x: Real, rate: Rate = 1, *, gain: Gain = 1, low: Real | None = None) -> Real:
     """gain · e^(rate · (x + low)) for any x. It overflows and underflows only where that product does."""
     if isinstance(gain, Unbounded):
@@ -166,7 +166,7 @@ def expm1_near(x: Real, rate: Rate = 1) -> Real:
     return fma(scale, _expm1_series(EXPM1, r, rate), scale - 1 if rate == 1 else fma(scale, 1 / rate, -1 / rate))
 
 
-@with_slopes(x=exp_negative)
+@custom_derivative(x=exp_negative)
 def expm1_negative(x: Real) -> Real:
     """e^x - 1 for x ≤ 0, and anything at all for other x."""
     if not wanted().approximate_hardware:
@@ -180,7 +180,7 @@ def exp_above_line(x: Real, line: Real) -> Real:
     return fma(scale * r, r * horner(cheapest(EXP_GAP).p, r), fma(scale, r, scale - 1 - line))
 
 
-@with_slopes(x=lambda x, gain: exp(x) * gain, gain=lambda x, gain: expm1(x))
+@custom_derivative(x=lambda x, gain: exp(x) * gain, gain=lambda x, gain: expm1(x))
 def expm1(x: Real, gain: Number = 1) -> Real:
     """gain · (e^x - 1), for any x. It overflows only where that product does."""
     if wanted().approximate_hardware:

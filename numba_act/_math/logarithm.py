@@ -3,9 +3,9 @@
 import math
 
 from .._graph.accuracy import wanted
-from .._graph.derivatives import with_slopes
-from .._graph.primitives import absorbing
 from .._graph.real import Number, Real, clip, copysign, fma, keep_nan, maximum, minimum, operation, where
+from .._graph.rules import custom_derivative
+from .._graph.tangents import absorbing
 from .arithmetic import cheapest, divide, horner, huge, quotient, sqrt
 from .coefficients import LN2, LOG, LOG_TO_TWO
 from .exponential import clipped_decay, exp, headroom, plus_scaled, unbounded_exp, unscaled
@@ -28,7 +28,7 @@ def _log_parts(x: Real, extra_bits: float) -> tuple[Real, Real]:
     return e, _log1p_near(m - 1, extra_bits)
 
 
-@with_slopes(x=reciprocal)
+@custom_derivative(x=reciprocal)
 def log(x: Real) -> Real:
     if wanted().approximate_hardware:  # whose error is absolute, and so too large near 1
         return where(abs(x - 1) < 0.25, _log1p_near(x - 1, -1), operation("rough_log2", x) * LN2)
@@ -93,7 +93,7 @@ def _atanh_excess(s: Real) -> Real:
     return square * horner([c / 2 for c in cheapest(LOG_TO_TWO).p], square)
 
 
-@with_slopes(a=lambda a, gain: -(sigmoid(-a) * gain), gain=lambda a, gain: log1p_exp_negative(a))
+@custom_derivative(a=lambda a, gain: -(sigmoid(-a) * gain), gain=lambda a, gain: log1p_exp_negative(a))
 def log1p_exp_negative(a: Real, gain: Gain = 1) -> Real:
     """gain · log(1 + e^-a), for a ≥ 0."""
     if isinstance(gain, Unbounded):
@@ -133,7 +133,7 @@ def finite_exponent(exponent: Number) -> Real:
     return clip(exponent, -limit, limit)
 
 
-@with_slopes(
+@custom_derivative(
     base=lambda exponent, gain, **same: power(exponent=exponent - 1, gain=exponent * gain, **same),
     exponent=lambda **same: absorbing(log(same["base"]), power(**same)),
     gain=lambda gain, **same: power(**same),

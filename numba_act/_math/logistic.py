@@ -6,9 +6,9 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from .._graph.accuracy import wanted
-from .._graph.derivatives import with_slopes
-from .._graph.primitives import absorbing
 from .._graph.real import Number, Real, clip, copysign, fma, lift, maximum, minimum, where
+from .._graph.rules import custom_derivative
+from .._graph.tangents import absorbing
 from .arithmetic import cheapest, horner, quotient
 from .coefficients import ROUGH_TANH, TANH_GAP
 from .exponential import (
@@ -86,14 +86,14 @@ def _spare_bits() -> int:
     return -2 if wanted().absolute else -1
 
 
-@with_slopes(x=lambda x: sigmoid_slope(x))
+@custom_derivative(x=lambda x: sigmoid_slope(x))
 def sigmoid(x: Real) -> Real:
     """1 / (1 + e^-x), with the denominator scaled down so that it cannot overflow before the result vanishes."""
     factors = exp_factors(clip(x, -overflowing(), negligible()), -1, shift=-headroom(), extra_bits=_spare_bits())
     return unscaled(quotient(1, fma(*factors, 2.0 ** -headroom())), 1)
 
 
-@with_slopes(
+@custom_derivative(
     x=lambda x, rate, gain: Curve(rate).system(-1).slope(lambda s, t, u: s, x) * gain,
     gain=lambda x, rate, gain: sigmoid_slope(x, rate),
 )
@@ -119,7 +119,7 @@ def _over_exp_plus(x: Real, u: Real, curve: Curve, addend: Callable[[Real, Real]
     return where(u < curve.reaching(negligible()), unscaled(scaled, scaled), x)
 
 
-@with_slopes(
+@custom_derivative(
     x=lambda x, u, curve: times_sigmoid(lift(1, u)[0], u, curve),
     u=lambda x, u, curve: absorbing(x, curve.system(1).value(lambda s, t, u: curve.slope(u) * s, u)),
 )
@@ -129,7 +129,7 @@ def times_sigmoid(x: Real, u: Real, curve: Curve = STRAIGHT) -> Real:
         tail = unbounded_exp(-abs(u))
         denominator = 1 + bounded(tail)
         return where(u < 0, bounded(tail * x / denominator), x / denominator)
-    return _over_exp_plus(x, u, curve, lambda *_: 2.0 ** -headroom(), _spare_bits() if u is x else -1)
+    return _over_exp_plus(x, u, curve, lambda *_: 2.0 ** -headroom(), _spare_bits() if u.key == x.key else -1)
 
 
 def _times_sigmoid_bend(u: Real, curve: Curve) -> Real:
@@ -142,7 +142,7 @@ def _times_sigmoid_bend(u: Real, curve: Curve) -> Real:
     return curve.system(1).value(bend, u)
 
 
-@with_slopes(u=_times_sigmoid_bend)
+@custom_derivative(u=_times_sigmoid_bend)
 def times_sigmoid_slope(u: Real, curve: Curve = STRAIGHT) -> Real:
     """The slope of x σ(curve(u)), for u proportional to x. It is w below zero and 1 - w above."""
     a = minimum(abs(u), curve.reaching(vanishing()))
@@ -153,7 +153,7 @@ def times_sigmoid_slope(u: Real, curve: Curve = STRAIGHT) -> Real:
     return where(u < 0, w, 1 - w)
 
 
-@with_slopes(x=lambda x: sigmoid_slope(x, 2, 4))
+@custom_derivative(x=lambda x: sigmoid_slope(x, 2, 4))
 def tanh(x: Real) -> Real:
     """m / (m + 1), with m = (e^2|x| - 1) / 2."""
     if wanted().absolute:
@@ -163,7 +163,7 @@ def tanh(x: Real) -> Real:
     return copysign(quotient(m, m + 1), x)
 
 
-@with_slopes(x=lambda x: Curve(2).system(-1).slope(lambda s, t, u: -4 * s, x))
+@custom_derivative(x=lambda x: Curve(2).system(-1).slope(lambda s, t, u: -4 * s, x))
 def tanh_squared(x: Real) -> Real:
     if wanted().absolute:  # squaring would double the rough fit's error
         return 1 - sigmoid_slope(x, 2, 4)
@@ -208,7 +208,7 @@ def _mish_members(x: Real) -> list[Real]:
 _MISH = System(_mish_members, lambda w, s, g, x: [w * (1 - s - 2 * g * s), s - s * s, s - s * g * g, 1], has_tail=True)
 
 
-@with_slopes(x=lambda x: _MISH.value(lambda w, s, g, x: w * (2 + x * (1 - s - 2 * g * s)), x))
+@custom_derivative(x=lambda x: _MISH.value(lambda w, s, g, x: w * (2 + x * (1 - s - 2 * g * s)), x))
 def mish_slope(x: Real) -> Real:
     """(n + 4x e (1 + e) / (n + 2)) / (n + 2), with e = e^x and n = e (e + 2)."""
     near = clip(x, -vanishing(), negligible())

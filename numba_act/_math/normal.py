@@ -7,8 +7,8 @@ import math
 from fractions import Fraction
 
 from .._graph.accuracy import DOUBLE, SINGLE, wanted
-from .._graph.derivatives import with_slopes
 from .._graph.real import Number, Real, copysign, fma, keep_nan, minimum, operation, where
+from .._graph.rules import custom_derivative
 from .arithmetic import cheapest, horner, quotient, split
 from .coefficients import ERF, ERF_FAR_TAIL, ERF_TAIL, LN2, MILLS, ROUGH_TAIL, SQRT2, SQRT_2PI
 from .exponential import Rate, decay, exp_factors, unscaled, vanishing
@@ -64,7 +64,7 @@ def _density(x: Real) -> list[Real]:
 _DENSITY = System(_density, lambda bell, x: [-x * bell, 1], has_tail=True)
 
 
-@with_slopes(x=lambda x: _DENSITY.value(lambda bell, x: bell * (2 - x * x) * (1 / SQRT_2PI), x))
+@custom_derivative(x=lambda x: _DENSITY.value(lambda bell, x: bell * (2 - x * x) * (1 / SQRT_2PI), x))
 def times_normal_slope(x: Real) -> Real:
     """The slope of x Φ(x). It is w below zero and 1 - w above, with w = Φ(-|x|) - |x| φ(x)."""
     a = _within_reach(x, _HALF)

@@ -1,7 +1,7 @@
 """Reciprocals and roots, whose derivatives of every order share one division."""
 
-from .._graph.derivatives import with_slopes
 from .._graph.real import Real, clip, minimum, where
+from .._graph.rules import custom_derivative
 from .arithmetic import divide, huge, quotient, root_of_square_plus, sqrt
 from .systems import System
 
@@ -14,13 +14,13 @@ def reciprocal(x: Real) -> Real:
     return _RECIPROCAL.value(lambda r: r, x)
 
 
-@with_slopes(y=lambda y: _RECIPROCAL.slope(lambda r: r / 2, y))
+@custom_derivative(y=lambda y: _RECIPROCAL.slope(lambda r: r / 2, y))
 def half_reciprocal(y: Real) -> Real:
     """1 / 2y, for y ≥ 0."""
     return divide(0.5, abs(y))
 
 
-@with_slopes(x=lambda x: _ROOT.slope(lambda r: r / 2, x))
+@custom_derivative(x=lambda x: _ROOT.slope(lambda r: r / 2, x))
 def root_slope(x: Real) -> Real:
     """1 / 2√x."""
     return half_reciprocal(sqrt(x))

@@ -7,72 +7,92 @@ from functools import partial, reduce
 from typing import Any
 
 from .._graph.accuracy import wanted
-from .._graph.derivatives import differentiable, sloping_like, with_slopes
-from .._graph.primitives import absorbing
 from .._graph.real import FUNCTIONS, Number, Real, copysign, keep_nan, lift, where
+from .._graph.rules import Partial, Rule, custom_derivative, differentiated_as
+from .._graph.tangents import absorbing
 from . import angles, arithmetic, exponential, logarithm, logistic, normal, rounding, trigonometry
 from .coefficients import LN2, SQRT2, SQRT_2PI
 
-_LARGEST_UNROLLED_POWER = 16
+_LARGEST_UNROLLED_POWER = 16  # that is written out as multiplications, each of which adds a rounding
+
+Function = Callable[..., Real]
 
 
-def _function(name: str, value: Callable[[Real], Real], slope: Callable[[Real], Number]) -> Callable[..., Real]:
-    """For a `value` that would lose a NaN where it clamps x."""
-    return differentiable(lambda x: keep_nan(value(x), x), slope, name=name)
+def _named(name: str, primal: Function, *partials: Partial) -> Function:
+    """A function with a permanent rule. Stored programs rely on its name, so that must never change."""
+    return partial(Rule(name, *partials, permanent=True).call, primal)
 
 
-def _bell(x: Real) -> Real:
+def _guarded(name: str, primal: Callable[[Real], Real], slope: Partial) -> Function:
+    """The same, for a primal that would lose a NaN where it clamps x."""
+    return _named(name, lambda x: keep_nan(primal(x), x), slope)
+
+
+def _erf_slope(x: Real) -> Real:
     return exp(-x * x) * (2 * SQRT2 / SQRT_2PI)
 
 
-exp: Callable[..., Real] = _function("exp", exponential.exp, lambda x: exp(x))
-expm1 = _function("expm1", exponential.expm1, exp)
-natural_log = differentiable(logarithm.log, lambda x: 1 / x, name="log")
-log1p = differentiable(logarithm.log1p, lambda x: 1 / (1 + x), name="log1p")
-sqrt = differentiable(arithmetic.sqrt, lambda x: 0.5 / arithmetic.sqrt(x), name="sqrt")
-tanh = _function("tanh", logistic.tanh, lambda x: logistic.sigmoid_slope(x, 2, 4))
-sinh: Callable[..., Real] = _function(
-    "sinh", lambda x: exponential.expm1(x, 0.5) - exponential.expm1(-x, 0.5), lambda x: cosh(x)
-)
-cosh: Callable[..., Real] = _function(
-    "cosh", lambda x: exponential.exp(x, gain=0.5) + exponential.exp(-x, gain=0.5), sinh
-)
-erf = differentiable(normal.erf, _bell, name="erf")
-erfc = _function("erfc", normal.erfc, lambda x: -_bell(x))
-sin: Callable[..., Real] = _function("sin", trigonometry.sin, lambda x: cos(x))
-cos: Callable[..., Real] = _function("cos", trigonometry.cos, lambda x: -sin(x))
-atan = _function("atan", angles.atan, lambda x: 1 / (1 + x * x))
-asin = differentiable(angles.asin, angles.asin_slope, name="asin")
-acos = differentiable(angles.acos, lambda x: -angles.asin_slope(x), name="acos")
-atan2 = differentiable(angles.atan2, angles.atan2_slope, lambda y, x: -angles.atan2_slope(x, y), name="atan2")
-atanh = _function("atanh", logarithm.atanh, logarithm.atanh_slope)
-logit = _function("logit", logarithm.logit, logarithm.logit_slope)
-expit = _function("expit", logistic.sigmoid, lambda x: keep_nan(logistic.sigmoid_slope(x), x))
-ndtr = _function("ndtr", normal.ndtr, normal.density)
-logaddexp = differentiable(
-    logarithm.logaddexp, logarithm.logaddexp_slope, lambda a, b: logarithm.logaddexp_slope(b, a), name="logaddexp"
+def _sinh(x: Real) -> Real:
+    return exponential.expm1(x, 0.5) - exponential.expm1(-x, 0.5)
+
+
+def _cosh(x: Real) -> Real:
+    return exponential.exp(x, gain=0.5) + exponential.exp(-x, gain=0.5)
+
+
+exp: Function = _guarded("exp", exponential.exp, lambda x: exp(x))
+expm1 = _guarded("expm1", exponential.expm1, exp)
+natural_log = _named("log", logarithm.log, lambda x: 1 / x)
+log1p = _named("log1p", logarithm.log1p, lambda x: 1 / (1 + x))
+sqrt = _named("sqrt", arithmetic.sqrt, lambda x: 0.5 / arithmetic.sqrt(x))
+tanh = _guarded("tanh", logistic.tanh, lambda x: logistic.sigmoid_slope(x, 2, 4))
+sinh: Function = _guarded("sinh", _sinh, lambda x: cosh(x))
+cosh: Function = _guarded("cosh", _cosh, sinh)
+erf = _named("erf", normal.erf, _erf_slope)
+erfc = _guarded("erfc", normal.erfc, lambda x: -_erf_slope(x))
+sin: Function = _guarded("sin", trigonometry.sin, lambda x: cos(x))
+cos: Function = _guarded("cos", trigonometry.cos, lambda x: -sin(x))
+atan = _guarded("atan", angles.atan, lambda x: 1 / (1 + x * x))
+asin = _named("asin", angles.asin, angles.asin_slope)
+acos = _named("acos", angles.acos, lambda x: -angles.asin_slope(x))
+atan2 = _named("atan2", angles.atan2, angles.atan2_slope, lambda y, x: -angles.atan2_slope(x, y))
+atanh = _guarded("atanh", logarithm.atanh, logarithm.atanh_slope)
+logit = _guarded("logit", logarithm.logit, logarithm.logit_slope)
+expit = _guarded("expit", logistic.sigmoid, lambda x: keep_nan(logistic.sigmoid_slope(x), x))
+ndtr = _guarded("ndtr", normal.ndtr, normal.density)
+logaddexp = _named(
+    "logaddexp", logarithm.logaddexp, logarithm.logaddexp_slope, lambda a, b: logarithm.logaddexp_slope(b, a)
 )
 
 
 def _hypot_slope(a: Real, b: Real) -> Real:
-    return where(hypot(a, b) == 0, 0, where(abs(a) == math.inf, copysign(1, a), a / hypot(a, b)))
+    """By a. It is 0 at the origin, and ±1 for an infinite a."""
+    length = hypot(a, b)
+    cosine = where(abs(a) == math.inf, copysign(1, a), a / length)
+    return where(length == 0, 0, cosine)
 
 
-hypot: Callable[..., Real] = differentiable(
-    arithmetic.hypot, _hypot_slope, lambda a, b: _hypot_slope(b, a), name="hypot"
-)
-asinh = _function("asinh", logarithm.asinh, lambda x: 1 / hypot(x, 1))
-floor = differentiable(rounding.floor, lambda x: 0, name="floor")
-rint = differentiable(rounding.rint, lambda x: 0, name="rint")
-remainder: Callable[..., Real] = differentiable(
-    rounding.remainder, lambda a, b: 1, lambda a, b: rint((remainder(a, b) - a) / b), name="remainder"
-)
+def _remainder_by_divisor(a: Real, b: Real) -> Real:
+    """Minus the number of times that b was taken away."""
+    return rint((remainder(a, b) - a) / b)
+
+
+hypot: Function = _named("hypot", arithmetic.hypot, _hypot_slope, lambda a, b: _hypot_slope(b, a))
+asinh = _guarded("asinh", logarithm.asinh, lambda x: 1 / hypot(x, 1))
+floor = _named("floor", rounding.floor, lambda x: 0)
+rint = _named("rint", rounding.rint, lambda x: 0)
+remainder: Function = _named("remainder", rounding.remainder, lambda a, b: 1, _remainder_by_divisor)
 
 
 def _round(x: Number, decimals: int = 0) -> Real:
     """As NumPy rounds, by way of x · 10^decimals."""
-    (x,), scale = lift(x), 10.0 ** abs(decimals)
-    return rint(x) if decimals == 0 else rint(x * scale) / scale if decimals > 0 else rint(x / scale) * scale
+    (x,) = lift(x)
+    scale = 10.0 ** abs(decimals)
+    if decimals > 0:
+        return rint(x * scale) / scale
+    if decimals < 0:
+        return rint(x / scale) * scale
+    return rint(x)
 
 
 def _is_integer(x: Real) -> Real:
@@ -82,14 +102,14 @@ def _is_integer(x: Real) -> Real:
 
 def _by_base(base: Real, exponent: Real) -> Real:
     lowered = _any_power(base, exponent - 1)
-    return sloping_like(where(exponent == 0, 0, exponent * lowered), lambda: absorbing(lowered, exponent))
+    return differentiated_as(where(exponent == 0, 0, exponent * lowered), lambda: absorbing(lowered, exponent))
 
 
 def _by_exponent(base: Real, exponent: Real) -> Real:
     return where(base == 0, 0, _any_power(base, exponent) * natural_log(base))
 
 
-@with_slopes(base=_by_base, exponent=_by_exponent)
+@custom_derivative(base=_by_base, exponent=_by_exponent)
 def _any_power(base: Real, exponent: Real) -> Real:
     general = logarithm.power(abs(base), logarithm.finite_exponent(exponent))
     size = where(base == 0, where(exponent < 0, math.inf, 0), general)
@@ -97,7 +117,7 @@ def _any_power(base: Real, exponent: Real) -> Real:
     return where(exponent == 0, 1, keep_nan(where(base < 0, of_negative, size), base, exponent))
 
 
-any_power: Callable[..., Real] = differentiable(_any_power, _by_base, _by_exponent, name="pow")
+any_power = _named("pow", _any_power, _by_base, _by_exponent)
 
 
 def power(base: Number, exponent: Number) -> Real:
@@ -119,25 +139,25 @@ def _picked(better: Callable[[Any, Any], Any], first: Number, second: Number) ->
     return where(better(second, first), second, first)
 
 
-def _sharing_ties(name: str, better: Callable[[Any, Any], Any]) -> Callable[..., Real]:
+def _sharing_ties(name: str, better: Callable[[Any, Any], Any]) -> Function:
     def share(first: Real, second: Real) -> Real:
         return where(first == second, 0.5, better(second, first))
 
-    return differentiable(partial(_picked, better), lambda a, b: 1 - share(a, b), share, name=name)
+    return _named(name, partial(_picked, better), lambda a, b: 1 - share(a, b), share)
 
 
 _smaller, _larger = _sharing_ties("min", operator.lt), _sharing_ties("max", operator.gt)
 
 
-def _of_many(pick: Callable[..., Real]) -> Callable[..., Real]:
+def _of_many(pick: Function) -> Function:
     return lambda *numbers: reduce(pick, lift(*(numbers[0] if len(numbers) == 1 else numbers)))
 
 
-def _keeping_nan(pick: Callable[..., Real]) -> Callable[[Number, Number], Real]:
+def _keeping_nan(pick: Function) -> Callable[[Number, Number], Real]:
     return lambda a, b: keep_nan(pick(a, b), *lift(a, b))
 
 
-_unless_nan = differentiable(keep_nan, lambda *_: 1, lambda *_: None, name="unless NaN bound")
+_unless_nan = _named("unless NaN bound", keep_nan, lambda *_: 1, lambda *_: None)
 
 
 def _clip(x: Number, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Number:

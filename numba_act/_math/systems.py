@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import signature
 
-from .._graph.derivatives import differentiable
 from .._graph.real import Real, lift
+from .._graph.rules import Rule
 from .exponential import unscaled
 from .polynomial import Exact, Polynomial, polynomial, unknowns
 
@@ -46,4 +46,4 @@ class System:
             return unscaled(result, result) if self._has_tail else result
 
         slopes = [partial(self._slope, function, by) for by in range(len(arguments))]
-        return differentiable(compute, *slopes, name=str(function.terms), fleeting=True)(*arguments)
+        return Rule(str(function.terms), *slopes).call(compute, *arguments)

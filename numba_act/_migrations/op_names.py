@@ -13,7 +13,8 @@ from .._api.users.definition import UsersDefinition
 from .._definitions.scalars import inputs_used
 from .._graph.accuracy import DOUBLE, accuracy_for, wanting
 from .._graph.arms import DETACHED
-from .._graph.derivatives import guarded, outline
+from .._graph.guards import guarded
+from .._graph.outline import outline
 from .._graph.real import Real, argument, rebuilt
 from .._hosts.torch.names import older_names, users_ops
 

@@ -4,8 +4,8 @@ from functools import partial
 
 from .._api.registry import builtin
 from .._graph.accuracy import MODERATE, Strain, is_moderate, strain_from
-from .._graph.derivatives import special_case, with_slopes
 from .._graph.real import Number, Real, clip, fma, maximum, where, worth_a_branch
+from .._graph.rules import custom_derivative, special_case
 from .._math import arithmetic, logarithm
 from .._math.affine import Affine
 from .._math.arithmetic import huge, quotient, ratio, root_of_square_plus
@@ -99,7 +99,7 @@ def _squareplus_parts(x: Real, b: Number) -> tuple[Real, Real]:
     return root, fma(root, 0.5, 0.5 * a)
 
 
-@with_slopes(
+@custom_derivative(
     x=lambda x, b: HYPERBOLA.value(lambda r, c, b: b * r**3 / 2, x, b),
     b=lambda x, b: HYPERBOLA.slope(lambda r, c, b: c / 2, x, b, by=1),
 )
@@ -115,7 +115,7 @@ def _squareplus_slope(x: Real, b: Real) -> Real:
     ordinary=lambda b: [is_moderate(b) | (b == 0)],
     extreme_slopes=[lambda x, b: 0.25 / root_of_square_plus(abs(x), b)],
 )
-@with_slopes(x=_squareplus_slope, b=lambda x, b: HYPERBOLA.value(lambda r, c, b: r / 4, x, b))
+@custom_derivative(x=_squareplus_slope, b=lambda x, b: HYPERBOLA.value(lambda r, c, b: r / 4, x, b))
 def squareplus(x: Real, b: Number = 4.0) -> Real:
     """(x + √(x² + b)) / 2, a softplus that needs no exponential."""
     _, mirrored = _squareplus_parts(x, b)

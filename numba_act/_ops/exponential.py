@@ -4,8 +4,8 @@ import math
 
 from .._api.registry import builtin
 from .._graph.accuracy import MODERATE, Strain, is_moderate, strain_from
-from .._graph.derivatives import sloping_like, special_case
 from .._graph.real import Number, Real, where
+from .._graph.rules import differentiated_as, special_case
 from .._math import exponential, logarithm
 from .._math.arithmetic import quotient, unless_underflowing
 from .._math.exponential import exp_above_line, exp_negative, expm1, expm1_negative
@@ -15,7 +15,7 @@ from .._math.unbounded import Gain, bounded, unbounded
 
 def _left_slope(x: Real, gain: Gain) -> Real:
     """gain · e^x for x ≤ 0, and finite for other x."""
-    return exp_negative(sloping_like(-abs(x), lambda: x), gain)
+    return exp_negative(differentiated_as(-abs(x), lambda: x), gain)
 
 
 @builtin(

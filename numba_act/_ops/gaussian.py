@@ -54,7 +54,7 @@ def gelu(x: Real) -> Number:
 )
 def gelu_tanh(x: Real) -> Number:
     """x σ(2√(2/π) (x + 0.044715 x³)), the tanh form of gelu."""
-    whole = with_plain_centre(lambda: times_sigmoid(x, x, _TANH_CURVE), x, x, 7.5)
+    whole = with_plain_centre(lambda x, u: times_sigmoid(x, u, _TANH_CURVE), x, x, 7.5)
     return _with_table(whole, x, tables.GELU_TANH)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from .._api.registry import builtin
 from .._graph.accuracy import MODERATE, is_moderate, strain_from, wanted
-from .._graph.derivatives import sloping_like, with_slopes
 from .._graph.real import Number, Real, fma, lift, maximum, minimum, where
+from .._graph.rules import custom_derivative, differentiated_as
 from .._math.arithmetic import huge, quotient, times
 from .._math.exponential import exp_above_line, expm1_negative, negligible
 from .._math.polynomial import Polynomial
@@ -27,7 +27,7 @@ def _doubled_sine(angle: Real) -> Real:
     return WAVE.value(lambda sine, _: sine, 2 * angle)
 
 
-@with_slopes(angle=_doubled_sine)
+@custom_derivative(angle=_doubled_sine)
 def _squared_sine(angle: Real) -> Real:
     """For a parameter's slope, which is computed beside x's, and so starts from the same doubled angle."""
     return WAVE.value(lambda _, haversine: haversine, 2 * angle)
@@ -37,7 +37,7 @@ def _wave(x: Real, alpha: Number, divisor: Number) -> Real:
     """x + sin²(αx) / divisor."""
     sine = sine_up_to_sign(alpha * x)
     wave = fma(_over(sine, divisor), sine, x)
-    return sloping_like(wave, lambda: x + _over(_squared_sine(alpha * x), divisor))
+    return differentiated_as(wave, lambda: x + _over(_squared_sine(alpha * x), divisor))
 
 
 def _wave_slope(x: Real, alpha: Number, divisor: Number) -> Real:
@@ -78,8 +78,8 @@ class _ExtremeWave:
 def _snake(wave: Callable[..., Real], series: Callable[..., Real], x: Real, alpha: Number, epsilon: Number) -> Real:
     """Where α and ε are both 0, so is the divisor, and the slopes come from a series in α."""
     is_flat = (alpha == 0) & (epsilon == 0)
-    result = wave(x, alpha, sloping_like(where(is_flat, 1, alpha + epsilon), lambda: alpha + epsilon))
-    return sloping_like(result, lambda: where(is_flat, series(_flat_snake, x, alpha), result))
+    result = wave(x, alpha, differentiated_as(where(is_flat, 1, alpha + epsilon), lambda: alpha + epsilon))
+    return differentiated_as(result, lambda: where(is_flat, series(_flat_snake, x, alpha), result))
 
 
 def _flat_snake(alpha: Polynomial, x: Polynomial) -> Polynomial:
@@ -181,4 +181,4 @@ def xielu(x: Real, alpha_p: Number = 0.8, alpha_n: Number = 0.8, beta: Number = 
         bend = where(x < epsilon, expm1_negative(x), expm1_negative(*lift(epsilon)))
         return beta * x + where(x > 0, alpha_p * x * x, alpha_n * (bend - x))
 
-    return sloping_like(fma(gain, where(gain == 0, 0, run), where(x > 0, 0, curve)), plainly)
+    return differentiated_as(fma(gain, where(gain == 0, 0, run), where(x > 0, 0, curve)), plainly)

@@ -4,8 +4,8 @@ from typing import Any
 
 from .._api.registry import builtin
 from .._graph.accuracy import MODERATE, is_moderate, strain_from
-from .._graph.derivatives import special_case
 from .._graph.real import Number, Real, copysign, lift, minimum, where, worth_a_branch
+from .._graph.rules import special_case
 from .._math import logistic
 from .._math import piece_tables as tables
 from .._math.arithmetic import ratio, ratio_or_zero, times, unless_underflowing
@@ -27,7 +27,7 @@ def _sigmoid_slope(x: Real, u: Real, rate: int = 1, gain: Any = 1) -> Real:
 @builtin(1, lambda x: _sigmoid_slope(x, x), slope_from_output=lambda y: y * (1 - y), aliases=["expit"])
 def sigmoid(x: Real) -> Number:
     """σ(x) = 1 / (1 + e^-x)."""
-    whole = with_plain_centre(lambda: logistic.sigmoid(x), x, x, _PLAIN_REACH)
+    whole = with_plain_centre(lambda x, u: logistic.sigmoid(u), x, x, _PLAIN_REACH)
     return with_step_table(whole, x, tables.SIGMOID, x)
 
 
@@ -99,7 +99,7 @@ def silu(x: Real, beta: Number = 1.0) -> Number:
     u = x * beta
     size = abs(lift(beta, x)[0])
     reach = where((size >= 1 / MODERATE) & (size <= MODERATE), _PLAIN_REACH / size, 0)  # an array may hold any β
-    whole = with_plain_centre(lambda: logistic.times_sigmoid(x, u), x, u, reach)
+    whole = with_plain_centre(logistic.times_sigmoid, x, u, reach)
     return special_case(worth_a_branch(beta == 0), x * 0.5, with_step_table(whole, x, tables.SIGMOID, u, x))
 
 

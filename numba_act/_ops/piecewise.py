@@ -5,8 +5,8 @@ import math
 from fractions import Fraction
 
 from .._api.registry import builtin
-from .._graph.derivatives import sloping_like, special_case
 from .._graph.real import Number, Real, clip, copysign, fma, maximum, where
+from .._graph.rules import differentiated_as, special_case
 from .._math.arithmetic import times
 
 
@@ -22,7 +22,7 @@ def _above(x: Real, bound: Real) -> Real:
 
 def _clamped(x: Real, low: Number, high: Number) -> Real:
     """x keeps the slope at the high bound, so that bound gets none there."""
-    return sloping_like(clip(x, low, high), lambda: where(maximum(x, low) > high, high, maximum(x, low)))
+    return differentiated_as(clip(x, low, high), lambda: where(maximum(x, low) > high, high, maximum(x, low)))
 
 
 @builtin(0, lambda x: 1, slope_from_output=lambda y: 1, backward_reads="nothing")

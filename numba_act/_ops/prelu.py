@@ -8,8 +8,9 @@ from .._definitions.scalars import opaque
 from .._dispatch.operands import Operand, Role, X
 from .._dispatch.signature import Signature
 from .._dispatch.steps import root, then
-from .._graph.derivatives import guarded, sloping_like
+from .._graph.guards import guarded
 from .._graph.real import Number, Real, lift, minimum, where
+from .._graph.rules import differentiated_as
 from .._math.arithmetic import times
 from .piecewise import identity, leaky_relu
 
@@ -20,7 +21,7 @@ def _value(_: int, __: Sequence[Real], x: Real, weight: Real) -> list[Real]:
 
 
 def _gradients(_: int, __: Sequence[Real], dy: Real, x: Real, weight: Real) -> list[Real]:
-    left = sloping_like(minimum(x, 0), lambda: where(x > 0, 0, x))  # which 0 belongs to
+    left = differentiated_as(minimum(x, 0), lambda: where(x > 0, 0, x))  # which 0 belongs to
     return [guarded(dy * slope, x) for slope in (where(x > 0, 1, weight), left)]
 
 

@@ -6,7 +6,8 @@ import pytest
 import numba_act as na
 from numba_act._formulas.symbol import recorded, result_of
 from numba_act._graph.accuracy import SINGLE, accuracy_for, carrier, wanting
-from numba_act._graph.primitives import PRIMITIVES, hands_on_nan
+from numba_act._graph.guards import hands_on_nan
+from numba_act._graph.primitives import PRIMITIVES
 from numba_act._graph.real import argument, maximum, operation, where
 from numba_act._kernels.primitives.cpu_arithmetic import CpuEmitter
 from numba_act._kernels.primitives.cuda_arithmetic import CudaEmitter
@@ -43,7 +44,10 @@ def test_a_guard_is_dropped_only_where_one_nan_surely_passes(formula, passes):
         assert hands_on_nan(formula(x, p), x) == passes
 
 
-@pytest.mark.parametrize("kind", sorted(PRIMITIVES.keys() - {"argument", "constant", "reduction"}))
+NEVER_EMITTED = {"argument", "constant", "variable", "passive", "reduction"}
+
+
+@pytest.mark.parametrize("kind", sorted(PRIMITIVES.keys() - NEVER_EMITTED))
 def test_every_primitive_has_ir_for_each_target_that_uses_it(kind):
     llvm, ptx, *_ = PRIMITIVES[kind]
     assert ptx or llvm or hasattr(CudaEmitter, kind)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..._definitions.definition import AS_WRITTEN, Definition, Part
 from ..._graph.accuracy import DOUBLE, accuracy_for, wanting
 from ..._graph.arms import unmarked, with_stated_slope
-from ..._graph.derivatives import outline
+from ..._graph.outline import outline
 from ..._graph.real import Real, argument
 
 if TYPE_CHECKING:
