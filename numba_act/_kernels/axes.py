@@ -1,7 +1,6 @@
-"""The loop nest that a kernel runs over."""
+"""The loop nest that a kernel runs over: a list of axes, from the outermost in."""
 
 from collections.abc import Callable, Iterable
-from math import prod
 from typing import Any, NamedTuple
 
 Launch = Callable[[list[int], bytes, int], Any]  # (addresses, parameters, stream): runs kernels over one nest
@@ -11,21 +10,37 @@ class Axis(NamedTuple):
     size: int
     strides: tuple[int, ...]  # in bytes, one for each operand
 
+    @property
+    def is_summed(self) -> bool:
+        """A sum is the last operand, and runs along the axes where it stands still."""
+        return self.strides[-1] == 0
+
     def in_steps_of(self, count: int) -> "Axis":
+        """The loop that takes `count` elements of this one at a turn."""
         return Axis(ceiling(self.size, count), tuple([stride * count for stride in self.strides]))
 
 
 def ceiling(a: int, b: int) -> int:
+    """a / b, rounded up."""
     return -(-a // b)
 
 
 def size_of(axes: Iterable[Axis]) -> int:
-    return prod([axis.size for axis in axes])
+    size = 1
+    for axis in axes:
+        size *= axis.size
+    return size
 
 
 def kept_and_summed(axes: list[Axis]) -> tuple[list[Axis], list[Axis]]:
-    """A sum is the last operand, and runs along the axes where it stands still."""
-    return [axis for axis in axes if axis.strides[-1]], [axis for axis in axes if not axis.strides[-1]]
+    kept = []
+    summed = []
+    for axis in axes:
+        if axis.is_summed:
+            summed.append(axis)
+        else:
+            kept.append(axis)
+    return kept, summed
 
 
 def merged(axes: Iterable[Axis], operands: int) -> list[Axis]:
@@ -34,7 +49,9 @@ def merged(axes: Iterable[Axis], operands: int) -> list[Axis]:
     for axis in axes:
         if axis.size == 1:
             continue
+        # An outer axis joins this one if each of its turns moves every operand past a whole run of this one.
         if result and result[-1].strides == tuple([stride * axis.size for stride in axis.strides]):
-            axis = Axis(result.pop().size * axis.size, axis.strides)
+            outer = result.pop()
+            axis = Axis(outer.size * axis.size, axis.strides)
         result.append(axis)
     return result or [Axis(1, (0,) * operands)]

@@ -1,30 +1,33 @@
-"""Tasks: `@njit` functions of words, kept in the disk cache and called by address.
+"""Tasks: `@njit` functions of integers, kept in the disk cache and called by address.
 
-Most take (job, start, stop). A job is a string of words; a kernel's is an address for each operand, the parameters,
-and then what is its own.
+Most take (job, start, stop), and do that part of a loop. A job is the address of a record (`records.py`) that holds the
+task's other arguments. A task that runs another, as the walker runs a kernel, has the other's job after its own.
 """
 
-import struct
 from collections.abc import Callable, Hashable
-from typing import Any
 
 import numba
 from numba import njit
 from numba.extending import is_jitted
 
 from .._runtime.cache import cached, unique_name
-from .._runtime.numba_internals import BARE, COMPILER_LOCK, host_description, load_object_code, object_code
+from .._runtime.numba_internals import BARE, COMPILER_LOCK, Jitted, host_description, load_object_code, object_code
 from .._runtime.signals import signals_deferred
 from .primitives.memory import call, floating_point_mode, set_floating_point_mode
+from .records import record
 
 _addresses: dict[Hashable, int] = {}
 
 
-def packed(*numbers: int) -> bytes:
-    return struct.pack(f"{len(numbers)}q", *numbers)
+@record
+class KernelJob:
+    """How every kernel's job starts. A plan leaves both fields empty, and the launcher inserts them at each call."""
+
+    addresses: tuple[int, ...] = ()  # of the operands: the inputs, then the outputs
+    parameters: tuple[int, ...] = ()  # the bits of each of the op's parameters
 
 
-def _name_symbols(function: Any, name: str) -> None:
+def _name_symbols(function: Jitted, name: str) -> None:
     """Its helpers too. Numba tells closures apart by a count, which may be the same in another process's kernel."""
     function.py_func.__qualname__ = name
     for k, cell in enumerate(function.py_func.__closure__ or ()):
@@ -32,7 +35,8 @@ def _name_symbols(function: Any, name: str) -> None:
             _name_symbols(cell.cell_contents, f"{name}_{k}")
 
 
-def compiled(function: Any, name: str) -> Any:
+def compiled(function: Jitted, name: str) -> Jitted:
+    """The function, compiled for 64-bit integers, with `name` in its symbols."""
     if numba.config.DISABLE_JIT:
         raise RuntimeError("NUMBA_DISABLE_JIT is set, but numba_act's kernels exist only as compiled code; unset it")
     _name_symbols(function, name)
@@ -40,7 +44,7 @@ def compiled(function: Any, name: str) -> Any:
     return function
 
 
-def task(label: str, define: Callable[[], Any], *ingredients: Hashable) -> int:
+def task(label: str, define: Callable[[], Jitted], *ingredients: Hashable) -> int:
     """The address of what `define` returns, compiled. `ingredients` must tell it from all else with this label.
 
     Numba keeps every function and primitive for good, so make them inside `define`, which runs at most once.
@@ -52,7 +56,8 @@ def task(label: str, define: Callable[[], Any], *ingredients: Hashable) -> int:
         if key not in _addresses:
             name = unique_name(label, host_description(), ingredients)
             with signals_deferred():
-                _addresses[key] = load_object_code(cached(name, lambda: object_code(compiled(define(), name))))
+                code = cached(name, lambda: object_code(compiled(define(), name)))
+                _addresses[key] = load_object_code(code)
         return _addresses[key]
 
 

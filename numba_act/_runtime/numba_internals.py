@@ -3,14 +3,14 @@
 import pickle
 from contextlib import nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 from uuid import uuid4
 
 import numba
 from llvmlite import ir
 from numba.core import caching, compiler_lock, serialize
 from numba.core.environment import Environment
-from numba.core.registry import cpu_target
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.typing import templates
 from numba.misc.appdirs import AppDirs
 from numba.np.ufunc import parallel, wrappers
@@ -19,6 +19,7 @@ from .signals import signals_deferred
 
 COMPILER_LOCK = compiler_lock.global_compiler_lock
 AttributeTemplate = templates.AttributeTemplate
+Jitted: TypeAlias = CPUDispatcher  # what `@njit` returns
 GET_NUM_THREADS = "get_num_threads"  # a C symbol once the threads have started
 BARE = {"_nrt": False, "no_cpython_wrapper": True, "error_model": "numpy", "boundscheck": False}  # for `@njit`
 
@@ -56,7 +57,7 @@ def set_thread_count(count: int) -> None:
     parallel._set_num_threads(count)
 
 
-def object_code(jitted: Any) -> bytes:
+def object_code(jitted: Jitted) -> bytes:
     """The machine code and C entry point of an `@njit` function that has one signature."""
     (compiled,) = jitted.overloads.values()
     portable = not compiled.library.has_dynamic_globals
@@ -71,7 +72,7 @@ def load_object_code(code: bytes) -> int:
     return _loaded[-1].get_pointer_to_function(symbol)
 
 
-def assembly(jitted: Any) -> str:
+def assembly(jitted: Jitted) -> str:
     (compiled,) = jitted.overloads.values()
     return compiled.library.get_asm_str()
 

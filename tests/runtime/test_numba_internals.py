@@ -47,6 +47,10 @@ def test_the_compiler_lock_is_the_one_that_numba_compiles_under():
     assert function.signatures
 
 
+def test_jitted_is_what_njit_returns(adder):
+    assert isinstance(adder, numba_internals.Jitted)
+
+
 def test_attribute_template():
     class Template(numba_internals.AttributeTemplate):
         def resolve_backward(self, owner):

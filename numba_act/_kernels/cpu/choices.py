@@ -1,59 +1,107 @@
 """Chooses the CPU's kernels for a loop nest, and returns the function that launches them on given addresses."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from ..._graph.formula import Formula
 from ..._runtime.threads import Team
 from ..axes import Axis, Launch, kept_and_summed, size_of
 from ..entry import launcher
-from ..resampling import Filter, Resampling
-from ..tasks import packed, task
+from ..primitives.cpu_vectors import Spacing
+from ..records import encoded
+from ..resampling import Filter
+from ..tasks import task
 from . import resample, table
-from .map import map_task, native_lanes
+from .map import MapJob, map_task, native_lanes
 from .par_ford import spread
-from .rows import rows_kernel
-from .sum import add_up, sum_words
-from .walk import TILE, Route, walk
+from .rows import RowsJob, rows_kernel
+from .sum import add_up, sum_job
+from .walker import TILE, Route, run_tiles
 
-_GRAIN = 256  # threads meet at multiples of this, and so on whole cache lines
-_SHORT_ROW = 12
-_SMALL_TILE = 64
-_FEW_LANES = 8
-_LONG_ROW = 128  # from here, a second vector in flight repays the longer merge of their lanes
-_TERMS_IN_A_CHUNK = 96  # at least, which keeps float64 partial sums under 5% of 16-bit data
-_TERMS_IN_A_CHUNK_OF_ROWS = 1 << 16  # where a row is summed too. Folding it into one number ends each chunk
+# Maps
+_GRAIN = 256  # elements. Threads meet at multiples of this, and so on whole cache lines
 _STREAMING_BYTES = 1 << 26  # more than a cache would keep
 _LONG_FORMULA = 14  # from this cost the processor cannot look far enough ahead by itself; below it, prefetching loses
+_SHORT_ROW = 12  # up to here, it is better to gather along a longer axis
+_SMALL_TILE = 64  # elements. Fewer do not repay the calls that a tile takes
+
+# Sums
+_LEAST_TOTALS_IN_A_ROW = 4  # fewer do not fill a vector of float64
+_TERMS_IN_A_CHUNK = 96  # at least, which keeps float64 partial sums under 5% of 16-bit data
+_TERMS_IN_A_CHUNK_OF_ROWS = 1 << 16  # where a row is summed too. Folding it into one number ends each chunk
+
+# Rows
+_FEW_ROWS = 8  # fewer do not fill a vector across rows
+_FEW_LOADS_IN_A_ROW = 24  # with fewer, merging the lanes of each row costs more than gathering across rows
+_LONG_ROW = 128  # from here, a second vector in flight repays the longer merge of their lanes
+_GRAIN_OF_ROWS = 32  # the most rows that a vector holds, so that no thread's range ends inside one
+
+# A rough model of one thread's time, which decides only how many threads and pieces a loop gets
+_NANOSECONDS_PER_BYTE = 0.01
+_NANOSECONDS_PER_INSTRUCTION = 0.016
+_NANOSECONDS_PER_SLOW_INSTRUCTION = 0.2
+_ELEMENTS_PER_RESAMPLED_SAMPLE = 3  # the formula runs twice, and the filters count as a third
 
 
-def _by_longer_rows(axes: Sequence[Axis]) -> Route:
-    """Along the innermost axis that is not short."""
-    return Route.along(axes, max((k for k, axis in enumerate(axes) if axis.size > _SHORT_ROW), default=len(axes) - 1))
+def _along_last_axis(axes: Sequence[Axis]) -> Route:
+    return Route.along(axes, len(axes) - 1)
+
+
+def _along_long_axis(axes: Sequence[Axis]) -> Route:
+    """Along the innermost axis that is not short, if there is one."""
+    for k in reversed(range(len(axes))):
+        if axes[k].size > _SHORT_ROW:
+            return Route.along(axes, k)
+    return _along_last_axis(axes)
+
+
+def _route_of_map(axes: Sequence[Axis]) -> Route:
+    return _along_last_axis(axes) if size_of(axes[-2:]) >= _SMALL_TILE else _along_long_axis(axes)
 
 
 def _route_of_sum(axes: Sequence[Axis]) -> Route:
-    """Short rows of totals share a tile if the next axis out is summed."""
-    rows_add_up = len(axes) > 1 and axes[-1].strides[-1] and not axes[-2].strides[-1]
-    worthwhile = rows_add_up and axes[-1].size >= 4 and size_of(axes[-2:]) >= _SMALL_TILE
-    return Route.along(axes, len(axes) - 1) if worthwhile else _by_longer_rows(axes)
+    """Short rows can share a tile only if they add to the same totals: the last axis is kept, and the next summed."""
+    rows_share_totals = len(axes) > 1 and not axes[-1].is_summed and axes[-2].is_summed
+    if rows_share_totals and axes[-1].size >= _LEAST_TOTALS_IN_A_ROW:
+        return _route_of_map(axes)
+    return _along_long_axis(axes)
 
 
-def _spacing(formula: Formula, axis: Axis) -> tuple[int | None, ...]:
-    """Each operand's stride, or None if its lanes must be gathered."""
-    return tuple(s if s in (0, size) else None for s, size in zip(axis.strides, formula.itemsizes, strict=True))
+def _spacing(formula: Formula, axis: Axis) -> Spacing:
+    """For vectors whose lanes lie along this axis."""
+    operands = zip(axis.strides, formula.itemsizes, strict=True)
+    return tuple([stride if stride in (0, itemsize) else None for stride, itemsize in operands])
 
 
-def _lanes_lie_along(formula: Formula, row: Axis, between: Axis) -> bool:
-    """Lanes go the way that fills a vector; if both do, the way with fewer gathers, and then with nearer items.
+def _cost_of_lanes(formula: Formula, axis: Axis) -> tuple[int, int]:
+    """To compare axes by: first how many operands must be gathered, and then how far apart the items lie."""
+    return _spacing(formula, axis).count(None), sum(map(abs, axis.strides))
+
+
+def _lanes_lie_along(formula: Formula, row: Axis, across: Axis) -> bool:
+    """Lanes go the way that fills a vector; if both do, the cheaper way.
 
     Across short rows each input is gathered, so with two inputs a row counts as long enough sooner.
     """
-    if row.size * formula.reads < 3 * _FEW_LANES or between.size < _FEW_LANES:
-        return row.size >= between.size
-    along, across = ((_spacing(formula, axis).count(None), sum(map(abs, axis.strides))) for axis in (row, between))
-    return along <= across
+    if row.size * formula.reads < _FEW_LOADS_IN_A_ROW or across.size < _FEW_ROWS:
+        return row.size >= across.size
+    return _cost_of_lanes(formula, row) <= _cost_of_lanes(formula, across)
+
+
+@cache
+def _nanoseconds_per_element(formula: Formula) -> float:
+    return (
+        _NANOSECONDS_PER_BYTE * sum(formula.itemsizes)
+        + _NANOSECONDS_PER_INSTRUCTION * formula.cost
+        + _NANOSECONDS_PER_SLOW_INSTRUCTION * formula.slow_steps
+    )
+
+
+@cache
+def _contiguous_job(itemsizes: tuple[int, ...]) -> bytes:
+    """The map kernel's job where no walker runs it. It prefetches a tile ahead, as it does under the walker."""
+    return encoded(MapJob(prefetch_distances=tuple(TILE * itemsize for itemsize in itemsizes)))
 
 
 class Cpu(NamedTuple):
@@ -62,80 +110,120 @@ class Cpu(NamedTuple):
     resampled_tile: int = resample.TILE
 
     def _launch(
-        self, inner: int, formula: Formula, count: int, grain: int, elements: int, before: bytes, after: bytes
+        self,
+        outermost: int,
+        formula: Formula,
+        kernel_job: bytes,
+        *,
+        count: int,
+        elements: int,
+        grain: int = 1,
+        outer_jobs: bytes = b"",
     ) -> Launch:
-        def launching(outer: int, start: bytes) -> Launch:
-            return launcher(outer, count, start + before, len(formula.dtypes), len(formula.parameters), after)
+        """Of a task, from 0 to `count`: a kernel, or one that runs a kernel and whose jobs are `outer_jobs`."""
+        operands = len(formula.dtypes)
+        parameters = len(formula.parameters)
 
-        nanoseconds = elements * (0.01 * sum(formula.itemsizes) + 0.016 * formula.cost + 0.2 * formula.slow_steps)
-        return spread(inner, count, grain, nanoseconds, launching, team=self.team)
+        def launch_under(parallel_loop: int, its_job: bytes) -> Launch:
+            return launcher(parallel_loop, count, its_job + outer_jobs, operands, parameters, kernel_job)
 
-    def _look_up(self, elements: int) -> Launch:
-        def launching(outer: int, start: bytes) -> Launch:
-            return launcher(outer, elements, start, 3, 0, b"")
+        nanoseconds = elements * _nanoseconds_per_element(formula)
+        return spread(outermost, count, grain, nanoseconds, launch_under, team=self.team)
 
-        looking_up = task("look_up", lambda: table.look_up)
-        return spread(looking_up, elements, _GRAIN, 0.4 * elements, launching, team=self.team)
+    def _launch_walker(
+        self, route: Route, kernel: int, formula: Formula, kernel_job: bytes, elements: int, *, staging: bool = True
+    ) -> Launch:
+        walker = task("run_tiles", lambda: run_tiles)
+        walker_job = route.job(kernel, formula, kernel_job, staging=staging)
+        segments = size_of(route.loops)
+        return self._launch(walker, formula, kernel_job, count=segments, elements=elements, outer_jobs=walker_job)
 
     def map(self, formula: Formula, axes: Sequence[Axis]) -> Launch:
-        elements, prefetching, written = size_of(axes), formula.cost >= _LONG_FORMULA, formula.reads
-        route = Route.along(axes, len(axes) - 1) if size_of(axes[-2:]) >= _SMALL_TILE else _by_longer_rows(axes)
-        ahead = route.ahead(formula)
-        if len(axes) > 1 or (elements > 1 and route.row.strides != formula.itemsizes):
-            words = route.words(map_task(formula, prefetching=prefetching), formula, ahead)
-            return self._launch(task("walk", lambda: walk), formula, size_of(route.loops), 1, elements, words, ahead)
+        elements = size_of(axes)
+        prefetching = formula.cost >= _LONG_FORMULA
+        is_contiguous = len(axes) == 1 and (elements <= 1 or axes[0].strides == formula.itemsizes)
+        if not is_contiguous:
+            route = _route_of_map(axes)
+            kernel = map_task(formula, prefetching=prefetching)
+            job = encoded(MapJob(prefetch_distances=route.prefetch_distances(formula)))
+            return self._launch_walker(route, kernel, formula, job, elements)
         if table.is_worthwhile(formula, elements):
             return table.through_table(formula, self._look_up(elements))
-        itemsize = formula.itemsizes[written]
+        return self._contiguous_map(formula, elements, prefetching)
 
-        def contiguous(streaming: bool) -> Launch:
+    def _look_up(self, elements: int) -> Launch:
+        def launch_under(parallel_loop: int, its_job: bytes) -> Launch:
+            return launcher(parallel_loop, elements, its_job, table.OPERANDS, 0, b"")
+
+        look_up = task("look_up", lambda: table.look_up)
+        return spread(look_up, elements, _GRAIN, elements * table.NANOSECONDS_PER_ELEMENT, launch_under, team=self.team)
+
+    def _contiguous_map(self, formula: Formula, elements: int, prefetching: bool) -> Launch:
+        def new_launch(streaming: bool) -> Launch:
             kernel = map_task(formula, streaming=streaming, prefetching=prefetching)
-            return self._launch(kernel, formula, elements, _GRAIN, elements, b"", ahead)
+            job = _contiguous_job(formula.itemsizes)
+            return self._launch(kernel, formula, job, count=elements, elements=elements, grain=_GRAIN)
 
+        output = formula.reads
+        itemsize = formula.itemsizes[output]
         if elements * itemsize < _STREAMING_BYTES:
-            return contiguous(False)
-        once = cache(contiguous)
+            return new_launch(streaming=False)
+        launch_for = cache(new_launch)
 
         def launch(addresses: list[int], parameters: bytes, stream: int) -> None:
-            streaming = addresses[written] % itemsize == 0 and addresses[written] not in addresses[:written]
-            once(streaming)(addresses, parameters, stream)
+            # A streamed store must be aligned, and gains nothing on a line that an input has brought into the cache.
+            streaming = addresses[output] % itemsize == 0 and addresses[output] not in addresses[:output]
+            launch_for(streaming)(addresses, parameters, stream)
 
         return launch
 
     def chunks_for(self, formula: Formula, axes: Sequence[Axis], sums: int) -> int:
         """How many partial sums each total is first split into. The number of threads has no say."""
         route = _route_of_sum(axes)
-        steps = size_of(kept_and_summed(route.loops)[1])
-        if route.row.strides[-1]:
-            return max(1, steps // (_TERMS_IN_A_CHUNK * sums))
-        return max(1, steps * min(route.row.size, TILE) // _TERMS_IN_A_CHUNK_OF_ROWS)
+        _, summed = kept_and_summed(route.loops)
+        segments = size_of(summed)
+        if route.row.is_summed:
+            terms = segments * min(route.row.size, TILE)
+            return max(1, terms // _TERMS_IN_A_CHUNK_OF_ROWS)
+        return max(1, segments // (_TERMS_IN_A_CHUNK * sums))
 
     def sum(self, formula: Formula, axes: Sequence[Axis], chunks: int, chunk_strides: Sequence[int]) -> Launch:
         """The last operands, one for each of `chunk_strides`, are sums along the same axes."""
-        route, sums = _route_of_sum(axes), len(chunk_strides)
+        sums = len(chunk_strides)
+        route = _route_of_sum(axes)
         kept, summed = kept_and_summed(route.loops)
-        route = route._replace(loops=kept + summed)
-        terms, ahead = formula.storing_last_as(formula.outputs[-1].width.dtype, sums), route.ahead(formula)
-        words = sum_words(formula, size_of(summed), chunks, route.row.strides, chunk_strides)
-        words += route.words(map_task(terms, prefetching=True), terms, ahead, sums=sums)
-        units, adding = size_of(kept) * chunks, task("add_up", lambda: add_up)
-        return self._launch(adding, formula, units, 1, size_of(axes), words, ahead)
+        route = Route(route.row, kept + summed, route.along_row, route.rows_in_a_tile)
+
+        terms = formula.storing_last_as(formula.outputs[-1].width.dtype, sums)
+        kernel = map_task(terms, prefetching=True)
+        kernel_job = encoded(MapJob(prefetch_distances=route.prefetch_distances(formula)))
+        outer_jobs = sum_job(formula, size_of(summed), chunks, route.row.strides, chunk_strides)
+        outer_jobs += route.job(kernel, terms, kernel_job, sums=sums)
+        adder = task("add_up", lambda: add_up)
+        all_chunks = size_of(kept) * chunks
+        return self._launch(adder, formula, kernel_job, count=all_chunks, elements=size_of(axes), outer_jobs=outer_jobs)
 
     def rows(self, formula: Formula, axes: Sequence[Axis], row: Axis) -> Launch:
-        inner, route = axes[-1], Route.along(axes, len(axes) - 1)
-        along, elements = _lanes_lie_along(formula, row, inner), size_of(axes) * row.size
-        spacing = _spacing(formula, row if along else inner)
-        lanes = native_lanes(formula) * (1 if None in spacing or (along and row.size < _LONG_ROW) else 2)
-        way = along, spacing, lanes
-        kernel = task(formula.name, partial(rows_kernel, formula, *way), formula.digest, way)
-        geometry = packed(row.size, *inner.strides, *row.strides)
-        if len(axes) == 1:
-            return self._launch(kernel, formula, inner.size, 1 if along else 32, elements, b"", geometry)
-        words = route.words(kernel, formula, geometry, buffered=False)
-        return self._launch(task("walk", lambda: walk), formula, size_of(route.loops), 1, elements, words, geometry)
+        """The formula reduces along `row`. The kernel loops over the last of `axes`, and the walker over any others."""
+        across = axes[-1]
+        along = _lanes_lie_along(formula, row, across)
+        spacing = _spacing(formula, row if along else across)
+        one_register_is_enough = None in spacing or (along and row.size < _LONG_ROW)
+        lanes = native_lanes(formula) * (1 if one_register_is_enough else 2)
+        variant = along, spacing, lanes
+        kernel = task(formula.name, lambda: rows_kernel(formula, *variant), formula.digest, variant)
+
+        job = encoded(RowsJob(row_length=row.size, row_strides=across.strides, column_strides=row.strides))
+        elements = size_of(axes) * row.size
+        if len(axes) > 1:
+            return self._launch_walker(_along_last_axis(axes), kernel, formula, job, elements, staging=False)
+        grain = 1 if along else _GRAIN_OF_ROWS
+        return self._launch(kernel, formula, job, count=across.size, elements=elements, grain=grain)
 
     def resample(self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis) -> Launch:
-        resampling, tiles = Resampling(formula, filters), size_of(loops)
-        kernel = task(formula.name, partial(resample.resample_kernel, resampling), formula.digest, filters)
-        words = resample.resample_words(resampling, loops, row, _spacing(formula, row))
-        return self._launch(kernel, formula, tiles, 1, 3 * tiles * min(row.size, resample.TILE), b"", words)
+        """`loops` run over the tiles of all rows. After the operands' strides, each has its stride in samples."""
+        tasks = resample.tasks_for(formula, tuple(filters), _spacing(formula, row))
+        job = resample.resample_job(tasks, loops, row)
+        tiles = size_of(loops)
+        elements = _ELEMENTS_PER_RESAMPLED_SAMPLE * tiles * min(row.size, resample.TILE)
+        return self._launch(tasks.kernel, formula, job, count=tiles, elements=elements)

@@ -1,41 +1,57 @@
-"""Copying a tile between an array and a buffer. Each side has a stride within a row, and a pitch between rows."""
+"""Copying a tile between an array and one of the walker's buffers, in either direction.
 
-from typing import Any
+Each side is an address, a stride from one column to the next, and a pitch from one row to the next, all in bytes.
+"""
 
 from numba import njit
 
-from ..._runtime.numba_internals import BARE
-from ..primitives.memory import peek, poke
+from ..._runtime.numba_internals import BARE, Jitted
+from ..primitives.memory import load_bytes, store_bytes
 from ..tasks import task
 
-_PIECE = 16  # bytes
+_PIECE = 16  # bytes, which every processor moves in one instruction
 
 
-def _copy_kernel(size: int, filling: bool, in_pieces: bool, by_columns: bool) -> Any:
+def _copy_kernel(itemsize: int, is_broadcast: bool, is_contiguous: bool, by_columns: bool) -> Jitted:
     @njit(**BARE)
-    def copy(target: int, gap: int, target_pitch: int, source: int, stride: int, pitch: int, rows: int, n: int) -> int:
-        if by_columns:
-            gap, target_pitch, stride, pitch, rows, n = target_pitch, gap, pitch, stride, n, rows
+    def copy(
+        target: int,
+        target_stride: int,
+        target_pitch: int,
+        source: int,
+        source_stride: int,
+        source_pitch: int,
+        rows: int,
+        columns: int,
+    ) -> int:
+        if by_columns:  # the same copy, transposed, so that the inner loop is the long one
+            target_stride, target_pitch = target_pitch, target_stride
+            source_stride, source_pitch = source_pitch, source_stride
+            rows, columns = columns, rows
         for _ in range(rows):
-            if filling:
-                item = peek(source, 0, size)
-                for k in range(n):
-                    poke(target, k * size, item)
-            elif in_pieces:  # the last one may overlap the one before
-                for offset in range(0, n * size - _PIECE, _PIECE):
-                    poke(target, offset, peek(source, offset, _PIECE))
-                poke(target, n * size - _PIECE, peek(source, n * size - _PIECE, _PIECE))
+            if is_broadcast:
+                item = load_bytes(source, 0, itemsize)
+                for k in range(columns):
+                    store_bytes(target, k * itemsize, item)
+            elif is_contiguous:
+                last = columns * itemsize - _PIECE  # this piece may overlap the one before
+                for offset in range(0, last, _PIECE):
+                    store_bytes(target, offset, load_bytes(source, offset, _PIECE))
+                store_bytes(target, last, load_bytes(source, last, _PIECE))
             else:
-                for k in range(n):
-                    poke(target, k * gap, peek(source, k * stride, size))
-            target, source = target + target_pitch, source + pitch
+                for k in range(columns):
+                    store_bytes(target, k * target_stride, load_bytes(source, k * source_stride, itemsize))
+            target += target_pitch
+            source += source_pitch
         return 0
 
     return copy
 
 
-def copy_task(size: int, stride: int, length: int) -> int:
-    """For rows of this length, whose items have this size and this stride in the array."""
-    short = length * size < _PIECE
-    way = size, stride == 0 and not short, stride == size and not short, short
-    return task("copy", lambda: _copy_kernel(*way), way)
+def copy_task(itemsize: int, stride: int, row_length: int) -> int:
+    """The address of the copy that suits rows of this length, whose items have this size and stride in the array."""
+    is_short = row_length * itemsize < _PIECE
+    is_broadcast = stride == 0 and not is_short
+    is_contiguous = stride == itemsize and not is_short
+    variant = itemsize, is_broadcast, is_contiguous, is_short
+    return task("copy", lambda: _copy_kernel(*variant), variant)

@@ -1,4 +1,7 @@
-"""Spreading a task over threads. Both loops call it by address, so a new op compiles no parallel code."""
+"""Spreading a task's loop over threads: those of our own pool, or an OpenMP team that another library keeps awake.
+
+Both call the task by address, so a new op compiles no parallel code.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,29 +15,47 @@ from ..._runtime import threads
 from ..._runtime.numba_internals import BARE, COMPILER_LOCK, GET_NUM_THREADS
 from ..._runtime.signals import signals_deferred
 from ..axes import Launch, ceiling
-from ..primitives.memory import call, read
-from ..tasks import packed, run_task, task
+from ..primitives.memory import call
+from ..primitives.pointers import pointer_to
+from ..records import Rest, encoded, record
+from ..tasks import run_task, task
 from . import pool
 
-_NANOSECONDS_TO_ENTER = 5000
-_NANOSECONDS_PER_THREAD = 500
+# From an outer task and its job, which goes in front of the inner task's, to a launch.
+Launcher = Callable[[int, bytes], Launch]
+
+_NANOSECONDS_TO_ENTER = 5000  # what a parallel loop costs before it does any work
+_NANOSECONDS_PER_THREAD = 500  # and what each of its threads adds to that
 _NANOSECONDS_TO_WAKE = 120_000  # a shorter call is over before a sleeping helper has repaid its waking
-_NANOSECONDS_IN_A_PIECE = 10_000
-_SECONDS_BETWEEN_CALLS_IN_A_ROW = 80e-6
+_NANOSECONDS_IN_A_PIECE = 10_000  # enough that taking a piece costs little beside it
+_SECONDS_BETWEEN_CALLS_IN_A_ROW = 80e-6  # a little less than the helpers spin for
 
 _last_call_ended = 0.0
 
 
+@record
+class _TeamJob:
+    grain: int  # the threads' parts start at multiples of this
+    task: int
+    task_job: Rest = 0
+
+
+_job_at = pointer_to(_TeamJob)
+
+
 @njit(parallel=True, **BARE)
-def par_ford_in_openmp(job: int, start: int, stop: int) -> int:
-    """The job is the multiple to cut at, a task's address, and then that task's own job."""
-    ((grain, inner),) = read(job, 2)
+def par_ford_in_openmp(job_address: int, start: int, stop: int) -> int:
+    """Each thread takes one even part of a loop that starts at 0."""
+    job = _job_at(job_address)
+    grain = job.grain
+    inner_task = job.task
+    inner_job = job.task_job
     parts = int32(call(GET_NUM_THREADS))
-    step = -(-stop // (parts * grain)) * grain
+    part_size = -(-stop // (parts * grain)) * grain  # rounded up to whole grains
     for part in prange(parts):
-        first = int64(part) * step
+        first = int64(part) * part_size
         if first < stop:
-            run_task(inner, job + 16, first, first + step if first + step < stop else stop)
+            run_task(inner_task, inner_job, first, first + part_size if first + part_size < stop else stop)
     return 0
 
 
@@ -44,26 +65,32 @@ def _started_pool() -> int:
         return pool.started()
 
 
-def spread(
-    inner: int,
-    count: int,
-    grain: int,
-    nanoseconds: float,
-    launcher: Callable[[int, bytes], Launch],
-    *,
-    team: threads.Team,
-) -> Launch:
-    """Launches a task on several threads if it takes long enough. `launcher` takes a task and words to start its job.
+def spread(inner: int, count: int, grain: int, nanoseconds: float, launcher: Launcher, *, team: threads.Team) -> Launch:
+    """A launch of the task `inner` from 0 to `count`, on several threads if its `nanoseconds` on one repay that.
 
-    If the caller's library has a `team` of threads at hand, `prange` joins that, and uses no more than it has.
+    Threads meet at multiples of `grain`. If the caller's library has a `team` of threads at hand, `prange` joins that,
+    and uses no more than it has.
     """
-    serial, most = launcher(inner, b""), threads.most_for(team)
-    if count <= grain or most == 1 or nanoseconds <= _NANOSECONDS_TO_ENTER + _NANOSECONDS_PER_THREAD * most:
+    serial = launcher(inner, b"")
+    most_threads = threads.most_for(team)
+    overhead = _NANOSECONDS_TO_ENTER + _NANOSECONDS_PER_THREAD * most_threads
+    if count <= grain or most_threads == 1 or nanoseconds <= overhead:
         return serial
-    # A gap that is long beside the call may hold a small matrix product, whose own threads need the cores.
-    longest_gap = min(_SECONDS_BETWEEN_CALLS_IN_A_ROW, nanoseconds * 1e-9 / 2)
-    usual = numba.config.NUMBA_NUM_THREADS
-    return _Spread(inner, count, grain, nanoseconds, launcher, team, usual, most, longest_gap, serial, {}).launch
+    parallel = _Spread(
+        inner=inner,
+        count=count,
+        grain=grain,
+        nanoseconds=nanoseconds,
+        launcher=launcher,
+        team=team,
+        default_threads=numba.config.NUMBA_NUM_THREADS,
+        most_threads=most_threads,
+        # A gap that is long beside the call may hold a small matrix product, whose own threads need the cores.
+        longest_gap=min(_SECONDS_BETWEEN_CALLS_IN_A_ROW, nanoseconds * 1e-9 / 2),
+        serial=serial,
+        in_pool={},
+    )
+    return parallel.launch
 
 
 @dataclass(slots=True)
@@ -74,23 +101,23 @@ class _Spread:
     count: int
     grain: int
     nanoseconds: float
-    launcher: Callable[[int, bytes], Launch]
+    launcher: Launcher
     team: threads.Team
-    usual: int  # the count of threads that needs no setting
-    most: int
-    longest_gap: float
+    default_threads: int  # the count that Numba uses unless it is told another
+    most_threads: int
+    longest_gap: float  # the seconds since the last call within which this one counts as following it at once
     serial: Launch
     in_pool: dict[bool, Launch]  # by whether calls follow each other at once
     in_team: Launch | None = None
 
     def launch(self, addresses: list[int], parameters: bytes, stream: int) -> None:
-        allowed = self.team() if self.team else self.most
+        allowed = self.team() if self.team else self.most_threads
         if allowed == 1 or (layer := threads.layer_to_use()) is None:
             self.serial(addresses, parameters, stream)
-        elif allowed >= self.most == self.usual:
+        elif allowed >= self.most_threads and self.most_threads == self.default_threads:
             self._in_parallel(addresses, parameters, stream, layer)
         else:
-            with threads.counting(min(allowed, self.most)):
+            with threads.counting(min(allowed, self.most_threads)):
                 self._in_parallel(addresses, parameters, stream, layer)
 
     def _in_parallel(self, addresses: list[int], parameters: bytes, stream: int, layer: str) -> None:
@@ -107,12 +134,16 @@ class _Spread:
             _last_call_ended = perf_counter()
 
     def _new_in_team(self) -> Launch:
-        return self.launcher(task("par_ford_in_openmp", lambda: par_ford_in_openmp), packed(self.grain, self.inner))
+        job = _TeamJob(grain=self.grain, task=self.inner)
+        return self.launcher(task("par_ford_in_openmp", lambda: par_ford_in_openmp), encoded(job))
 
     def _new_in_pool(self, in_a_row: bool) -> Launch:
         """Helpers spin for the next call only while calls follow each other at once."""
         if self.nanoseconds < _NANOSECONDS_TO_WAKE and not in_a_row:
             return self.serial
-        pieces = min(ceiling(self.count, self.grain), int(self.nanoseconds // _NANOSECONDS_IN_A_PIECE) + 1)
-        words = _started_pool(), pieces, in_a_row, self.grain, self.inner
-        return self.launcher(task("par_ford", lambda: pool.par_ford), packed(*words))
+        grains = ceiling(self.count, self.grain)
+        pieces = min(grains, int(self.nanoseconds // _NANOSECONDS_IN_A_PIECE) + 1)
+        job = pool.PoolJob(
+            pool=_started_pool(), pieces=pieces, keeps_spinning=in_a_row, grain=self.grain, task=self.inner
+        )
+        return self.launcher(task("par_ford", lambda: pool.par_ford), encoded(job))

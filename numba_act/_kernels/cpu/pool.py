@@ -1,8 +1,8 @@
 """A parallel loop with no barrier, on threads that sleep between calls.
 
-Each thread has a share of the loop, in a few pieces. The caller works too, takes any piece that no helper has begun,
-and waits only for pieces under way. So a helper that gets no core, because another library's threads hold them all,
-delays nobody. Helpers never touch Python, and sleep on CPython's portable locks.
+One call is a round. Each thread has a share of its loop, in a few pieces. The caller works too, takes any piece that no
+helper has begun, and waits only for pieces under way. So a helper that gets no core, because another library's threads
+hold them all, delays nobody. Helpers never touch Python, and sleep on CPython's portable locks.
 """
 
 import ctypes
@@ -13,124 +13,224 @@ import numba
 from numba import int32, int64, njit
 
 from ..._runtime.numba_internals import BARE, GET_NUM_THREADS
-from ..primitives.atomics import atomic_add, atomic_load, atomic_swap, pause, swap_if
-from ..primitives.memory import call, read, words
+from ..primitives.atomics import atomic_add, atomic_load, atomic_swap, compare_and_swap, pause
+from ..primitives.cpu_vectors import CACHE_LINE
+from ..primitives.memory import call, words
+from ..primitives.pointers import pointer_to
+from ..records import Atomic, Rest, encoded, record
 from ..tasks import run_task, task
 
-# Where things lie in the pool's memory, on cache lines of their own. Each thread has a seat; the caller's is the first.
-_ROUND, _WORK, _LEFT, _FINISHED, _BUSY, _SEAT_COUNT, _SEATS = 0, 8, 128, 256, 384, 392, 512
-_TICKET, _ASLEEP, _ALARM, _SEAT = 0, 128, 136, 256
-
-# A round's stamp is its number, whether helpers spin after it, its threads, and a share's pieces. The low byte is 0.
-# A ticket is the stamp plus the pieces taken from the share, so a helper that comes late cannot join the wrong round.
-_PIECES, _THREADS, _SPINNING, _NUMBER = 8, 16, 32, 33
-_MOST_PIECES = 8
+_MOST_PIECES = 8  # in a share; enough to even out slow threads, and each costs two atomic operations
 _SPINS_BETWEEN_ROUNDS = 3000  # about 100 µs
 _SPINS_WITHIN_A_ROUND = 12_000  # for the slowest piece, since waking costs as much as one
-_WOKEN_BY_EACH = 4
-_STACK_BYTES = 1 << 22
+_WOKEN_BY_EACH = 4  # waking is a system call, so the threads wake each other in a tree
+_STACK_BYTES = 1 << 22  # the host may have chosen too little for the walker's buffers
+
+
+@record
+class _Seat:
+    """Each thread has one. The caller's is the first."""
+
+    ticket: Atomic = 0  # the round's stamp, plus the pieces that have been taken from this thread's share
+    asleep: Atomic = 0
+    alarm: int  # a lock that is held. The thread sleeps by waiting for it, and is woken by its release
+
+
+@record
+class _Pool:
+    round: Atomic = 0  # the latest round's stamp. Changing it starts that round, whose work is the next four fields
+    task: int = 0
+    job: int = 0
+    grain: int = 0
+    stop: int = 0
+    pieces_left: Atomic = 0  # that are not yet finished
+    finished: Atomic = 0  # the stamp of the latest round that is over
+    busy: Atomic = 0  # whether some caller has the pool
+    seats: list[_Seat]
+
+
+@record
+class _Helper:
+    """What a helper is started with."""
+
+    pool: int
+    seat: int  # its index
+
+
+@record
+class PoolJob:
+    pool: int
+    pieces: int  # how many are worth cutting, over all threads
+    keeps_spinning: int  # whether the helpers spin after this round, for another that follows at once
+    grain: int  # pieces start at multiples of this
+    task: int
+    task_job: Rest = 0
+
+
+_pool_at = pointer_to(_Pool)
+_helper_at = pointer_to(_Helper)
+_job_at = pointer_to(PoolJob)
+
+# A stamp describes a round in one word, so that a helper reads all of it at once. These are its fields' lowest bits.
+# Its low byte is 0, and a ticket counts pieces there. So a helper that comes late cannot join the wrong round.
+_PIECES_SHIFT = 8  # the pieces in a share
+_THREADS_SHIFT = 16
+_SPINNING_SHIFT = 32
+_NUMBER_SHIFT = 33  # the round's own number
+
+
+@njit(inline="always", **BARE)
+def _next_stamp(previous: int, keeps_spinning: int, threads: int, pieces: int) -> int:
+    number = (previous >> _NUMBER_SHIFT) + 1
+    settings = (keeps_spinning << _SPINNING_SHIFT) | (threads << _THREADS_SHIFT) | (pieces << _PIECES_SHIFT)
+    return (number << _NUMBER_SHIFT) | settings
+
+
+@njit(inline="always", **BARE)
+def _read_stamp(stamp: int) -> tuple[int, int, int]:
+    keeps_spinning = (stamp >> _SPINNING_SHIFT) & 1
+    threads = (stamp >> _THREADS_SHIFT) & 0xFFFF
+    pieces = (stamp >> _PIECES_SHIFT) & 0xFF
+    return keeps_spinning, threads, pieces
 
 
 @njit(**BARE)
-def _wake(seat: int) -> None:
-    if atomic_load(seat + _ASLEEP) and atomic_swap(seat + _ASLEEP, 0):
-        call("PyThread_release_lock", words(seat + _ALARM)[0])
+def _wake(seat: _Seat) -> None:
+    if atomic_load(seat.asleep) and atomic_swap(seat.asleep, 0):
+        call("PyThread_release_lock", seat.alarm)
 
 
 @njit(**BARE)
-def _wait_while(address: int, value: int, seat: int, spins: int) -> None:
+def _wait_while(address: int, value: int, seat: _Seat, spins: int) -> None:
+    """Until the word at `address` is no longer `value`: spin that many times, and then sleep."""
     while atomic_load(address) == value:
         spins -= 1
         if spins > 0:
             pause()
             continue
-        atomic_swap(seat + _ASLEEP, 1)
-        if atomic_load(address) == value or not atomic_swap(seat + _ASLEEP, 0):  # whoever clears the flag rings
-            call("PyThread_acquire_lock", words(seat + _ALARM)[0], 1)
+        atomic_swap(seat.asleep, 1)
+        # If the word has just changed, take the flag back. Another thread that cleared it first will release the alarm.
+        if atomic_load(address) == value or not atomic_swap(seat.asleep, 0):
+            call("PyThread_acquire_lock", seat.alarm, 1)
+
+
+@njit(inline="always", **BARE)
+def _run_piece(pool: _Pool, piece: int, pieces: int) -> None:
+    """One of that many even pieces of the whole loop."""
+    grain = pool.grain
+    stop = pool.stop
+    grains = (stop + grain - 1) // grain
+    first = grains * piece // pieces
+    last = grains * (piece + 1) // pieces
+    if first < last:
+        run_task(pool.task, pool.job, first * grain, stop if last == grains else last * grain)
 
 
 @njit(**BARE)
-def _take_part(pool: int, me: int, stamp: int) -> None:
+def _take_part(pool: _Pool, me: int, stamp: int) -> None:
     """Wake a few more helpers, then take pieces: first from this thread's own share, then from the others."""
-    threads, pieces, seats = stamp >> _THREADS & 0xFFFF, stamp >> _PIECES & 0xFF, pool + _SEATS
-    for other in range(_WOKEN_BY_EACH * me + 1, _WOKEN_BY_EACH * (me + 1) + 1):
+    _, threads, pieces = _read_stamp(stamp)
+    seats = pool.seats
+    first_to_wake = _WOKEN_BY_EACH * me + 1
+    for other in range(first_to_wake, first_to_wake + _WOKEN_BY_EACH):
         if other < threads:
-            _wake(seats + other * _SEAT)
+            _wake(seats[other])
+
     for turn in range(threads):
         share = (me + turn) % threads
-        ticket = seats + share * _SEAT + _TICKET
-        piece = atomic_load(ticket) - stamp
-        while (piece >= 0) & (piece < pieces):
-            if swap_if(ticket, stamp + piece, stamp + piece + 1):  # from here on, the caller waits for this thread
-                ((inner, job, grain, stop),) = read(pool + _WORK, 4)
-                grains, number = (stop + grain - 1) // grain, share * pieces + piece
-                first, last = grains * number // (threads * pieces), grains * (number + 1) // (threads * pieces)
-                if first < last:
-                    run_task(inner, job, first * grain, stop if last == grains else last * grain)
-                if atomic_add(pool + _LEFT, -1) == 0:
-                    atomic_swap(pool + _FINISHED, stamp)
-                    _wake(seats)
-            piece = atomic_load(ticket) - stamp
+        ticket = seats[share].ticket
+        taken = atomic_load(ticket) - stamp
+        while 0 <= taken < pieces:
+            if compare_and_swap(ticket, stamp + taken, stamp + taken + 1):  # now the caller waits for this thread
+                _run_piece(pool, share * pieces + taken, threads * pieces)
+                if atomic_add(pool.pieces_left, -1) == 0:
+                    atomic_swap(pool.finished, stamp)
+                    _wake(seats[0])
+            taken = atomic_load(ticket) - stamp
 
 
 @njit(**BARE)
-def _help(seat: int) -> int:
-    ((pool, me),) = read(seat + _ALARM + 8, 2)
-    stamp, spins = int64(0), int64(0)
+def _help(helper_address: int) -> int:
+    """A helper's whole life."""
+    helper = _helper_at(helper_address)
+    pool = _pool_at(helper.pool)
+    me = helper.seat
+    stamp = int64(0)
+    spins = int64(0)
     while True:
-        _wait_while(pool + _ROUND, stamp, seat, spins)
-        stamp, spins = atomic_load(pool + _ROUND), 0
-        if me < stamp >> _THREADS & 0xFFFF:
+        _wait_while(pool.round, stamp, pool.seats[me], spins)
+        stamp = atomic_load(pool.round)
+        keeps_spinning, threads, _ = _read_stamp(stamp)
+        spins = 0
+        if me < threads:
             _take_part(pool, me, stamp)
-            if stamp >> _SPINNING & 1:
+            if keeps_spinning:
                 spins = _SPINS_WITHIN_A_ROUND
-                while spins and atomic_load(pool + _FINISHED) < stamp:
+                while spins and atomic_load(pool.finished) < stamp:
                     pause()
                     spins -= 1
                 spins = _SPINS_BETWEEN_ROUNDS
 
 
 @njit(**BARE)
-def par_ford(job: int, start: int, stop: int) -> int:
-    """The job is the pool, the pieces that are worth cutting, whether helpers should spin afterwards, the multiple to
-    cut at, a task's address, and then that task's own job. While one caller has the pool, others work alone.
-    """
-    ((pool, worthwhile, spinning, grain, inner),) = read(job, 5)
-    # Numba's own wrapper for the count bakes in an address, so cannot be cached.
-    threads = min(int64(int32(call(GET_NUM_THREADS))), words(pool + _SEAT_COUNT)[0])
-    if threads == 1 or atomic_swap(pool + _BUSY, 1):
-        return call(inner, job + 40, start, stop)
-    pieces = min((worthwhile - 1) // threads + 1, _MOST_PIECES)
-    previous, work = atomic_load(pool + _ROUND), words(pool + _WORK)
-    stamp = (previous >> _NUMBER) + 1 << _NUMBER | spinning << _SPINNING | threads << _THREADS | pieces << _PIECES
-    work[0], work[1], work[2], work[3] = inner, job + 40, grain, stop
-    words(pool + _LEFT)[0] = threads * pieces
+def par_ford(job_address: int, start: int, stop: int) -> int:
+    """The caller's side of a round, for a loop that starts at 0. While one caller has the pool, others work alone."""
+    job = _job_at(job_address)
+    pool = _pool_at(job.pool)
+    seats = pool.seats
+    allowed = int64(int32(call(GET_NUM_THREADS)))  # Numba's own wrapper bakes in an address, so cannot be cached
+    threads = min(allowed, len(seats))
+    if threads == 1 or atomic_swap(pool.busy, 1):
+        return call(job.task, job.task_job, start, stop)
+
+    pieces = min((job.pieces - 1) // threads + 1, _MOST_PIECES)
+    previous = atomic_load(pool.round)
+    stamp = _next_stamp(previous, job.keeps_spinning, threads, pieces)
+    pool.task = job.task
+    pool.job = job.task_job
+    pool.grain = job.grain
+    pool.stop = stop
+    # Plain stores will do, since the swap that starts the round publishes them.
+    words(pool.pieces_left)[0] = threads * pieces
     for share in range(threads):
-        words(pool + _SEATS + share * _SEAT + _TICKET)[0] = stamp
-    atomic_swap(pool + _ROUND, stamp)
+        words(seats[share].ticket)[0] = stamp
+    atomic_swap(pool.round, stamp)
+
     _take_part(pool, int64(0), stamp)  # a literal would compile it again
-    _wait_while(pool + _FINISHED, previous, pool + _SEATS, int64(_SPINS_WITHIN_A_ROUND))
-    atomic_swap(pool + _BUSY, 0)
+    _wait_while(pool.finished, previous, seats[0], int64(_SPINS_WITHIN_A_ROUND))
+    atomic_swap(pool.busy, 0)
     return 0
 
 
 def _python(name: str, *arguments: int) -> int:
-    function = ctypes.PYFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * len(arguments))((name, ctypes.pythonapi))
-    return function(*arguments)
+    """Call a function of CPython's C API."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * len(arguments))
+    return prototype((name, ctypes.pythonapi))(*arguments)
+
+
+def _kept_for_good(instance: object) -> int:
+    """The address of a copy of a record, which starts a cache line. Helpers outlive Python, so it is never freed."""
+    contents = encoded(instance)
+    memory = _python("PyMem_RawMalloc", len(contents) + CACHE_LINE)
+    address = memory + -memory % CACHE_LINE
+    ctypes.memmove(address, contents, len(contents))
+    return address
+
+
+def _new_held_lock() -> int:
+    lock = _python("PyThread_allocate_lock")
+    _python("PyThread_acquire_lock", lock, 1)
+    return lock
 
 
 @cache
 def started() -> int:
-    """The pool's address. Its memory is never freed, and a helper that cannot be started is merely never there."""
-    threads, helper = numba.config.NUMBA_NUM_THREADS, task("help", lambda: _help)
-    pool = -(-_python("PyMem_RawCalloc", 1, _SEATS + (threads + 1) * _SEAT) // _SEAT) * _SEAT
-    ctypes.c_int64.from_address(pool + _SEAT_COUNT).value = threads
-    chosen = threading.stack_size(_STACK_BYTES)  # the host may have chosen too little for the walker's buffers
-    for me in range(threads):
-        seat, alarm = pool + _SEATS + me * _SEAT, _python("PyThread_allocate_lock")
-        _python("PyThread_acquire_lock", alarm, 1)
-        (ctypes.c_int64 * 3).from_address(seat + _ALARM)[:] = [alarm, pool, me]
-        if me:
-            _python("PyThread_start_new_thread", helper, seat)
-    threading.stack_size(chosen)
+    """The pool's address. A helper that cannot be started is merely never there."""
+    threads = numba.config.NUMBA_NUM_THREADS
+    help_task = task("help", lambda: _help)
+    pool = _kept_for_good(_Pool(seats=[_Seat(alarm=_new_held_lock()) for _ in range(threads)]))
+    hosts_stack_size = threading.stack_size(_STACK_BYTES)
+    for seat in range(1, threads):
+        _python("PyThread_start_new_thread", help_task, _kept_for_good(_Helper(pool=pool, seat=seat)))
+    threading.stack_size(hosts_stack_size)
     return pool

@@ -17,7 +17,8 @@ from ..._runtime.signals import signals_deferred
 from ..axes import Launch
 from ..entry import launcher
 from ..primitives.memory import call, read, stack, words
-from ..tasks import packed, task
+from ..records import as_words
+from ..tasks import task
 from .places import Access
 
 _DRIVER_FUNCTIONS = ("cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel")
@@ -88,7 +89,7 @@ class Kernel(NamedTuple):
         counts = len(self.formula.dtypes), len(self.formula.parameters)
         geometry = _bytes_of(self.geometry)
         grid = self._function(device), self.blocks, *self.block, 8 * sum(counts) + len(geometry)
-        header = packed(*_driver_addresses(), cuda.context(device), counts[0], boundary - 1, *grid)
+        header = as_words(*_driver_addresses(), cuda.context(device), counts[0], boundary - 1, *grid)
         return launcher(task("cuda_launch", lambda: _launch), 0, header, *counts, geometry, *otherwise)
 
 

@@ -27,7 +27,7 @@ def atomic_add(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> ir.
 
 
 @primitive
-def swap_if(builder: ir.IRBuilder, address: ir.Value, expected: ir.Value, value: ir.Value) -> ir.Value:
+def compare_and_swap(builder: ir.IRBuilder, address: ir.Value, expected: ir.Value, value: ir.Value) -> ir.Value:
     """Returns whether the word was as expected."""
     return builder.extract_value(builder.cmpxchg(_word(builder, address), expected, value, "seq_cst"), 1)
 

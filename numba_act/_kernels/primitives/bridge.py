@@ -7,6 +7,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
+Primitive = Callable[..., Any]  # only compiled code can call one
+
 BYTE, INT16, INT32, INT64 = map(ir.IntType, (8, 16, 32, 64))
 
 _SCALARS = {

@@ -13,6 +13,9 @@ from .cpu_arithmetic import CpuEmitter
 
 CACHE_LINE = 64
 
+# For each operand, the bytes from one lane to the next: its itemsize, 0 if it is broadcast, or None if it has gaps.
+Spacing = tuple[int | None, ...]
+
 
 def _ramp(emitter: CpuEmitter, kind: ir.Type) -> ir.Value:
     return ir.Constant(emitter.many(kind), list(range(emitter.lanes or 1)))
@@ -49,10 +52,8 @@ class Vectors:
     between the lanes, for the operands whose `spacing` is None; in the others it is their itemsize, or 0.
     """
 
-    def __init__(
-        self, formula: Formula, lanes: int, spacing: Sequence[int | None] = (), *, streaming: bool = False
-    ) -> None:
-        self._formula, self._lanes, self._streaming = formula, lanes, streaming
+    def __init__(self, formula: Formula, lanes: int, spacing: Spacing = (), *, streaming: bool = False) -> None:
+        self._formula, self.lanes, self._streaming = formula, lanes, streaming
         self._spacing = spacing or formula.itemsizes
         reads, operands = formula.reads, len(formula.dtypes)
         self.load = primitive(lambda builder, *where: self._load(range(reads), builder, *where))
@@ -63,7 +64,7 @@ class Vectors:
         """A masked access is slow on some processors, so whole vectors go without."""
         if count is None:
             return access(None)
-        short = emitter.builder.icmp_signed("<", count, INT64(self._lanes))
+        short = emitter.builder.icmp_signed("<", count, INT64(self.lanes))
         return either(emitter.builder, short, lambda: access(_first(emitter, count)), lambda: access(None))
 
     def _masked(
@@ -77,17 +78,17 @@ class Vectors:
             return f"llvm.masked.{together}.{mangled(kind)}.p0", pointer, INT32(1), mask
         each = builder.add(emitter.splat(places[k]), builder.mul(_ramp(emitter, INT64), emitter.splat(strides[k])))
         pointers = builder.inttoptr(each, emitter.many(kind.element.as_pointer()))
-        return f"llvm.masked.{apart}.{mangled(kind)}.v{self._lanes}p0", pointers, INT32(1), mask
+        return f"llvm.masked.{apart}.{mangled(kind)}.v{self.lanes}p0", pointers, INT32(1), mask
 
     def _each_lane(self, builder: ir.IRBuilder, kind: ir.VectorType, place: ir.Value, stride: ir.Value) -> Any:
-        for lane in range(self._lanes):
+        for lane in range(self.lanes):
             yield INT32(lane), builder.inttoptr(place, kind.element.as_pointer())
             place = builder.add(place, stride)
 
     def _load(
         self, operands: range, builder: ir.IRBuilder, places: Any, count: Any = None, strides: Any = None
     ) -> list[ir.Value]:
-        emitter, formula = CpuEmitter(builder, self._lanes), self._formula
+        emitter, formula = CpuEmitter(builder, self.lanes), self._formula
 
         def stored(k: int, mask: ir.Value | None) -> ir.Value:
             kind = emitter.many(stored_type(formula.dtypes[k]))
@@ -112,7 +113,7 @@ class Vectors:
         ]
 
     def _store(self, builder: ir.IRBuilder, places: Any, outputs: Any, count: Any = None, strides: Any = None) -> None:
-        emitter, formula = CpuEmitter(builder, self._lanes), self._formula
+        emitter, formula = CpuEmitter(builder, self.lanes), self._formula
         narrowed = {k: _together(emitter, parts, formula.dtypes[k]) for k, parts in formula.by_operand(outputs).items()}
 
         def write(mask: ir.Value | None) -> list[ir.Value]:
@@ -122,7 +123,7 @@ class Vectors:
                     for lane, pointer in self._each_lane(builder, vector.type, places[k], strides[k]):
                         builder.store(builder.extract_element(vector, lane), pointer, align=1)
                 elif self._streaming and k == formula.reads:
-                    store = builder.store(vector, pointer, align=min(CACHE_LINE, self._lanes * formula.itemsizes[k]))
+                    store = builder.store(vector, pointer, align=min(CACHE_LINE, self.lanes * formula.itemsizes[k]))
                     store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
                 else:
                     call_named(builder, name, ir.VoidType(), vector, pointer, *rest)
@@ -135,6 +136,12 @@ class Vectors:
 def advanced(builder: ir.IRBuilder, places: Any, steps: ir.Value, strides: Any) -> list[ir.Value]:
     """Each place, that many of its strides further on."""
     return [builder.add(place, builder.mul(steps, stride)) for place, stride in zip(places, strides, strict=True)]
+
+
+@primitive
+def at_offsets(builder: ir.IRBuilder, address: ir.Value, offsets: list[ir.Value]) -> list[ir.Value]:
+    """The place at each of these offsets from one address."""
+    return [builder.add(offset, address) for offset in offsets]
 
 
 def prefetcher(spans: Sequence[int]) -> Any:

@@ -30,13 +30,13 @@ def _item(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, kind: ir.T
 
 
 @primitive
-def peek(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, size: ir.Constant) -> ir.Value:
+def load_bytes(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, size: ir.Constant) -> ir.Value:
     """That many bytes, aligned or not."""
     return builder.load(_item(builder, address, offset, ir.VectorType(BYTE, size.constant)), align=1)
 
 
 @primitive
-def poke(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, item: ir.Value) -> None:
+def store_bytes(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, item: ir.Value) -> None:
     builder.store(item, _item(builder, address, offset, item.type), align=1)
 
 
