@@ -89,7 +89,7 @@ def test_a_gpu_plan_for_a_new_shape_finds_its_kernel_without_naming_it(monkeypat
     signature, load = signature_named(name), Mock(return_value=1)
     monkeypatch.setattr(launch.Kernel, "_load", load)
     monkeypatch.setattr(launch, "_functions", {})
-    monkeypatch.setattr(launch, "_driver_addresses", lambda: [0] * 4)
+    monkeypatch.setattr(launch, "_driver_function", lambda name: 0)
     monkeypatch.setattr(cuda, "context", lambda device: 0)
     plan(EARLY)
     assert load.called

@@ -1,151 +1,241 @@
-"""Chooses the kernel and grid for a loop nest: with 16-byte accesses where it and the addresses allow, else without."""
+"""The GPU's backend: it chooses the kernel and the grid for a loop nest.
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+A kernel moves 16-byte vectors where the strides and the addresses allow that, and single elements otherwise.
+"""
+
+from collections.abc import Sequence
+from functools import partial
 from math import gcd
 from typing import NamedTuple
 
-from ..._graph.formula import ITEMSIZE, Formula, unwoven
-from ..._runtime import cuda
+from ..._graph.formula import ITEMSIZE, Formula
 from ..axes import Axis, Launch, ceiling, kept_and_summed, size_of
 from ..primitives.cuda_vectors import VECTOR_BYTES
 from ..resampling import Filter
-from . import resample
-from .launch import Kernel
-from .map import map_kernel
-from .places import THREADS, WARP, Access
-from .rows import rows_kernel
-from .sum import sum_kernel
-from .teams import across, along
+from .launch import Kernel, launch_by_alignment
+from .map import MapGeometry, map_kernel
+from .places import Access
+from .resample import TILE, ResampleGeometry, resample_kernel
+from .rows import RowGeometry, rows_kernel
+from .sum import SumGeometry, sum_kernel
+from .teams import FEWEST_TEAMS_ACROSS, teams_across, teams_along
+from .threads import THREADS, WARP
 
-_LARGEST_NARROW = 2**31 - 2**20  # leaves room for the indices of threads that are past the end
-_ELEMENTS_PER_WARP = 8192
-_LARGE = 1 << 20
-_MOST_LOADS = 10  # that a thread has in flight, in an op of many arrays
+_LIMIT_OF_32_BIT_INDICES = 2**31 - 2**20  # leaves room for the indices of threads that are past the end
+_AMPERE = 8  # the first compute capability that rounds two numbers to 16 bits at once
+
+# The longer a thread computes, the more vectors it must have asked for to keep memory busy. A map takes more of them
+# above these numbers of instructions for each byte that it moves. They are tuning, and follow from no formula.
+_HEAVY_WITH_ONE_INPUT = 3.6
+_HEAVY_WITH_SEVERAL_INPUTS = 2.0
+_VERY_HEAVY_IN_FLOAT32 = 3.1  # with several inputs
+
+# A full tile of each of many inputs would take all of a thread's registers.
+_MOST_INPUTS_WITH_FULL_TILES = 3
+_MOST_LOADS_OF_MANY_INPUTS = 10
+
+# Short chunks make more jobs, which fill the GPU. But each chunk's total takes scratch memory.
+_TERMS_IN_WARPS_CHUNK = 8192
+_TERMS_IN_THREADS_CHUNK = 16
+_LARGE_SUM = 1 << 20  # elements, from which on the scratch memory is limited
+_INPUT_BYTES_PER_SCRATCH_BYTE = 24  # which keeps the scratch memory under 5% of an input
+
+# Across rows, each lane has a state of its own in the thread's registers.
+_MOST_LANES_ACROSS = 4
+_MOST_FLOAT64_LANES_ACROSS = 2
 
 
-def _lanes(formula: Formula, inner: Axis, outer: Sequence[Axis], *, ragged: bool = False, most: int = 16) -> int:
-    """How many elements of the inner axis can be taken at once, given aligned addresses."""
-    lanes = min(most, VECTOR_BYTES // max(formula.itemsizes[0], formula.itemsizes[formula.reads]))
-    fits = inner.size >= lanes and (ragged or inner.size % lanes == 0)
-    for k, (stride, size) in enumerate(zip(inner.strides, formula.itemsizes, strict=True)):
-        boundary = min(VECTOR_BYTES, lanes * size) if stride else size
-        fits = fits and stride in (0, size) and all(axis.strides[k] % boundary == 0 for axis in outer)
-    return lanes if fits else 1
+def _lanes(
+    formula: Formula, inner: Axis, outer: Sequence[Axis], *, may_leave_over: bool = False, most: int = VECTOR_BYTES
+) -> int:
+    """How many elements of the inner axis a vector can have, given aligned addresses: all that fit, or else 1."""
+    first_input_size = formula.itemsizes[0]
+    first_output_size = formula.itemsizes[formula.reads]
+    lanes = min(most, VECTOR_BYTES // max(first_input_size, first_output_size))
+    if inner.size < lanes or (inner.size % lanes and not may_leave_over):
+        return 1
+    for k, (stride, itemsize) in enumerate(zip(inner.strides, formula.itemsizes, strict=True)):
+        if stride not in (0, itemsize):  # neither broadcast nor contiguous
+            return 1
+        alignment = min(VECTOR_BYTES, lanes * itemsize) if stride else itemsize
+        if any(axis.strides[k] % alignment for axis in outer):
+            return 1
+    return lanes
 
 
-def _within_registers(unroll: int, formula: Formula, inner: Axis) -> int:
-    """Fewer vectors of each input, if there are so many inputs that they would take all of a thread's registers."""
-    streams = sum(map(bool, inner.strides[: formula.reads]))
-    return unroll if streams <= 3 else min(unroll, max(1, _MOST_LOADS // streams))
+def _whole_vectors(axis: Axis, lanes: int) -> Axis:
+    return Axis(axis.size // lanes, axis.in_steps_of(lanes).strides)
 
 
-def _unroll(formula: Formula, lanes: int) -> int:
-    """Vectors for each thread. The longer it computes, the more it must have asked for to keep memory busy."""
+def _largest_stride(axes: Sequence[Axis]) -> int:
+    return max([abs(stride) for axis in axes for stride in axis.strides], default=0)
+
+
+def _vectors_for_map(formula: Formula, lanes: int) -> int:
+    """How many vectors of each input a thread should have in flight."""
     instructions_per_byte = formula.cost / sum(formula.itemsizes)
-    if formula.reads == 1:
-        return 4 if lanes == 1 or instructions_per_byte > 3.6 else 2
-    if formula.dtypes[0] == "float32" and instructions_per_byte > 3.1:
+    has_one_input = formula.reads == 1
+    if not has_one_input and formula.dtypes[0] == "float32" and instructions_per_byte > _VERY_HEAVY_IN_FLOAT32:
         return 6
-    return 4 if lanes == 1 or instructions_per_byte > 2 else 2
+    heavy = _HEAVY_WITH_ONE_INPUT if has_one_input else _HEAVY_WITH_SEVERAL_INPUTS
+    if instructions_per_byte > heavy or lanes == 1:  # single elements put few bytes in flight
+        return 4
+    return 2
+
+
+def _within_registers(vectors: int, formula: Formula, inner: Axis) -> int:
+    """That many vectors of each input, or fewer if there are many inputs. A broadcast one does not count."""
+    inputs = sum(stride != 0 for stride in inner.strides[: formula.reads])
+    if inputs <= _MOST_INPUTS_WITH_FULL_TILES:
+        return vectors
+    return min(vectors, max(1, _MOST_LOADS_OF_MANY_INPUTS // inputs))
+
+
+def _adds_partial_sums(formula: Formula) -> bool:
+    """A sum's later launches have one input: the chunks' totals. Its first one is a backward pass, which has more."""
+    return formula.reads == 1
+
+
+def _inputs_to_prefetch(formula: Formula, summed: Sequence[Axis]) -> tuple[int, ...]:
+    """Those that move from one term to the next."""
+    if _adds_partial_sums(formula):
+        return ()
+    return tuple(k for k in range(formula.reads) if any(axis.strides[k] for axis in summed))
 
 
 class Gpu(NamedTuple):
+    """`map`, `sum`, `rows` and `resample` each give the launch of a formula over a loop nest.
+
+    Each has a method such as `map_kernel`, which makes the choice, and needs no GPU. Its `aligned` says whether every
+    address is a multiple of 16.
+    """
+
     device: int
     capability: tuple[int, ...]
-    partial_dtype: str = "float32"
-    resampled_tile: int = resample.TILE
+    partial_dtype: str = "float32"  # of the chunks' totals, unless the sum is float64
+    resampled_tile: int = TILE
 
-    def _in_vectors(self, inner: Axis, outer: Sequence[Axis], lanes: int, *more: int) -> tuple[Axis, Access]:
-        vectors = inner.in_steps_of(lanes)._replace(size=inner.size // lanes)
-        largest = max(size_of([*outer, inner]), *more, *(abs(s) for axis in (*outer, vectors) for s in axis.strides))
-        repeated = tuple(lanes > 1 and stride == 0 for stride in inner.strides)
-        return vectors, Access(lanes, repeated, 32 if largest < _LARGEST_NARROW else 64, self.capability[0] >= 8)
+    def map(self, formula: Formula, axes: Sequence[Axis]) -> Launch:
+        choose = partial(self.map_kernel, formula, axes)
+        return launch_by_alignment(choose, axes, self.device)
+
+    def sum(self, formula: Formula, axes: Sequence[Axis], chunks: int, chunk_strides: Sequence[int]) -> Launch:
+        choose = partial(self.sum_kernel, formula, axes, chunks, chunk_strides)
+        return launch_by_alignment(choose, axes, self.device)
+
+    def rows(self, formula: Formula, axes: Sequence[Axis], row: Axis) -> Launch:
+        choose = partial(self.rows_kernel, formula, axes, row)
+        return launch_by_alignment(choose, [*axes, row], self.device)
+
+    def resample(self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis) -> Launch:
+        kernel = self.resample_kernel(formula, filters, loops, row)  # it moves single elements, aligned or not
+        in_bytes = [Axis(axis.size, axis.strides[:-1]) for axis in loops]  # a loop's last stride counts samples
+        return launch_by_alignment(lambda aligned: kernel, [*in_bytes, row], self.device)
+
+    def chunks_for(self, formula: Formula, axes: Sequence[Axis], sums: int) -> int:
+        """How many chunks the terms of each total are split into. `sums` operands will need scratch memory."""
+        _, summed = kept_and_summed(list(axes))
+        terms = size_of(summed)
+        by_warp = axes[-1].strides[-1] == 0
+        if by_warp:
+            return ceiling(terms, _TERMS_IN_WARPS_CHUNK)
+        if len(formula.inputs) == 1 or size_of(axes) < _LARGE_SUM:  # a later launch, or a small first one
+            return max(1, terms // _TERMS_IN_THREADS_CHUNK)
+        term_bytes = formula.itemsizes[0]
+        total_bytes = max(term_bytes, ITEMSIZE[self.partial_dtype])
+        terms_in_chunk = sums * total_bytes * _INPUT_BYTES_PER_SCRATCH_BYTE // term_bytes
+        return max(1, terms // terms_in_chunk)
 
     def map_kernel(self, formula: Formula, axes: Sequence[Axis], aligned: bool) -> Kernel:
         *outer, inner = axes
-        lanes = _lanes(formula, inner, outer, ragged=not outer) if aligned else 1
-        vectors, access = self._in_vectors(inner, outer, lanes)
-        count, unroll = size_of([*outer, vectors]), _within_registers(_unroll(formula, lanes), formula, inner)
-        geometry = count, access.nest([*outer, vectors]), inner.size % lanes, inner.strides
-        blocks = ceiling(count, THREADS * unroll)
-        return Kernel(map_kernel, formula, access, (unroll, not outer), blocks, (THREADS, 1), geometry)
+        flat = not outer
+        lanes = _lanes(formula, inner, outer, may_leave_over=flat) if aligned else 1
+        access = self._access(inner, outer, lanes)
+        vectors = _within_registers(_vectors_for_map(formula, lanes), formula, inner)
 
-    def chunks_for(self, formula: Formula, axes: Sequence[Axis], sums: int) -> int:
-        """How many partial sums each total is first split into: enough to fill the GPU, within 5% of the input."""
-        terms = size_of(kept_and_summed(list(axes))[1])
-        if not axes[-1].strides[-1]:
-            return ceiling(terms, _ELEMENTS_PER_WARP)
-        first_pass_is_large = len(formula.inputs) > 1 and size_of(axes) >= _LARGE
-        return max(1, terms // (sums * max(24, 96 // formula.itemsizes[0]) if first_pass_is_large else 16))
+        in_vectors = [*outer, _whole_vectors(inner, lanes)]
+        geometry = MapGeometry(
+            whole_vectors=size_of(in_vectors),
+            nest=access.nest(in_vectors),
+            left_over=inner.size % lanes,
+            element_strides=inner.strides,
+        )
+        blocks = ceiling(geometry.whole_vectors, THREADS * vectors)
+        return Kernel(map_kernel, formula, access, (vectors, flat), blocks, (THREADS, 1), geometry)
 
     def sum_kernel(
         self, formula: Formula, axes: Sequence[Axis], chunks: int, chunk_strides: Sequence[int], aligned: bool
     ) -> Kernel:
+        """`chunk_strides` has one stride for each sum, and those are the last operands."""
         *outer, inner = axes
-        by_warp, sums, inputs = not inner.strides[-1], len(chunk_strides), range(formula.reads)
-        in_step = by_warp or gcd(VECTOR_BYTES, *chunk_strides) == VECTOR_BYTES
-        lanes = _lanes(formula, inner, outer) if aligned and in_step else 1
-        vectors, access = self._in_vectors(inner, outer, lanes, WARP * size_of(axes) * by_warp, *chunk_strides)
-        kept, summed = kept_and_summed([*outer, vectors])
-        jobs, steps = size_of(kept) * chunks, size_of(summed)
-        counts = jobs, steps, ceiling(steps, chunks), (0,) * (len(formula.dtypes) - sums) + (*chunk_strides,)
-        geometry = *counts, access.divisor(size_of(kept)), access.nest(kept), access.nest(summed)
-        moving = tuple(k for k in inputs if len(inputs) > 1 and any(axis.strides[k] for axis in summed))
-        unroll = _within_registers(2 if len(inputs) > 1 else 4, formula, inner)
-        options, blocks = (unroll, sums, by_warp, moving), ceiling(jobs * WARP**by_warp, THREADS)
-        return Kernel(sum_kernel, formula, access, options, blocks, (THREADS, 1), geometry)
+        sums = len(chunk_strides)
+        by_warp = inner.strides[-1] == 0
+        totals_are_aligned = by_warp or gcd(VECTOR_BYTES, *chunk_strides) == VECTOR_BYTES  # a warp stores one number
+        lanes = _lanes(formula, inner, outer) if aligned and totals_are_aligned else 1
+        most_threads = WARP * size_of(axes) if by_warp else size_of(axes)
+        access = self._access(inner, outer, lanes, also_reaches=max(most_threads, *chunk_strides))
+        vectors = _within_registers(4 if _adds_partial_sums(formula) else 2, formula, inner)
+
+        kept, summed = kept_and_summed([*outer, _whole_vectors(inner, lanes)])
+        terms = size_of(summed)
+        geometry = SumGeometry(
+            jobs=size_of(kept) * chunks,
+            terms=terms,
+            terms_in_chunk=ceiling(terms, chunks),
+            chunk_strides=(0,) * (len(formula.dtypes) - sums) + tuple(chunk_strides),
+            jobs_in_chunk=access.divisor(size_of(kept)),
+            kept=access.nest(kept),
+            summed=access.nest(summed),
+        )
+        options = (vectors, sums, by_warp, _inputs_to_prefetch(formula, summed))
+        threads = geometry.jobs * WARP if by_warp else geometry.jobs
+        return Kernel(sum_kernel, formula, access, options, ceiling(threads, THREADS), (THREADS, 1), geometry)
 
     def rows_kernel(self, formula: Formula, axes: Sequence[Axis], row: Axis, aligned: bool) -> Kernel:
+        """`axes` lead from row to row. Vectors lie across rows only if they cannot lie along them."""
         *outer, neighbours = axes
+        row_span = row.size * _largest_stride([row])
         lanes = _lanes(formula, row, axes) if aligned else 1
-        span = row.size * max(map(abs, row.strides))
-        if lanes == 1 and neighbours.size >= 8 and abs(neighbours.strides[-1]) < abs(row.strides[-1]):
-            most = 2 if formula.uses_float64 else 4  # each lane has a state
+        rows_are_closer = abs(neighbours.strides[-1]) < abs(row.strides[-1])  # than a row's elements, in the output
+
+        if lanes == 1 and rows_are_closer and neighbours.size >= FEWEST_TEAMS_ACROSS:
+            most = _MOST_FLOAT64_LANES_ACROSS if formula.uses_float64 else _MOST_LANES_ACROSS
             lanes = _lanes(formula, neighbours, [*outer, row], most=most) if aligned else 1
-            vectors, access = self._in_vectors(neighbours, [*outer, row], lanes, span)
-            axes, teams = [*outer, vectors], across(formula, row.size, lanes)
+            access = self._access(neighbours, [*outer, row], lanes, also_reaches=row_span)
+            axes = [*outer, _whole_vectors(neighbours, lanes)]
+            teams = teams_across(formula, row.size, lanes)
         else:
-            row, access = self._in_vectors(row, axes, lanes, span)
-            teams = along(formula, row.size, lanes)
-        rows, leaps = size_of(axes), row.in_steps_of(teams.members).strides
-        ahead = teams.ahead(formula, row.size * lanes * formula.itemsizes[0])
-        geometry = rows, access.nest(axes), row.size, (access.nest([row]), leaps), ahead
-        return Kernel(rows_kernel, formula, access, (teams.work,), ceiling(rows, teams.in_block), teams.block, geometry)
+            access = self._access(row, axes, lanes, also_reaches=row_span)
+            row = _whole_vectors(row, lanes)
+            teams = teams_along(formula, row.size, lanes)
+
+        geometry = RowGeometry(
+            rows=size_of(axes),
+            row_starts=access.nest(axes),
+            length=row.size,
+            along_row=access.nest([row]),
+            team_strides=row.in_steps_of(teams.members).strides,
+            rows_ahead=teams.rows_ahead(formula, row_bytes=row.size * lanes * formula.itemsizes[0]),
+        )
+        blocks = ceiling(geometry.rows, teams.in_block)
+        return Kernel(rows_kernel, formula, access, (teams.work,), blocks, teams.block, geometry)
 
     def resample_kernel(
         self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis
     ) -> Kernel:
-        _, access = self._in_vectors(row, [], 1, size_of(loops), *(abs(s) for axis in loops for s in axis.strides))
-        geometry = size_of(loops), access.nest(loops), row.size, row.strides
-        return Kernel(resample.resample_kernel, formula, access, (filters,), size_of(loops), (THREADS, 1), geometry)
+        """`loops` lead from tile to tile, and each tile is a block's."""
+        tiles = size_of(loops)
+        access = self._access(row, [], lanes=1, also_reaches=max(tiles, _largest_stride(loops)))
+        geometry = ResampleGeometry(tiles, access.nest(loops), row.size, row.strides)
+        return Kernel(resample_kernel, formula, access, (filters,), tiles, (THREADS, 1), geometry)
 
-    def _by_alignment(self, kernel: Callable[[bool], Kernel], formula: Formula, axes: Sequence[Axis]) -> Launch:
-        launcher = cache(lambda aligned: kernel(aligned).launcher(self.device, 1))
-
-        def check_whole_items(offsets: Sequence[int]) -> None:
-            if any(at % ITEMSIZE[unwoven(dtype)[0]] for at, dtype in zip(offsets, formula.dtypes, strict=True)):
-                raise ValueError("a GPU array's address and strides must be multiples of its itemsize; pass a copy")
-
-        def carefully(addresses: list[int], parameters: bytes, stream: int) -> None:
-            if not (aligned := gcd(VECTOR_BYTES, *addresses) == VECTOR_BYTES):
-                check_whole_items(addresses)
-            if status := launcher(aligned)(addresses, parameters, stream):
-                cuda.check(status, f"launching {formula.name}")
-
-        for axis in axes:
-            check_whole_items(axis.strides)
-        return kernel(True).launcher(self.device, VECTOR_BYTES, carefully)
-
-    def map(self, formula: Formula, axes: Sequence[Axis]) -> Launch:
-        return self._by_alignment(partial(self.map_kernel, formula, axes), formula, axes)
-
-    def sum(self, formula: Formula, axes: Sequence[Axis], chunks: int, chunk_strides: Sequence[int]) -> Launch:
-        return self._by_alignment(partial(self.sum_kernel, formula, axes, chunks, chunk_strides), formula, axes)
-
-    def rows(self, formula: Formula, axes: Sequence[Axis], row: Axis) -> Launch:
-        return self._by_alignment(partial(self.rows_kernel, formula, axes, row), formula, [*axes, row])
-
-    def resample(self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis) -> Launch:
-        axes = [*(axis._replace(strides=axis.strides[:-1]) for axis in loops), row]
-        return self._by_alignment(lambda _: self.resample_kernel(formula, filters, loops, row), formula, axes)
+    def _access(self, inner: Axis, outer: Sequence[Axis], lanes: int, also_reaches: int = 0) -> Access:
+        """For vectors along `inner`. An index must hold any count or stride of the nest, and `also_reaches` too."""
+        elements = size_of(outer) * inner.size
+        largest = max(elements, _largest_stride([*outer, inner.in_steps_of(lanes)]), also_reaches)
+        return Access(
+            lanes=lanes,
+            repeated=tuple(lanes > 1 and stride == 0 for stride in inner.strides),
+            index_bits=32 if largest < _LIMIT_OF_32_BIT_INDICES else 64,
+            rounds_pairs=self.capability[0] >= _AMPERE,
+        )

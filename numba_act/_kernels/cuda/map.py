@@ -2,37 +2,67 @@
 
 A thread loads all its vectors before it computes any, so that enough bytes are in flight. One that is past the end
 loads the last vector again and stores nothing, which keeps branches out of the way of those loads.
+
+If the op has a careful arm, for parameters that the host could not check, the main loop leaves it out. A thread stops
+storing at its first vector that needs that arm, and does the rest in a slower loop.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 from ..._graph.formula import Formula
 from ..primitives.cuda_vectors import advanced, load_now
 from ..primitives.functions import on_cuda_vectors, on_ordinary_cuda_vectors, shortcut_test
 from ..primitives.loops import keep_loops_rolled, unroll_loops
-from .places import THREADS, Access, cuda, launch_bounds, locator
+from .places import Access, Compiled, Nest, Parameters, Place, Strides, Vector, locator
+from .threads import THREADS, cuda, launch_bounds
 
 
-def map_kernel(op: Formula, access: Access, unroll: int, flat: bool) -> Any:
-    """`op` is the scalar function that the op's ID chose. Only a `flat` nest may end in part of a vector."""
-    shortcut, activation = (on_ordinary_cuda_vectors(op, shortcut=known) for known in (True, False))
-    any_activation, has_careful_arm = on_cuda_vectors(op), op.has_careful_arm
-    has_shortcut, takes_shortcut = op.branch is not None, shortcut_test(op)
-    index, locate, locate_one = access.index, locator(access.index, unroll), locator(access.index, 1)
-    whole, single = access.vectors(op), access._replace(lanes=1).vectors(op)
-    load, store, load_one, store_one = whole.load, whole.store, single.load, single.store
-    as_indices, ragged = access.as_indices, flat and access.lanes > 1
+class MapGeometry(NamedTuple):
+    """The layout of one launch."""
 
-    @cuda.jit(launch_bounds=launch_bounds(op, 2), lto=False)
-    def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
-        count, nest, left_over, strides = as_indices(geometry)
-        first = index(index(cuda.blockIdx.x) * THREADS * unroll + cuda.threadIdx.x)
-        places = locate(first, THREADS, count, addresses, nest)
+    whole_vectors: int
+    nest: Nest  # leads from a vector's number to its place
+    left_over: int  # elements after the last whole vector
+    element_strides: Strides  # from one of those to the next
+
+
+def map_kernel(op: Formula, access: Access, vectors: int, flat: bool) -> Compiled:
+    """`op` is the scalar function that the op's ID chose. Each thread takes this many `vectors` of each input.
+
+    A `flat` nest has one axis. No other may end in part of a vector.
+    """
+    index = access.index
+    as_indices = access.as_indices
+    locate = locator(index, vectors)
+    locate_one = locator(index, 1)
+    load = access.vectors(op).load
+    store = access.vectors(op).store
+
+    # Some values of the parameters allow a simpler formula. One test chooses for the whole tile.
+    has_shortcut = op.branch is not None
+    takes_shortcut = shortcut_test(op)
+    shortcut = on_ordinary_cuda_vectors(op, shortcut=True)
+    activation = on_ordinary_cuda_vectors(op, shortcut=False)
+    has_careful_arm = op.has_careful_arm
+    any_activation = on_cuda_vectors(op)  # with the shortcut and the careful arm
+
+    may_have_left_over = flat and access.lanes > 1
+    elements = access._replace(lanes=1).vectors(op)
+    load_element = elements.load
+    store_element = elements.store
+
+    @cuda.jit(launch_bounds=launch_bounds(op, most_inputs=2), lto=False)
+    def kernel(addresses: Place, parameters: Parameters, words: MapGeometry) -> None:
+        geometry = MapGeometry(*as_indices(words))
+        count = geometry.whole_vectors
+        first = index(index(cuda.blockIdx.x) * THREADS * vectors + cuda.threadIdx.x)
+        places = locate(first, THREADS, count, addresses, geometry.nest)
         tile = load(places)
         if has_careful_arm:  # or x's load would wait for that of a parameter, which decides whether x is used
             load_now(tile[0])
 
-        def write(k: int, results: Any, stop: int) -> int:
+        def write(k: int, results: tuple[tuple[Vector, ...], bool], stop: int) -> int:
+            """Stores the tile's vector k if it comes before `stop`, and gives the new `stop`."""
             outputs, is_ordinary = results
             if has_careful_arm and not is_ordinary:
                 stop = min(stop, index(first + k * THREADS))
@@ -40,23 +70,27 @@ def map_kernel(op: Formula, access: Access, unroll: int, flat: bool) -> Any:
                 store(places[k], outputs)
             return stop
 
-        stop = count  # or the first extraordinary vector
+        stop = count  # or the first vector that needs the careful arm
         if has_shortcut and takes_shortcut(parameters):
-            for k in range(unroll):
+            for k in range(vectors):
                 stop = write(k, shortcut(tile[k], parameters), stop)
         else:
-            for k in range(unroll):
+            for k in range(vectors):
                 stop = write(k, activation(tile[k], parameters), stop)
         unroll_loops()
 
-        while has_careful_arm and stop < min(count, index(first + unroll * THREADS)):
-            rest = locate_one(stop, THREADS, count, addresses, nest)
-            store(rest[0], any_activation(load(rest)[0], parameters))
+        while has_careful_arm and stop < min(count, index(first + vectors * THREADS)):
+            (place,) = locate_one(stop, THREADS, count, addresses, geometry.nest)
+            (inputs,) = load((place,))
+            store(place, any_activation(inputs, parameters))
             stop = index(stop + THREADS)
         keep_loops_rolled()
 
-        if ragged and first < left_over:
-            place = advanced(advanced(addresses, count, nest[0][1]), first, strides)
-            store_one(place, any_activation(load_one((place,))[0], parameters))
+        if may_have_left_over and first < geometry.left_over:  # the first few threads take one element each
+            _, vector_strides = geometry.nest[0]
+            after_vectors = advanced(addresses, count, vector_strides)
+            element_place = advanced(after_vectors, first, geometry.element_strides)
+            (element_inputs,) = load_element((element_place,))
+            store_element(element_place, any_activation(element_inputs, parameters))
 
     return kernel

@@ -1,11 +1,12 @@
-"""The GPU's resampling kernel. A block takes one tile, whose buffers lie in shared memory.
+"""The GPU's resampling kernel. A block takes one tile of a row, whose buffers lie in shared memory.
 
 Neighbouring threads load and store neighbouring samples. In between, each thread filters a run of samples, whose
-windows overlap, so that it reads most of them from its registers.
+windows overlap, so that it reads most of them from its registers. A vector has one lane here, so `vector[0]` is its
+number. ../resampling.py describes the stages.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numba import from_dtype, int32, int64
@@ -13,7 +14,7 @@ from numba import from_dtype, int32, int64
 from ..._graph.accuracy import SINGLE, carrier
 from ..._graph.formula import Formula
 from ..._graph.real import Real
-from ..primitives.cuda_vectors import advanced, copies, exchanged, replaced
+from ..primitives.cuda_vectors import VECTOR_BYTES, advanced, copies, replaced
 from ..primitives.functions import on_cuda_vectors, on_ordinary_cuda_vectors, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
 from ..resampling import (
@@ -28,37 +29,220 @@ from ..resampling import (
     result_padder,
     signal_padder,
 )
-from .places import THREADS, WARP, Access, cuda, locator
+from .merging import add_over_warp, add_vectors
+from .places import Access, Compiled, Nest, Parameters, Place, Strides, Vector, locator
+from .threads import THREADS, WARP, LaunchBounds, cuda
 
-_RUN = 7  # an odd length puts the threads of a warp in different banks
-_PITCH = _RUN * THREADS
-TILE = (_PITCH - 2 * _RUN) // 16 * 16  # leaves two runs for the margins, and keeps stores on whole sectors
-# Blocks at a time, by the number of signals. Without a bound, a careful arm would take registers that the rest needs.
-_BLOCKS = {1: 10, 2: 7}
+_RUN = 7  # samples for each thread. An odd length puts the threads of a warp in different banks
+_BUFFER = _RUN * THREADS  # samples in a buffer. Several of them lie end to end in one shared array
+_SECTOR = 16  # samples of 16 bits in the 32 bytes that memory writes at once
+TILE = (_BUFFER - 2 * _RUN) // _SECTOR * _SECTOR  # leaves two runs for the margins, and keeps stores on whole sectors
+_WARPS = THREADS // WARP
+
+# Without a bound, a careful arm would take registers that the rest of the kernel needs.
+_BOUNDS_FOR_ONE_SIGNAL = LaunchBounds(THREADS, blocks=10)
+_BOUNDS_FOR_MORE_SIGNALS = LaunchBounds(THREADS, blocks=7)
+
+_as_device_function = cuda.jit(device=True)
 
 
-def _windows_of(count: int, zero: Any) -> Any:
+class ResampleGeometry(NamedTuple):
+    """The layout of one launch."""
+
+    tiles: int
+    nest: Nest  # leads from a tile's number to the start of its row. A last stride counts the samples before the tile
+    length: int  # of a row
+    sample_strides: Strides
+
+
+@on_values
+def _as_numbers(vectors: list[list[Real]]) -> list[Real]:
+    return [number for (number,) in vectors]
+
+
+def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None]) -> Compiled:
+    resampling = Resampling(op, filters)
+    width = resampling.width
+    number = from_dtype(np.dtype(width.dtype))
+    zero = np.dtype(width.dtype).type(0)
+    index = access.index
+    as_indices = access.as_indices
+    operands = access.vectors(op)
+
+    # Reading the signals.
+    signals = len(resampling.signals)
+    first_filter = resampling.signals[0]
+    has_dy = not first_filter.upsamples  # the loads themselves pad any other signal
+    locate = locator(index, 1)
+    load = operands.load
+    fill_tables = _table_filler(resampling, access)
+    pad_dy = _as_device_function(signal_padder(first_filter, width))
+
+    # Computing at the doubled rate. The outputs are any result's even and odd sample, and then the sums' terms.
+    has_result = resampling.result is not None
+    signal_windows = _window_loader(signals, zero)
+    load_signal_taps = _tap_loader(signals * TAPS if resampling.tables else 0, zero)
+    activation = on_ordinary_cuda_vectors(resampling.doubling())
+    has_careful_arm = op.has_careful_arm
+    any_activation = on_cuda_vectors(resampling.doubling())  # with the careful arm
+    first_term = 2 if has_result else 0
+
+    # Adding up the sums.
+    sums = resampling.sums
+    has_sums = sums > 0
+    first_sum_operand = len(op.dtypes) - sums
+    store_totals = operands.storing(range(first_sum_operand, len(op.dtypes)))
+
+    # Decimating. With no result this stage never runs, but Numba still needs its functions.
+    result_filter = resampling.result or first_filter
+    result_dtype = op.dtypes[op.reads]
+    result_table = signals * TAPS  # where it starts
+    pad_doubled = _as_device_function(result_padder(result_filter, width, _BUFFER))
+    doubled_windows = _window_loader(2, zero)
+    load_result_taps = _tap_loader(TAPS if resampling.tables else 0, zero)
+    decimate = on_cuda_vectors(halving(result_filter, width, result_dtype))
+    as_carrier = from_dtype(np.dtype(carrier(result_dtype).dtype))
+    store_result = operands.storing(range(op.reads, first_sum_operand))
+
+    staged_size = signals * _BUFFER
+    doubled_size = 2 * _BUFFER
+    warp_totals_size = max(sums, 1) * _WARPS
+    tables_size = (signals + 1) * TAPS
+
+    @cuda.jit(device=True)
+    def keep(
+        outputs: tuple[Vector, ...], doubled: np.ndarray, sample: int, count: int, totals: tuple[Vector, ...]
+    ) -> tuple[Vector, ...]:
+        """Stores one sample's even and odd result, and gives the totals with its terms added."""
+        if has_result:
+            doubled[sample] = outputs[0][0]
+            doubled[_BUFFER + sample] = outputs[1][0]
+        if has_sums and REACH <= sample < count + REACH:  # the terms in the margins are other tiles'
+            return add_vectors(totals, outputs[first_term:])
+        return totals
+
+    @cuda.jit(launch_bounds=_launch_bounds(resampling), lto=False)
+    def kernel(addresses: Place, parameters: Parameters, words: ResampleGeometry) -> None:
+        staged = cuda.shared.array(staged_size, number)  # a buffer for each signal, and at last one for the result
+        doubled = cuda.shared.array(doubled_size, number)  # a buffer of even samples, and one of odd samples
+        warp_totals = cuda.shared.array(warp_totals_size, number)
+        tables = cuda.shared.array(tables_size, number, alignment=VECTOR_BYTES)  # so that several taps load at once
+
+        geometry = ResampleGeometry(*as_indices(words))
+        length = geometry.length
+        origin = addresses + (int64(0),)  # noqa: RUF005
+        (place,) = locate(index(cuda.blockIdx.x), 0, geometry.tiles, origin, geometry.nest)
+        thread = cuda.threadIdx.x & (THREADS - 1)  # or each index into a buffer would be tested for a minus sign
+        row_start = place[:-1]
+        first = index(place[-1])  # the tile's first sample
+        run = thread * _RUN  # where this thread's starts
+        count = int32(min(TILE, length - first))
+        is_at_an_end = first == 0 or first + count + MARGIN > length
+
+        # Read the tile and its margins. A thread that is past an end of the row loads that end.
+        places = copies(row_start, _RUN)
+        for k in range(_RUN):
+            wanted = index(first + thread + k * THREADS - MARGIN)
+            nearest = min(max(wanted, index(0)), index(length - 1))
+            places = replaced(places, k, advanced(row_start, nearest, geometry.sample_strides))
+        loaded = load(places)
+        if thread < WARP:
+            fill_tables(tables, addresses, thread)
+        for k in range(_RUN):
+            for signal in range(signals):
+                staged[signal * _BUFFER + thread + k * THREADS] = loaded[k][signal][0]
+        unroll_loops()
+        cuda.syncthreads()
+        if has_dy and is_at_an_end:
+            if thread == 0:
+                pad_dy(staged, tables, first, count, length)
+            cuda.syncthreads()
+
+        # Compute the formula at the doubled rate. The inputs after the signals are constant along the row.
+        known = parameters + _as_numbers(loaded[0])[signals:]
+        totals = copies((zero,), sums)
+        if run < count + _RUN:
+            all_ordinary = True
+            for k in range(_RUN):
+                signal_taps = load_signal_taps(tables, 0)  # here, they take up fewer registers
+                outputs, is_ordinary = activation(signal_windows(staged, run + k), known + signal_taps)
+                totals = keep(outputs, doubled, run + k, count, totals)
+                all_ordinary &= is_ordinary
+            unroll_loops()
+            if has_careful_arm and not all_ordinary:  # then do the whole run again
+                totals = copies((zero,), sums)
+                for k in range(_RUN):
+                    outputs = any_activation(signal_windows(staged, run + k), known + load_signal_taps(tables, 0))
+                    totals = keep(outputs, doubled, run + k, count, totals)
+                keep_loops_rolled()
+
+        # Add up the sums: within each warp, and then the warps' totals in the first thread.
+        if has_sums:
+            totals = add_over_warp(totals)
+            for k in range(sums):
+                if thread % WARP == 0:
+                    warp_totals[thread // WARP * sums + k] = totals[k][0]
+        unroll_loops()
+        cuda.syncthreads()
+        if has_sums and thread == 0:
+            for warp in range(1, _WARPS):
+                of_warp = totals  # only for its type: each item is replaced
+                for k in range(sums):
+                    of_warp = replaced(of_warp, k, (warp_totals[warp * sums + k],))
+                totals = add_vectors(totals, of_warp)
+            store_totals(row_start, totals)
+
+        # Decimate runs into `staged`, so that neighbouring threads can then store neighbouring samples.
+        if has_result:
+            if is_at_an_end:
+                if thread == 0:
+                    pad_doubled(doubled, tables[result_table:], first, count, length)
+                cuda.syncthreads()
+            if run < count:
+                taps = load_result_taps(tables, result_table)
+                for k in range(_RUN):
+                    staged[run + k] = decimate(doubled_windows(doubled, run + k), taps)[0][0]
+            cuda.syncthreads()
+            for k in range(_RUN):
+                sample = thread + k * THREADS
+                if sample < count:
+                    target = advanced(row_start, index(first + sample), geometry.sample_strides)
+                    vector = (as_carrier(staged[sample]),)
+                    store_result(target, (vector,))
+        unroll_loops()
+
+    return kernel
+
+
+def _launch_bounds(resampling: Resampling) -> LaunchBounds | int:
+    if resampling.op.has_careful_arm and resampling.width is SINGLE:
+        return _BOUNDS_FOR_ONE_SIGNAL if len(resampling.signals) == 1 else _BOUNDS_FOR_MORE_SIGNALS
+    return THREADS
+
+
+def _window_loader(count: int, zero: np.floating) -> Compiled:
+    """Makes a function that gives a window of each of `count` buffers, as a formula's inputs."""
     samples = count * WINDOW
 
     @cuda.jit(device=True)
-    def windows(buffers: Any, start: int) -> Any:
-        """A window of each of `count` buffers."""
-        found = copies((zero,), samples)
+    def load_windows(buffers: np.ndarray, start: int) -> tuple[Vector, ...]:
+        windows = copies((zero,), samples)
         for k in range(samples):
-            found = replaced(found, k, (buffers[start + k // WINDOW * _PITCH + k % WINDOW],))
+            buffer, offset = k // WINDOW, k % WINDOW
+            windows = replaced(windows, k, (buffers[start + buffer * _BUFFER + offset],))
         unroll_loops()
-        return found
+        return windows
 
-    return windows
+    return load_windows
 
 
-def _tap_loader(count: int, zero: Any) -> Any:
-    """A function that gives `count` taps from the tables, as a formula's parameters."""
-    if not count:
-        return cuda.jit(device=True)(lambda tables, start: ())
+def _tap_loader(count: int, zero: np.floating) -> Compiled:
+    """Makes a function that gives `count` taps from the tables, as a formula's parameters."""
+    if count == 0:
+        return _as_device_function(lambda tables, start: ())
 
     @cuda.jit(device=True)
-    def load_taps(tables: Any, start: int) -> Any:
+    def load_taps(tables: np.ndarray, start: int) -> Parameters:
         taps = copies(zero, count)
         for k in range(count):
             taps = replaced(taps, k, tables[start + k])
@@ -68,23 +252,28 @@ def _tap_loader(count: int, zero: Any) -> Any:
     return load_taps
 
 
-def _table_filler(resampling: Resampling, access: Access) -> Any:
-    """A function for a block's first warp, in which a thread copies one tap of each filter."""
+def _table_filler(resampling: Resampling, access: Access) -> Compiled:
+    """Makes a function for a block's first warp, in which a thread copies one tap of each filter to its table."""
     if not resampling.tables:
-        return cuda.jit(device=True)(lambda tables, addresses, thread: None)
-    op, index, load = resampling.op, access.index, access.vectors(resampling.op).load
-    sources, gains, are_transposed = zip(*resampling.tables, strict=True)
-    count = len(sources)
-    strides = tuple(size if k in sources else 0 for k, size in enumerate(op.itemsizes))
-    as_indices = access.as_indices
+        return _as_device_function(lambda tables, addresses, thread: None)
+
     number = np.dtype(resampling.width.dtype).type
-    gains = tuple(map(number, gains))
-    keep_ends = cuda.jit(device=True)(end_keeper(resampling.width))
+    count = len(resampling.tables)
+    sources = tuple(table.source for table in resampling.tables)
+    gains = tuple(number(table.gain) for table in resampling.tables)
+    are_transposed = tuple(table.is_transposed for table in resampling.tables)
+    keep_ends = _as_device_function(end_keeper(resampling.width))
+
+    index = access.index
+    as_indices = access.as_indices
+    load = access.vectors(resampling.op).load
+    tap_strides = tuple(size if k in sources else 0 for k, size in enumerate(resampling.op.itemsizes))
 
     @cuda.jit(device=True)
-    def fill_tables(tables: Any, addresses: Any, thread: int) -> None:
+    def fill_tables(tables: np.ndarray, addresses: Place, thread: int) -> None:
         if thread < TAPS:
-            (loaded,) = load((advanced(addresses, index(thread), as_indices(strides)),))
+            place = advanced(addresses, index(thread), as_indices(tap_strides))
+            (loaded,) = load((place,))
             for k in range(count):
                 tables[k * TAPS + thread] = gains[k] * loaded[sources[k]][0]
         cuda.syncwarp()
@@ -94,122 +283,3 @@ def _table_filler(resampling: Resampling, access: Access) -> Any:
         unroll_loops()
 
     return fill_tables
-
-
-def _add(totals: list[list[Real]], terms: list[list[Real]]) -> list[list[Real]]:
-    return [[total + term] for (total,), (term,) in zip(totals, terms, strict=True)]
-
-
-def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None]) -> Any:
-    resampling, index, as_indices = Resampling(op, filters), access.index, access.as_indices
-    width, signals, sums, leading = resampling.width, len(resampling.signals), resampling.sums, resampling.signals[0]
-    has_result, has_sums = bool(resampling.result), sums > 0
-    has_dy = not leading.upsamples  # the loads themselves pad any other signal
-    first_sum, first_term = op.reads + has_result, 2 * has_result
-    number, carried = (from_dtype(np.dtype(each.dtype)) for each in (width, carrier(op.dtypes[op.reads])))
-    zero, staged_size, doubled_size = np.dtype(width.dtype).type(0), signals * _PITCH, 2 * _PITCH
-    shares_size = max(sums, 1) * THREADS // WARP
-
-    vectors, locate, low_pass = access.vectors(op), locator(index, 1), resampling.result or leading
-    load, store = vectors.load, vectors.storing(range(op.reads, first_sum))
-    store_totals = vectors.storing(range(first_sum, len(op.dtypes)))
-    activation, decimate = map(on_cuda_vectors, (resampling.doubling(), halving(low_pass, width, op.dtypes[op.reads])))
-    ordinary_activation, has_careful_arm = on_ordinary_cuda_vectors(resampling.doubling()), op.has_careful_arm
-    bounds = (THREADS, _BLOCKS[min(signals, 2)]) if has_careful_arm and width is SINGLE else THREADS
-    add, as_numbers = on_values(_add), on_values(lambda vectors: [number for (number,) in vectors])
-    pad_dy, pad_doubled = map(
-        cuda.jit(device=True), (signal_padder(leading, width), result_padder(low_pass, width, _PITCH))
-    )
-    windows, phases = _windows_of(signals, zero), _windows_of(2, zero)
-    tables_size, result_table = (signals + 1) * TAPS, signals * TAPS
-    fill_tables = _table_filler(resampling, access)
-    load_signal_taps = _tap_loader(signals * TAPS if resampling.tables else 0, zero)
-    load_result_taps = _tap_loader(TAPS if resampling.tables else 0, zero)
-
-    @cuda.jit(device=True)
-    def keep(outputs: Any, doubled: Any, sample: int, count: int, totals: Any) -> Any:
-        """Store the doubled result, and return the totals with its terms added."""
-        if has_result:
-            doubled[sample], doubled[_PITCH + sample] = outputs[0][0], outputs[1][0]
-        if has_sums and REACH <= sample < count + REACH:  # the terms in the margins are other tiles'
-            return add(totals, outputs[first_term:])
-        return totals
-
-    @cuda.jit(launch_bounds=bounds, lto=False)
-    def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
-        staged, doubled = cuda.shared.array(staged_size, number), cuda.shared.array(doubled_size, number)
-        shares = cuda.shared.array(shares_size, number)
-        tables = cuda.shared.array(tables_size, number, alignment=16)  # so that several taps load at once
-        tiles, nest, length, within = as_indices(geometry)
-        (place,) = locate(index(cuda.blockIdx.x), 0, tiles, addresses + (int64(0),), nest)  # noqa: RUF005
-        thread = cuda.threadIdx.x & (THREADS - 1)  # or each index into a buffer would be tested for a minus sign
-        rows, first, run = place[:-1], index(place[-1]), thread * _RUN
-        count = int32(min(TILE, length - first))
-        is_at_an_end = first == 0 or first + count + MARGIN > length
-
-        places = copies(rows, _RUN)
-        for k in range(_RUN):  # a thread that is past an end loads that end
-            t = min(max(index(first + thread + k * THREADS - MARGIN), index(0)), index(length - 1))
-            places = replaced(places, k, advanced(rows, t, within))
-        loaded = load(places)
-        if thread < WARP:
-            fill_tables(tables, addresses, thread)
-        for k in range(_RUN):
-            for signal in range(signals):
-                staged[signal * _PITCH + thread + k * THREADS] = loaded[k][signal][0]
-        unroll_loops()
-        cuda.syncthreads()
-        if has_dy and is_at_an_end:
-            if thread == 0:
-                pad_dy(staged, tables, first, count, length)
-            cuda.syncthreads()
-
-        known = parameters + as_numbers(loaded[0])[signals:]
-        totals = copies((zero,), sums)
-        if run < count + _RUN:
-            all_ordinary = True
-            for k in range(_RUN):
-                signal_taps = load_signal_taps(tables, 0)  # here, they take up fewer registers
-                outputs, is_ordinary = ordinary_activation(windows(staged, run + k), known + signal_taps)
-                totals = keep(outputs, doubled, run + k, count, totals)
-                all_ordinary &= is_ordinary
-            unroll_loops()
-            if has_careful_arm and not all_ordinary:
-                totals = copies((zero,), sums)
-                for k in range(_RUN):
-                    outputs = activation(windows(staged, run + k), known + load_signal_taps(tables, 0))
-                    totals = keep(outputs, doubled, run + k, count, totals)
-                keep_loops_rolled()
-        if has_sums:
-            for level in range(5):
-                totals = add(totals, exchanged(totals, 16 >> level))
-            for k in range(sums):
-                if thread % WARP == 0:
-                    shares[thread // WARP * sums + k] = totals[k][0]
-        unroll_loops()
-        cuda.syncthreads()
-
-        if has_sums and thread == 0:
-            for warp in range(1, THREADS // WARP):
-                share = totals
-                for k in range(sums):
-                    share = replaced(share, k, (shares[warp * sums + k],))
-                totals = add(totals, share)
-            store_totals(rows, totals)
-        if has_result:
-            if is_at_an_end:
-                if thread == 0:
-                    pad_doubled(doubled, tables[result_table:], first, count, length)
-                cuda.syncthreads()
-            if run < count:
-                taps = load_result_taps(tables, result_table)
-                for k in range(_RUN):
-                    staged[run + k] = decimate(phases(doubled, run + k), taps)[0][0]
-            cuda.syncthreads()
-            for k in range(_RUN):
-                sample = thread + k * THREADS
-                if sample < count:
-                    store(advanced(rows, index(first + sample), within), ((carried(staged[sample]),),))
-        unroll_loops()
-
-    return kernel

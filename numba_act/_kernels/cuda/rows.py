@@ -1,189 +1,219 @@
-"""The GPU's row kernel: a formula with sums and maxima along one axis. A team of threads shares each row.
+"""The GPU's row kernel: a formula with one or two sums or maxima along one axis, such as softmax.
 
-A vector's lanes lie along a row, or else across neighbouring rows, if those are closer in memory than a row's items.
-A thread has a state for each row that it has lanes in.
+`passes_of` cuts the formula at its reductions. The kernel makes a pass over the row for each of them, and then writes
+the outputs. Softmax finds max(x), then the sum of the terms exp(x - max), and then writes term / sum. Each pass's
+result becomes one more parameter of the pieces after it. `known` is the op's own parameters and those results so far.
+
+A team of threads shares each row (see teams.py). In a pass, each member folds its own terms into a state, and the team
+then merges its states (see merging.py). If the members' registers can hold the whole row, it is resident, and is
+loaded once. Otherwise it is streamed: every pass loads it again, a tile at a time.
+
+Across rows, a team has a row in each lane, and "a row" below means all of those together.
+
+The functions outside `@cuda.jit` run once, to build the kernel. Their variables are constants inside it, so an `if` on
+one of them costs nothing. `index(...)` is a cast, and `unroll_loops()` is a hint about the loops above it.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numba import int32, uint32
 
+from ..._graph import reductions
 from ..._graph.formula import Formula
 from ..._graph.real import Real
-from ..._graph.reductions import Reduction, State, passes_of
-from ..primitives.cuda_vectors import advanced, copies, exchanged, prefetcher, replaced
+from ..._graph.reductions import Reduction, passes_of
+from ..primitives.cuda_vectors import advanced, copies, prefetcher, replaced
 from ..primitives.functions import on_cuda_vectors, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
-from .places import WARP, Access, cuda, locator
+from .merging import States, team_merger
+from .places import Access, Compiled, Nest, Parameters, Place, Strides, Tile, locator
 from .teams import Teamwork
+from .threads import cuda
 
-_LONG_ROW = 1 << 12  # vectors
-
-
-def _locator(access: Access, work: Teamwork) -> Any:
-    """A function for the places of a thread's vectors. `along` is the row's nest, and the strides of a whole team."""
-    index, vectors, full = access.index, work.vectors, work.full
-    locate = locator(index, 1 if full else vectors)
-
-    @cuda.jit(device=True)
-    def locate_any(first: int, team: int, length: int, starts: Any, along: Any) -> Any:
-        return locate(first, team, length, starts, along[0])
-
-    @cuda.jit(device=True)
-    def locate_full(first: int, team: int, length: int, starts: Any, along: Any) -> Any:
-        (place,) = locate(first, team, length, starts, along[0])
-        places = copies(place, vectors)
-        for k in range(1, vectors):
-            places = replaced(places, k, advanced(places[k - 1], index(1), along[1]))
-        unroll_loops()
-        return places
-
-    return locate_full if full else locate_any
+# In vectors. Along a longer row, the roundings of a sum's low part would add up, so it is settled after every tile.
+_LONGEST_UNSETTLED_ROW = 4096
 
 
-def _merger(reduction: Reduction, real: Any, access: Access, work: Teamwork) -> Any:
-    """A function that gives every member of a team the merged states of them all. A state has one or two parts."""
-    merge, start, parts = on_values(reduction.merge), tuple(map(real, reduction.start)), len(reduction.start)
-    lanes, members, stride = access.lanes, work.across, work.across | 1  # an odd one spreads teams over the banks
-    pitch = work.bounds[0] + 2 * WARP + 8  # room for that padding, and other banks for the next lane
-    slots = lanes * pitch if work.across else WARP
+class RowGeometry(NamedTuple):
+    """The layout of one launch."""
 
-    @cuda.jit(device=True)
-    def merge_across(states: Any, member: int, team: int) -> Any:
-        """One member merges each lane, and leaves the result in the first member's slot."""
-        if members == 1:
-            return states
-        first = cuda.shared.array(slots, real)
-        last = cuda.shared.array(slots, real) if parts > 1 else first
-        column = uint32(cuda.threadIdx.x * stride)
-        own = uint32(column + member)
-        for k in range(lanes):
-            first[own + k * pitch], last[own + k * pitch] = states[k][0], states[k][-1]
-        unroll_loops()
-        cuda.syncthreads()
-        lane = uint32(member)
-        while lane < lanes:
-            home = uint32(lane * pitch + column)
-            state = (first[home], last[home])[:parts]
-            for k in range(1, members):
-                state = merge(state, (first[home + k], last[home + k])[:parts])
-            unroll_loops()
-            first[home], last[home], lane = state[0], state[-1], uint32(lane + members)
-        keep_loops_rolled()
-        cuda.syncthreads()
-        for k in range(lanes):
-            states = replaced(states, k, (first[column + k * pitch], last[column + k * pitch])[:parts])
-        unroll_loops()
-        return states
-
-    @cuda.jit(device=True)
-    def butterfly(state: Any, members: int) -> Any:
-        for distance in (1, 2, 4, 8, 16):
-            if members > distance:
-                state = merge(state, exchanged(state, distance))
-        unroll_loops()
-        return state
-
-    @cuda.jit(device=True)
-    def merge_along(states: Any, member: int, team: int) -> Any:
-        state = butterfly(states[0], int32(team))
-        if team <= WARP:
-            return (state,)
-        first = cuda.shared.array(slots, real)
-        last = cuda.shared.array(slots, real) if parts > 1 else first
-        warp, warps = uint32(member >> 5), int32(team >> 5)
-        if member & WARP - 1 == 0:
-            first[warp], last[warp] = state[0], state[-1]
-        cuda.syncthreads()
-        # Each group of 2^k lanes reads every warp's state, so that a few warps need few exchanges.
-        slot = uint32(member & (1 << 32 - cuda.clz(int32(warps - 1))) - 1)
-        return (butterfly((first[slot], last[slot])[:parts] if int32(slot) < warps else start, warps),)
-
-    return merge_across if work.across else merge_along
+    rows: int
+    row_starts: Nest  # leads from a row's number to its start
+    length: int  # of a row, in vectors
+    along_row: Nest  # leads from a row's start to one of its vectors
+    team_strides: Strides  # from one of a member's vectors to its next
+    rows_ahead: int  # how far on is the row to prefetch, or 0 for none
 
 
-def _reducer(reduction: Reduction, term: Formula, access: Access, locate: Any, work: Teamwork) -> Any:
-    """One pass. It returns the results so far, and the terms of the tile that the thread holds."""
-    real, rows = np.dtype(term.outputs[0].width.dtype).type, access.lanes if work.across else 1
-    start, index, (_, vectors, resident, full, _) = tuple(map(real, reduction.start)), access.index, work
-    load, term_of, merged = access.vectors(term).load, on_cuda_vectors(term), _merger(reduction, real, access, work)
+class Share(NamedTuple):
+    """One thread's share of the work: the vectors numbered member, member + members and so on, of one row."""
 
-    @on_values
-    def add(states: list[State], tile: list[list[list[Real]]]) -> list[State]:
-        terms = tuple(lane for (vector,) in tile for lane in vector)
-        return [reduction.add(state, terms[k::rows]) for k, state in enumerate(states)]
+    start: Place  # of the row
+    member: int  # this thread's number in its team
+    members: int  # the size of the team
+    geometry: RowGeometry
 
-    settle = on_values(lambda states: list(map(reduction.settle, states)))
-    as_vectors = on_values(lambda states: list(zip(*states, strict=True)))
 
-    @cuda.jit(device=True)
-    def reduce_row(held: Any, member: int, team: int, length: int, starts: Any, along: Any, known: Any) -> Any:
-        def with_tile(states: Any, terms: Any, first: int) -> Any:
+def rows_kernel(op: Formula, access: Access, work: Teamwork) -> Compiled:
+    index = access.index
+    as_indices = access.as_indices
+    is_across = work.is_across
+    vectors = work.vectors
+    resident = work.resident
+    full = work.full
+
+    locate_row = locator(index, 1)
+    locate_tile = _tile_locator(access, work)
+    load = access.vectors(op).load
+    store = access.vectors(op).store
+    prefetch = prefetcher(range(len(op.inputs)))
+
+    passes = passes_of(op)
+    each_pass = [_pass(reduction, term, access, work, locate_tile) for reduction, term in passes.reductions]
+    assert len(each_pass) <= 2, "the row kernel makes one or two passes"
+    has_two_passes = len(each_pass) == 2
+    first_pass = each_pass[0]
+    last_pass = each_pass[-1]
+
+    # Softmax's outputs need only the last pass's terms. A resident row still has them, and need not compute them again.
+    from_terms = passes.from_terms if resident else None
+    reuses_terms = from_terms is not None
+    finish = on_cuda_vectors(from_terms or passes.finish)
+
+    @cuda.jit(launch_bounds=work.launch_bounds, lto=False)
+    def kernel(addresses: Place, parameters: Parameters, words: RowGeometry) -> None:
+        geometry = RowGeometry(*as_indices(words))
+
+        # Find this thread's row. Along rows, a block's x counts members and its y teams; across rows, the reverse.
+        x, y = cuda.threadIdx.x, cuda.threadIdx.y
+        width, height = cuda.blockDim.x, cuda.blockDim.y
+        member = index(y if is_across else x)
+        members = index(height if is_across else width)
+        team = x if is_across else y
+        teams = width if is_across else height
+        row = index(index(cuda.blockIdx.x) * teams + team)
+        # A team that is past the last row gets that row's start. It cannot return, since merging needs every thread.
+        (start,) = locate_row(row, 0, geometry.rows, addresses, geometry.row_starts)
+        share = Share(start, member, members, geometry)
+
+        def write(first: int, places: tuple[Place, ...], outputs: Tile) -> None:
+            """Stores a tile that begins at vector `first`, but nothing past the row's end or past the last row."""
             for k in range(vectors):
-                added = add(states, (terms[k],))
-                states = added if index(first + k * team) < length else states
-            unroll_loops()
-            return states
-
-        states, terms = copies(start, rows), term_of(held, known)
-        if full:
-            states = add(states, terms)
-        elif resident:
-            states = with_tile(states, terms, member)
-        else:
-            first = member
-            while first < length:
-                states = with_tile(states, term_of(load(locate(first, team, length, starts, along)), known), first)
-                if length > _LONG_ROW:
-                    states = settle(states)
-                first = index(first + team * vectors)
-        keep_loops_rolled()
-        return known + as_vectors(merged(states, member, team)), terms
-
-    return reduce_row
-
-
-def rows_kernel(op: Formula, access: Access, work: Teamwork) -> Any:
-    """For one or two reductions."""
-    (*earlier, last), finish, from_terms = passes_of(op)
-    across, vectors, resident, full, bounds = work
-    index, operands, prefetch = access.index, access.vectors(op), prefetcher(range(len(op.inputs)))
-    load, store = operands.load, operands.store
-    locate, locate_one = _locator(access, work), locator(index, 1)
-    passes = [_reducer(*each, access, locate, work) for each in (*earlier, last)]
-    first_pass, last_pass, two_passes, keeps_terms = passes[0], passes[-1], bool(earlier), resident and bool(from_terms)
-    activation, as_indices = on_cuda_vectors(from_terms if from_terms and resident else finish), access.as_indices
-
-    @cuda.jit(launch_bounds=bounds, lto=False)
-    def kernel(addresses: Any, parameters: Any, geometry: Any) -> None:
-        rows, between, length, along, ahead = as_indices(geometry)
-        x, y, width, height = cuda.threadIdx.x, cuda.threadIdx.y, cuda.blockDim.x, cuda.blockDim.y
-        member, team = (index(y), index(height)) if across else (index(x), index(width))
-        row = index(index(cuda.blockIdx.x) * (width if across else height) + (x if across else y))
-        (starts,) = locate_one(row, 0, rows, addresses, between)
-
-        def write(places: Any, results: Any, first: int) -> None:
-            for k in range(vectors):
-                if (full or index(first + k * team) < length) and row < rows:
-                    store(places[k], results[k])
+                if (full or index(first + k * members) < geometry.length) and row < geometry.rows:
+                    store(places[k], outputs[k])
             unroll_loops()
 
-        places = locate(member, team, length, starts, along)
+        # Load this member's part of a resident row. A streamed row never uses it, so the compiler drops the load.
+        places = locate_tile(share, start, member)
         held = load(places)
-        if resident and ahead > 0 and index(row + ahead) < rows:
-            (later,) = locate_one(index(row + ahead), 0, rows, addresses, between)
-            prefetch(locate(member, team, length, later, along))
-        so_far = first_pass(held, member, team, length, starts, along, parameters)[0] if two_passes else parameters
-        known, terms = last_pass(held, member, team, length, starts, along, so_far)
+
+        # Ask the cache for a row that a later block will load, so that memory works while this team computes.
+        if resident and geometry.rows_ahead > 0 and index(row + geometry.rows_ahead) < geometry.rows:
+            later_row = index(row + geometry.rows_ahead)
+            (later_start,) = locate_row(later_row, 0, geometry.rows, addresses, geometry.row_starts)
+            prefetch(locate_tile(share, later_start, member))
+
+        if has_two_passes:
+            known_so_far, _ = first_pass(share, held, parameters)
+        else:
+            known_so_far = parameters
+        known, last_terms = last_pass(share, held, known_so_far)
+
         if resident:
-            write(places, activation(terms if keeps_terms else held, known), member)
+            write(member, places, finish(last_terms if reuses_terms else held, known))
         else:
             first = member
-            while first < length:
-                places = locate(first, team, length, starts, along)
-                write(places, activation(load(places), known), first)
-                first = index(first + team * vectors)
+            while first < geometry.length:
+                places = locate_tile(share, start, first)
+                write(first, places, finish(load(places), known))
+                first = index(first + members * vectors)
         keep_loops_rolled()
 
     return kernel
+
+
+def _pass(reduction: Reduction, term: Formula, access: Access, work: Teamwork, locate_tile: Compiled) -> Compiled:
+    """Makes `run_pass`, which reduces the values of `term` along the row."""
+    index = access.index
+    vectors = work.vectors
+    resident = work.resident
+    full = work.full
+    rows_in_vector = access.lanes if work.is_across else 1
+
+    real = np.dtype(term.outputs[0].width.dtype).type
+    empty = tuple(map(real, reduction.start))
+    load = access.vectors(term).load
+    terms_of = on_cuda_vectors(term)
+    merge_team = team_merger(reduction, real, access.lanes, work)
+
+    @on_values
+    def add(states: list[reductions.State], tile: list[list[list[Real]]]) -> list[reductions.State]:
+        """Along a row, all lanes go to the one state. Across rows, lane k of each vector goes to state k."""
+        terms = tuple(lane for (vector,) in tile for lane in vector)
+        return [reduction.add(state, terms[k::rows_in_vector]) for k, state in enumerate(states)]
+
+    @on_values
+    def settle(states: list[reductions.State]) -> list[reductions.State]:
+        return [reduction.settle(state) for state in states]
+
+    @on_values
+    def as_parameters(states: list[reductions.State]) -> list[tuple[Real, ...]]:
+        """Each part of the state becomes a parameter, with a lane for each row."""
+        return list(zip(*states, strict=True))
+
+    @cuda.jit(device=True)
+    def run_pass(share: Share, held: Tile, known: Parameters) -> tuple[Parameters, Tile]:
+        """Gives `known` with the row's result added, and the terms of the tile that is held."""
+        length = share.geometry.length
+
+        def add_within_row(states: States, terms: Tile, first: int) -> States:
+            """Leaves out the vectors that are past the row's end."""
+            for k in range(vectors):
+                added = add(states, (terms[k],))
+                states = added if index(first + k * share.members) < length else states
+            unroll_loops()
+            return states
+
+        states = copies(empty, rows_in_vector)
+        held_terms = terms_of(held, known)
+        if full:
+            states = add(states, held_terms)
+        elif resident:
+            states = add_within_row(states, held_terms, share.member)
+        else:
+            first = share.member
+            while first < length:
+                tile = load(locate_tile(share, share.start, first))
+                states = add_within_row(states, terms_of(tile, known), first)
+                if length > _LONGEST_UNSETTLED_ROW:
+                    states = settle(states)
+                first = index(first + share.members * vectors)
+        keep_loops_rolled()
+
+        merged = merge_team(states, share.member, share.members)
+        return known + as_parameters(merged), held_terms
+
+    return run_pass
+
+
+def _tile_locator(access: Access, work: Teamwork) -> Compiled:
+    """Makes `locate_tile(share, start, first)`: the places of a tile of the row at `start`, from vector `first` on."""
+    index = access.index
+    vectors = work.vectors
+    locate = locator(index, 1 if work.full else vectors)
+
+    @cuda.jit(device=True)
+    def locate_each(share: Share, start: Place, first: int) -> tuple[Place, ...]:
+        return locate(first, share.members, share.geometry.length, start, share.geometry.along_row)
+
+    @cuda.jit(device=True)
+    def locate_from_first(share: Share, start: Place, first: int) -> tuple[Place, ...]:
+        """No vector of a full tile is past the row's end, so each is just a stride beyond the one before."""
+        (place,) = locate(first, share.members, share.geometry.length, start, share.geometry.along_row)
+        places = copies(place, vectors)
+        for k in range(1, vectors):
+            places = replaced(places, k, advanced(places[k - 1], index(1), share.geometry.team_strides))
+        unroll_loops()
+        return places
+
+    return locate_from_first if work.full else locate_each

@@ -10,26 +10,32 @@ from ..._graph.primitives import PRIMITIVES
 from .arithmetic import Emitter
 from .bridge import INT16
 
-_REGISTERS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+_REGISTERS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}  # inline PTX's letter for each type
+_BFLOAT16_NAN = INT16(0x7FFF)
 
 
 def ptx(builder: ir.IRBuilder, instruction: str, result: ir.Type, *args: ir.Value) -> ir.Value:
     """One PTX instruction that has no effect but its result."""
     kinds = [arg.type for arg in args]
-    text = f"{instruction} {', '.join(f'${k}' for k in range(len(args) + 1))};"
-    registers = "=" + ",".join(_REGISTERS[str(kind)] for kind in (result, *kinds))
-    return builder.call(
-        ir.InlineAsm(ir.FunctionType(result, kinds), text, registers), args, attrs=("readnone", "nounwind")
-    )
+    placeholders = ", ".join(f"${k}" for k in range(1 + len(args)))  # $0 is the result
+    constraints = "=" + ",".join(_REGISTERS[str(kind)] for kind in (result, *kinds))
+    assembly = ir.InlineAsm(ir.FunctionType(result, kinds), f"{instruction} {placeholders};", constraints)
+    return builder.call(assembly, args, attrs=("readnone", "nounwind"))
 
 
 class CudaEmitter(Emitter):
+    """Emits a primitive as the PTX instruction that the table of primitives names, if it names one."""
+
     def emit(self, kind: str, *operands: ir.Value) -> ir.Value:
         instruction = PRIMITIVES[kind].ptx
-        return self._typed(instruction, *operands) if instruction else super().emit(kind, *operands)
+        if instruction:
+            return self._typed(instruction, *operands)
+        return super().emit(kind, *operands)
 
     def _typed(self, instruction: str, *operands: ir.Value) -> ir.Value:
-        return ptx(self.builder, f"{instruction}.f{self.width_of(operands[0]).size}", operands[0].type, *operands)
+        """With the suffix of the operands' type: .f32 or .f64."""
+        bits = self.width_of(operands[0]).size
+        return ptx(self.builder, f"{instruction}.f{bits}", operands[0].type, *operands)
 
     def copysign(self, magnitude: ir.Value, sign: ir.Value) -> ir.Value:
         return self._typed("copysign", sign, magnitude)
@@ -42,4 +48,5 @@ class CudaEmitter(Emitter):
 
     def to_bfloat16(self, value: ir.Value) -> ir.Value:
         # A GPU's own NaN has every bit set, and would round up into the sign.
-        return self.builder.select(self.emit("unordered", value, value), INT16(0x7FFF), super().to_bfloat16(value))
+        is_nan = self.emit("unordered", value, value)
+        return self.builder.select(is_nan, _BFLOAT16_NAN, super().to_bfloat16(value))
