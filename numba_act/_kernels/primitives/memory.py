@@ -18,13 +18,6 @@ def _pointer_to(kind: ir.Type) -> Any:
 words, floats, doubles = map(_pointer_to, (INT64, ir.FloatType(), ir.DoubleType()))
 
 
-@primitive
-def read(builder: ir.IRBuilder, address: ir.Value, *counts: ir.Constant) -> Any:
-    """A tuple of words for each count, one after the other."""
-    start, indices = builder.inttoptr(address, INT64.as_pointer()), iter(range(sum(n.constant for n in counts)))
-    return [[builder.load(builder.gep(start, [INT64(next(indices))])) for _ in range(n.constant)] for n in counts]
-
-
 def _item(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, kind: ir.Type) -> ir.Value:
     return builder.bitcast(builder.gep(builder.inttoptr(address, BYTE.as_pointer()), [offset]), kind.as_pointer())
 
