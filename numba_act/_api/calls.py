@@ -68,15 +68,16 @@ def bound(
     return signature, definition, inputs, numbers
 
 
-def from_output(forward: Bound, dy: Any, *, has_arrays: bool) -> Bound:
+def run_from_output(forward: Bound, dy: Any, precision: str, axis: int, out: Any) -> Any:
     """The backward pass of a call that was given y in the place of x."""
     signature, definition, inputs, numbers = forward
-    if has_arrays:
+    if signature.gradients_from_output is None:  # the step `arrays` has dropped it
         raise ValueError(f"{definition.name} needs x for the gradient of a parameter that is an array; pass x, not y")
     if signature.takes_op:
-        definition.check_from_output(() if is_traced(*numbers) else numbers)
+        are_known = numbers and not is_traced(*numbers)
+        definition.check_from_output(numbers if are_known else ())
     backward = _FROM_OUTPUT.get(signature) or then(signature, "from_output")
-    return backward, definition, (dy, *inputs), numbers
+    return run(backward, definition, (dy, *inputs), numbers, precision, axis, out)
 
 
 def given_dys(dy: Any, results: int) -> dict[int, Any]:

@@ -6,7 +6,7 @@ import inspect
 import operator
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from .._dispatch.signature import Signature
 from .._dispatch.steps import then
 from .._messages import shown
 from . import calls, presentation
-from .signatures import BIASED, FORWARD
+from .signatures import BACKWARD, BIASED, BIASED_BACKWARD, FORWARD
 
 HIGHEST_ORDER = 6
 
@@ -54,14 +54,20 @@ class Operation(metaclass=presentation.ShownAsFunction):
         self._is_elementwise = signature is FORWARD  # and of one input, so it takes a bias and has `derivative`
         self._made_by = made_by or name
         self._made: dict[Any, Operation] = {}  # from this one, such as its gate. torch.compile ignores `cache`
-        self.backward = Backward(self)
+        takes_bias = self._is_elementwise and "bias" not in definition.shown
+        self.backward = ActivationBackward(self) if takes_bias else Backward(self)
 
     def __call__(self, *args: Any, out: Any = None, precision: str = "default", **named: Any) -> Any:
         definition = self._definition
         axis = -1
-        if self._takes_axis and (named or len(args) > 1):
-            axis = self._axis(args, named)
-            args = args[:1]
+        if self._takes_axis:  # it follows x, or comes by name
+            if len(args) == 2:
+                x, axis = args
+                args = (x,)
+            elif named:
+                axis = named.pop("axis", -1)
+            if named or len(args) > 1 or type(axis) is not int:
+                axis = self._checked_axis(axis, args, named)
         if not named and len(args) == self._arity:
             return run(self._signature, definition, args, definition.default_values, precision, axis, out)
         signature, inputs, args = self._sorted(args, named)
@@ -90,13 +96,12 @@ class Operation(metaclass=presentation.ShownAsFunction):
                 raise TypeError(f"{self.name} {fault}; it takes {', '.join(names)}, once each")
         return (*by_position, *[named.pop(name) for name in names[len(by_position) :]])
 
-    def _axis(self, args: tuple[Any, ...], named: dict[str, Any]) -> int:
-        """It follows x, or is taken out of `named`. An op that takes an axis takes no parameters."""
-        axis = args[1] if len(args) > 1 else named.pop("axis", -1)
-        if len(args) > 2 or (named and list(named) != ["x"]):
+    def _checked_axis(self, axis: Any, args: tuple[Any, ...], named: dict[str, Any]) -> int:
+        """Only x may be left in `args` and `named`, because an op that takes an axis takes no parameters."""
+        if len(args) > 1 or (named and list(named) != ["x"]):
             surplus = f"the unknown parameter {min(named)!r}" if named else f"{len(args) - 1} parameters by position"
             raise TypeError(f"{self.name} got {surplus}; it takes axis, once")
-        return operator.index(axis) if type(axis) is int else check_axis(axis)
+        return check_axis(axis)
 
     def derivative(
         self, x: Any, *args: Any, order: Any = None, out: Any = None, precision: str = "default", **named: Any
@@ -138,10 +143,10 @@ class Backward(metaclass=presentation.ShownAsFunction):
         self.__doc__ = presentation.backward_doc(signature)
         self._forward = forward
         self._takes_output = signature.gradients_from_output is not None
-        self._takes_inputs = signature.gradients is not None or not self._takes_output
+        self._takes_inputs = not signature.works_from_output_alone
         # The passes of calls that give nothing but arrays, where those need no checks of their own.
         self._from_inputs = then(signature, "backward") if signature.gradients else None
-        self._from_output = then(signature, "from_output") if _tells_its_slope(forward) else None
+        self._from_output = then(signature, "from_output") if signature.works_from_output_alone else None
 
     def __call__(
         self, dy: Any, *args: Any, y: Any = None, out: Any = None, precision: str = "default", **named: Any
@@ -149,19 +154,23 @@ class Backward(metaclass=presentation.ShownAsFunction):
         forward = self._forward
         definition = forward._definition
         axis = -1
-        if forward._takes_axis and (named or len(args) > 1):
-            axis = forward._axis(args, named)
-            args = args[:1]
+        if forward._takes_axis:  # it follows x, or comes by name
+            if len(args) == 2:
+                x, axis = args
+                args = (x,)
+            elif named:
+                axis = named.pop("axis", -1)
+            if named or len(args) > 1 or type(axis) is not int:
+                axis = forward._checked_axis(axis, args, named)
+        if self._from_output and y is not None and not args and not named:
+            return run(self._from_output, definition, (dy, y), definition.default_values, precision, axis, out)
         has_x = y is None and self._takes_inputs and args and args[0] is not None
-        if not named:
-            if has_x and self._from_inputs and len(args) == forward._arity:
-                return run(self._from_inputs, definition, (dy, *args), definition.default_values, precision, axis, out)
-            if y is not None and self._from_output and not args:
-                return run(self._from_output, definition, (dy, y), definition.default_values, precision, axis, out)
+        if self._from_inputs and has_x and len(args) == forward._arity and not named:
+            return run(self._from_inputs, definition, (dy, *args), definition.default_values, precision, axis, out)
         signature, inputs, args = forward._sorted(args, named) if has_x else self._sorted(args, y, named)
         call = calls.bound(signature, definition, inputs, args, named)
         if y is not None and self._takes_output:
-            return run(*calls.from_output(call, dy, has_arrays=call[0] is not signature), precision, axis, out)
+            return calls.run_from_output(call, dy, precision, axis, out)
         return calls.run_backward(call, dy, precision, axis, out)
 
     def _sorted(self, args: tuple[Any, ...], y: Any, named: dict[str, Any]) -> Sorted:
@@ -174,8 +183,11 @@ class Backward(metaclass=presentation.ShownAsFunction):
         if not self._takes_inputs and (x is not None or y is None):
             raise ValueError(f"{self.name} works from the output alone; pass y={self._forward.name}(x), and no x")
         if (x is None) == (y is None):
-            raise ValueError(f"{self.name} got {'neither x nor' if x is None else 'both x and'} y; pass exactly one")
+            self._refuse_x_and_y(x)
         return self._forward._sorted((y if x is None else x, *args[1:]), named)
+
+    def _refuse_x_and_y(self, x: Any) -> NoReturn:
+        raise ValueError(f"{self.name} got {'neither x nor' if x is None else 'both x and'} y; pass exactly one")
 
     @cached_property
     def __signature__(self) -> inspect.Signature:
@@ -188,15 +200,35 @@ class Backward(metaclass=presentation.ShownAsFunction):
         return f"<numba_act op {self.name}>"
 
 
-def _tells_its_slope(op: Operation) -> bool:
-    """Whether its output does, at the default parameters."""
-    if not op._is_elementwise:
-        return op._signature.gradients_from_output is not None
-    try:
-        op._definition.check_from_output(op._definition.default_values)
-    except ValueError:
-        return False
-    return True
+class ActivationBackward(Backward):
+    """The same for an elementwise op of one input, but quicker: Python itself picks out x, y and the bias."""
+
+    def __call__(
+        self,
+        dy: Any,
+        x: Any = None,
+        *args: Any,
+        y: Any = None,
+        bias: Any = None,
+        out: Any = None,
+        precision: str = "default",
+        **named: Any,
+    ) -> Any:
+        if (x is None) == (y is None):
+            self._refuse_x_and_y(x)
+        definition = self._forward._definition
+        if y is None and not args and not named:
+            if bias is None:
+                return run(BACKWARD, definition, (dy, x), definition.default_values, precision, -1, out)
+            return run(BIASED_BACKWARD, definition, (dy, x, bias), definition.default_values, precision, -1, out)
+        lead = x if y is None else y
+        if bias is None:
+            call = calls.bound(FORWARD, definition, (lead,), args, named)
+        else:
+            call = calls.bound(BIASED, definition, (lead, bias), args, named)
+        if y is None:
+            return calls.run_backward(call, dy, precision, -1, out)
+        return calls.run_from_output(call, dy, precision, -1, out)
 
 
 def checked_order(order: Any) -> int:

@@ -72,7 +72,7 @@ class Definition:
     def check_from_output(self, parameters: Sequence[float] = ()) -> None:
         if not self.slope_from_output:
             raise ValueError(f"{self.name}'s slope cannot be told from its output y; pass x instead")
-        if self.output_needs_positive_parameters and min(parameters, default=1) <= 0:
+        if self.output_needs_positive_parameters and parameters and min(parameters) <= 0:
             given = dict(zip(self.parameters, parameters, strict=True))
             raise ValueError(
                 f"{self.name}'s backward from y needs positive parameters, but got {given}; pass x instead"

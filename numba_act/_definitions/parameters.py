@@ -11,9 +11,12 @@ from .._messages import shown
 
 def matched(op: str, defaults: Mapping[str, float], args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     """One value for each parameter, in order."""
+    if len(args) == len(defaults) and not named:
+        return list(args)
     if len(args) > len(defaults):
         raise TypeError(f"{op} got {len(args)} parameters by position, but {_listing(defaults)}")
-    values = [*args, *list({**defaults, **named}.values())[len(args) :]]
+    values = list({**defaults, **named}.values())
+    values[: len(args)] = args
     if len(values) > len(defaults):
         unknown = next(name for name in named if name not in defaults)
         raise TypeError(f"{op} got the unknown parameter {unknown!r}; {_listing(defaults)}")

@@ -78,7 +78,7 @@ tracers = Tracers(formula=lambda call: None, compiler=None)
 
 # Lists of shortcuts, newest first, under a key that is quick to make. Their guards test all that the key leaves out.
 _shortcuts = new_memo()
-_MOST_UNDER_ONE_KEY = 8  # a call tries them in turn, and more would cost as much as the long way
+_MOST_UNDER_ONE_KEY = 8  # a call tries them in turn, so the list stays short
 
 
 def run(

@@ -118,7 +118,9 @@ def new_runner(
 
     hazards = plan.hazards(fresh=likes)
     outs_given = len(given_layouts) - len(inputs)
-    template = launching(signature, tuple(adapters), tuple(likes.items()), outs_given, len(hazards), streams)
+    template = launching(
+        signature, tuple(adapters), tuple(likes.items()), parameters > 0, outs_given, len(hazards), streams
+    )
     values = [launch, plan.encode, *allocators]
     if hazards:
         values += [partial(_decline, hazards, out_names), *[hazard.arises for hazard in hazards]]

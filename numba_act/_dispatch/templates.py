@@ -1,10 +1,10 @@
 """Generated straight-line Python for a call, because on small arrays a loop over them costs more than the kernel.
 
-The arrays are named x0, x1, ...: the inputs, the results, and any scratch array. This is `relu(x)`, with its guard:
+The arrays are named x0, x1, ...: the inputs, the results, and any scratch array. This is `elu(x)`, with its guards:
 
-    def run(inputs, out, parameters, launch, encode, new_1, guard_0):
+    def run(inputs, out, parameters, launch, encode, new_1, strain_of, guarded_op, guard_0):
         x0, = inputs
-        if not (guard_0(x0)):
+        if not (strain_of(guarded_op, parameters) == 0 and guard_0(x0)):
             return None
         x1 = new_1(x0)
         addresses = [address_0(x0), address_1(x1)]
@@ -88,6 +88,7 @@ def launching(
     signature: Signature,
     adapters: tuple[Adapter, ...],
     likes: tuple[tuple[int, int], ...],
+    has_parameters: bool,
     outs: int,
     hazards: int,
     streams: Streams,
@@ -117,7 +118,8 @@ def launching(
         Streams.OF_THE_LEAD: f"stream_{signature.lead}(x{signature.lead})",
         Streams.OF_EACH_ARRAY: f"[{', '.join(f'stream_{k}(x{k})' for k in arrays)}]",
     }[streams]
-    body += [f"launch(addresses, encode(*parameters), {stream})"]
+    encoded = "encode(*parameters)" if has_parameters else "b''"
+    body += [f"launch(addresses, {encoded}, {stream})"]
     body += [f"wrote_{k}(x{k})" for k in results if k not in allocated]
     body += [f"return {', '.join(f'x{k}' for k in results)}"]
     return Template(body, constants, tuple(variables), inputs, outs)

@@ -16,7 +16,8 @@ _facts = attrgetter("dtype", "shape", "strides", "data.device_id")
 
 class CuPy(Adapter):
     def guard(self, array: Any, *, written: bool) -> Guard:
-        kind, facts = type(array), _facts(array)
+        kind = type(array)
+        facts = _facts(array)
         return lambda x: type(x) is kind and _facts(x) == facts
 
     def layout(self, array: Any) -> Layout:
@@ -40,7 +41,7 @@ class CuPy(Adapter):
 
     def scalar(self, value: float, like: Any) -> Any:
         host = host_scalar(value, like)
-        bits = host.view(f"u{host.itemsize}")
+        bits = host.view(f"u{host.itemsize}")  # so that nothing converts the number again
         with like.device:
             return cupy.full((), bits[()], bits.dtype).view(host.dtype)
 

@@ -25,14 +25,15 @@ class Numba(Adapter):
 
     def _derived(self, array: Any) -> Any:
         """NumPy keeps the class of a managed or mapped array in its views and copies, but not its device memory."""
-        owner, host = array, np.ndarray.view(array, np.ndarray)
+        host = np.ndarray.view(array, np.ndarray)
+        owner = array
         while isinstance(owner, np.ndarray) and not hasattr(owner, "gpu_data"):
             owner = owner.base
         if not isinstance(owner, np.ndarray):  # a copy, in the host's own memory
             return host
         memory = owner.gpu_data.view(host.ctypes.data - owner.ctypes.data)  # type: ignore[attr-defined]
-        new, stream = cuda.compiler().devicearray.DeviceNDArray, owner.stream  # type: ignore[attr-defined]
-        return new(host.shape, host.strides, host.dtype, stream, memory)
+        stream = owner.stream  # type: ignore[attr-defined]
+        return cuda.compiler().devicearray.DeviceNDArray(host.shape, host.strides, host.dtype, stream, memory)
 
     def _device(self, array: Any) -> int:
         return array.gpu_data.context.device.id
@@ -40,7 +41,9 @@ class Numba(Adapter):
     def guard(self, array: Any, *, written: bool) -> Guard | None:
         if not hasattr(array, "gpu_data"):
             return None
-        kind, dtype, layout = type(array), array.dtype, self.layout(array)
+        kind = type(array)
+        dtype = array.dtype
+        layout = self.layout(array)
         return lambda x: type(x) is kind and hasattr(x, "gpu_data") and x.dtype == dtype and self.layout(x) == layout
 
     def layout(self, array: Any) -> Layout:
@@ -53,7 +56,8 @@ class Numba(Adapter):
         return int(array.stream or 0)
 
     def allocator(self, like: Any, layout: Layout) -> Callable[[Any], Any]:
-        dtype, new = result_dtype(like, layout.dtype), cuda.require(layout.device).devicearray.DeviceNDArray
+        dtype = result_dtype(like, layout.dtype)
+        new = cuda.require(layout.device).devicearray.DeviceNDArray
 
         def allocate(like: Any) -> Any:
             with cuda.on(layout.device):
@@ -63,7 +67,8 @@ class Numba(Adapter):
 
     def scalar(self, value: float, like: Any) -> Any:
         host = host_scalar(value, like)
-        device, dtype = self._device(like), host.dtype.name
+        device = self._device(like)
+        dtype = host.dtype.name
         scalar = self.allocator(host, Layout(dtype, dtype, (), (), device))(like)
         cuda.fill(device, self.stream(like), self.address(scalar), host.reshape(1).view(np.uint16).tolist())
         return scalar

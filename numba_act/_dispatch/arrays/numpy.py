@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy import empty  # by name, because Python looks up each attribute of this module the slow way
 
 from ..._runtime import cuda
 from .adapter import Adapter, Guard, check_dtype, real_dtype
@@ -14,7 +15,8 @@ from .layout import HOST, Layout, dense_strides, memory_order
 
 NUMBERS = (float, int, bool)
 _DLPACK_HOSTS = (1, 3)  # pageable and pinned
-_SUBNORMAL_STEPS = {"float32": 2.0**-149, "bfloat16": 2.0**-133}
+_SMALLEST_NORMAL = 2.0**-126  # of float32 and bfloat16
+_SMALLEST_SUBNORMAL = {"float32": 2.0**-149, "bfloat16": 2.0**-133}
 
 
 @cache
@@ -29,6 +31,7 @@ def layout_of(array: Any, device: int) -> Layout:
 
 
 def is_scalar(given: Any, result: Any) -> bool:
+    """Whether a result should go back as a scalar, because that is what the caller gave."""
     return type(result) is np.ndarray and not result.ndim and not isinstance(given, np.ndarray)
 
 
@@ -45,10 +48,14 @@ def _as_float(name: str, number: float) -> float:
 
 
 def host_scalar(value: float, like: Any) -> np.ndarray:
-    number, dtype = _as_float("a Python integer in this call", value), result_dtype(like, real_dtype(_name(like.dtype)))
-    if 0 < abs(number) < 2.0**-126 and dtype.name in _SUBNORMAL_STEPS:  # a cast would obey another's flush-to-zero
-        bits = round(abs(number) / _SUBNORMAL_STEPS[dtype.name]) | (number < 0) << (8 * dtype.itemsize - 1)
-        return np.array(bits, f"u{dtype.itemsize}").view(dtype)
+    """A number as a 0-d array, of the dtype that `like` computes as."""
+    number = _as_float("a Python integer in this call", value)
+    dtype = result_dtype(like, real_dtype(_name(like.dtype)))
+    if 0 < abs(number) < _SMALLEST_NORMAL and dtype.name in _SMALLEST_SUBNORMAL:
+        # A cast would give 0 if another library has set the processor to flush subnormals, so this builds the bits.
+        magnitude = round(abs(number) / _SMALLEST_SUBNORMAL[dtype.name])
+        sign = (number < 0) << (8 * dtype.itemsize - 1)
+        return np.array(sign | magnitude, f"u{dtype.itemsize}").view(dtype)
     with np.errstate(over="ignore"):
         return np.array(number, dtype)
 
@@ -85,7 +92,9 @@ class NumPy(Adapter):
     def guard(self, array: Any, *, written: bool) -> Guard | None:
         if (kind := type(array)) is not np.ndarray:
             return None
-        dtype, shape, strides = array.dtype, array.shape, array.strides
+        dtype = array.dtype
+        shape = array.shape
+        strides = array.strides
         return lambda x: (
             type(x) is kind
             and x.dtype == dtype
@@ -120,11 +129,12 @@ class NumPy(Adapter):
         return numpy_address()
 
     def allocator(self, like: np.ndarray, layout: Layout) -> Callable[[Any], Any]:
-        shape, dtype = layout.shape, result_dtype(like, layout.dtype)
+        shape = layout.shape
+        dtype = result_dtype(like, layout.dtype)
         if prod(shape) * dtype.itemsize > sys.maxsize:  # NumPy calls this a ValueError
             raise MemoryError(f"a result of shape {shape} and dtype {dtype} is too large to allocate")
         if 0 in shape or layout.strides == dense_strides(shape, range(len(shape)), dtype.itemsize):
-            return lambda _: np.empty(shape, dtype)
+            return lambda _: empty(shape, dtype)
         return lambda _: np.ndarray(shape, dtype, strides=layout.strides)
 
     def scalar(self, value: float, like: np.ndarray) -> np.ndarray:

@@ -12,12 +12,12 @@ from ..._dispatch.arrays.layout import HOST, Layout
 from ..._dispatch.call import Call, run
 from ..._graph.formula import ITEMSIZE
 from . import autograd, internals, transforms
-from .internals import current_stream, increment_versions
+from .internals import current_gpu, current_stream, empty_on_cpu, empty_on_current_gpu, increment_versions
 from .tensors import PLAIN, check_dense, dtype_name
 
 
 @cache
-def _dtype_names(dtype: Any, default: Any) -> tuple[str, str]:
+def _dtype_names(dtype: torch.dtype, default: torch.dtype) -> tuple[str, str]:
     """As it is stored, and as it computes."""
     return dtype_name(dtype), real_dtype(dtype_name(dtype), dtype_name(default))
 
@@ -35,19 +35,21 @@ class Torch(Adapter):
     address = staticmethod(torch.Tensor.data_ptr)
     plain_modes = staticmethod(internals.plain_modes)
 
-    def guard(self, array: Any, *, written: bool) -> Guard | None:
+    def guard(self, array: torch.Tensor, *, written: bool) -> Guard | None:
         if torch.compiler.is_dynamo_compiling():
             return None
-        plain = type(array) in PLAIN and (array.is_floating_point() or array.dtype is torch.bool)
-        plain = plain and array.layout is torch.strided and not array.is_nested
-        plain = plain and not internals.is_watched() and not internals.is_wrapped(array)
-        guard = internals.guard(array, written) if plain else None
+        is_dense = type(array) in PLAIN and array.layout is torch.strided and not array.is_nested
+        if not is_dense or internals.is_watched() or internals.is_wrapped(array):
+            return None
+        if not (array.is_floating_point() or array.dtype is torch.bool):  # its result follows the default dtype
+            return None
+        guard = internals.guard(array, written)
         if guard and array.dtype is torch.bool:  # unless it is a mask, its result follows the default dtype
             default = torch.get_default_dtype()
             return lambda x: guard(x) and torch.get_default_dtype() is default
         return guard
 
-    def host_for(self, array: Any) -> TakeOver | None:
+    def host_for(self, array: torch.Tensor) -> TakeOver | None:
         if torch.compiler.is_dynamo_compiling():
             return _outside_the_graph
         if internals.is_making_a_program():  # which would allocate a result and never fill it
@@ -56,7 +58,7 @@ class Torch(Adapter):
             return transforms.transform
         return autograd.record if autograd.is_recorded(array) else None
 
-    def adopt(self, name: str, value: Any) -> Any:
+    def adopt(self, name: str, value: torch.Tensor) -> Any:
         check_dense(name, value)
         if not (value.is_cpu or value.is_cuda):
             hint = ", or import numba_act.torch" if value.is_meta else ""
@@ -70,44 +72,46 @@ class Torch(Adapter):
             raise ValueError(f"{name} has had its storage freed, as FSDP does between uses; gather it first")
         return value
 
-    def adopt_out(self, name: str, value: Any) -> Any:
+    def adopt_out(self, name: str, value: torch.Tensor) -> Any:
         if self.adopt(name, value) is not value:
             raise ValueError(f"{name} is lazily negated or lazily zero; pass a plain tensor")
         if value.is_inference() and not torch.is_inference_mode_enabled():
             raise ValueError(f"{name} is an inference tensor, which is read-only outside inference mode")
         return value
 
-    def wrote(self, array: Any) -> None:
+    def wrote(self, array: torch.Tensor) -> None:
         increment_versions((array,))
 
-    def layout(self, array: Any) -> Layout:
+    def layout(self, array: torch.Tensor) -> Layout:
         dtype, real = _dtype_names(array.dtype, torch.get_default_dtype())
         itemsize = array.element_size()
         strides = tuple([stride * itemsize for stride in array.stride()])
         return Layout(dtype, real, tuple(array.shape), strides, array.get_device() if array.is_cuda else HOST)
 
-    def stream(self, array: Any) -> int:
+    def stream(self, array: torch.Tensor) -> int:
         return current_stream(array.get_device())
 
-    def allocator(self, like: Any, layout: Layout) -> Callable[[Any], Any]:
-        shape, dtype, device = layout.shape, getattr(torch, layout.dtype), layout.device
+    def allocator(self, like: torch.Tensor, layout: Layout) -> Callable[[Any], Any]:
+        shape = layout.shape
+        dtype = getattr(torch, layout.dtype)
+        device = layout.device
         strides = tuple([stride // ITEMSIZE[layout.dtype] for stride in layout.strides])
 
-        def anywhere(like: Any) -> Any:
+        def anywhere(like: torch.Tensor) -> Any:
             return like.new_empty_strided(shape, strides, dtype=dtype)
 
         if type(like) not in PLAIN:
             return anywhere
-        on_cpu, on_current, current = internals.empty_on_cpu, internals.empty_on_current_gpu, internals.current_gpu
         if device == HOST:
-            return lambda _: on_cpu(shape, strides, dtype)
-        return lambda like: on_current(shape, strides, dtype) if current() == device else anywhere(like)
+            return lambda _: empty_on_cpu(shape, strides, dtype)
+        return lambda like: empty_on_current_gpu(shape, strides, dtype) if current_gpu() == device else anywhere(like)
 
-    def scalar(self, value: float, like: Any) -> Any:
+    def scalar(self, value: float, like: torch.Tensor) -> Any:
         dtype = getattr(torch, self.layout(like).real)
-        return like.new_full((), torch.tensor(float(value), dtype=dtype, device="cpu").item(), dtype=dtype)
+        rounded = torch.tensor(float(value), dtype=dtype, device="cpu").item()  # `new_full` refuses what overflows
+        return like.new_full((), rounded, dtype=dtype)
 
-    def to_host(self, array: Any) -> np.ndarray:
+    def to_host(self, array: torch.Tensor) -> np.ndarray:
         tensor = self.adopt("x", array.detach()).cpu()
         if tensor.dtype is not torch.bfloat16:
             return tensor.numpy()
@@ -118,7 +122,7 @@ class Torch(Adapter):
     def can_reach_gpu(self) -> bool:
         return torch.cuda.is_available()
 
-    def to_device(self, array: Any) -> Any:
+    def to_device(self, array: torch.Tensor) -> Any:
         if not self.can_reach_gpu():
             raise RuntimeError("x is a tensor, but this PyTorch has no CUDA; install a CUDA build, or pass x.numpy()")
         return array if array.is_cuda else array.cuda()

@@ -20,9 +20,10 @@ STAND_INS = (FakeTensor, FunctionalTensor)  # tensors that a compiler passes in 
 REPLICATE = "_replicate_for_data_parallel"  # the method of a module by which DataParallel copies it
 # Given True, it returns the innermost pair of hooks that pack and unpack saved tensors, or None.
 saved_tensor_hooks = _top_saved_tensors_default_hooks
-_OLD_LEVELS = 64
-_MOST_KINDS = 64
-_PASSES_BEFORE_EXACT_TEST = 256
+_OLD_LEVELS = 64  # as deep as PyTorch lets its older vmap nest
+_MOST_KINDS = 64  # of tensor, by class, dtype, device and rank. A new shape tries the test of each in turn
+_PASSES_BEFORE_EXACT_TEST = 256  # which shows that a shape is in heavy use
+_LARGEST_ITEMSIZE = 8
 _GLOBAL_HOOKS = [
     getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
     for kind in ("forward", "forward_pre", "backward", "backward_pre")
@@ -30,6 +31,7 @@ _GLOBAL_HOOKS = [
 
 
 def _quickest(private: str, public: Any) -> Any:
+    """What `torch._C` has under this name, or else the public way."""
     try:
         return attrgetter(private)(torch._C)
     except AttributeError:
@@ -65,12 +67,12 @@ def is_transformed() -> bool:
     return has_tangents() or _are_functorch_transforms_active()
 
 
-def is_wrapped(tensor: Any) -> bool:
+def is_wrapped(tensor: torch.Tensor) -> bool:
     """By a transform, which may have ended since."""
     return _functorch.is_functorch_wrapped_tensor(tensor) or _functorch.is_legacy_batchedtensor(tensor)
 
 
-def unwrapped(tensor: Any) -> Any:
+def unwrapped(tensor: torch.Tensor) -> Any:
     """The tensor that holds the memory, beneath torch.func's wrappers. It has their batches as axes."""
     while _functorch.is_functorch_wrapped_tensor(tensor):
         tensor = _functorch.get_unwrapped(tensor)
@@ -90,12 +92,12 @@ class OldBatch(NamedTuple):
     level: int
     size: int
 
-    def unwrapped(self, tensor: Any) -> tuple[Any, int | None]:
+    def unwrapped(self, tensor: torch.Tensor) -> tuple[Any, int | None]:
         """With the axis that the batch is on, if it has this one."""
         whole = torch._remove_batch_dim(tensor, self.level, 0, 0)
         return (whole, 0) if whole.shape[0] else (tensor, None)
 
-    def wrapped(self, tensor: Any) -> Any:
+    def wrapped(self, tensor: torch.Tensor) -> Any:
         return torch._add_batch_dim(tensor, 0, self.level)
 
 
@@ -114,13 +116,14 @@ def is_traced() -> bool:
 
 
 def is_watched() -> bool:
+    """By forward-mode AD, torch.func or a tracer."""
     return is_transformed() or is_traced()
 
 
 _kind_tests: list[Callable[[Any], bool]] = []
 
 
-def _kind_test(tensor: Any) -> Callable[[Any], bool]:
+def _kind_test(tensor: torch.Tensor) -> Callable[[Any], bool]:
     """Dynamo's test with the sizes and strides left open, so that tensors of every shape can share it."""
     for test in _kind_tests:
         if test(tensor):
@@ -140,10 +143,15 @@ class _Guard:
 
     __slots__ = ("exact_test", "kind_test", "learns", "passes", "recording", "sizes", "strides", "written")
 
-    def __init__(self, tensor: Any, written: bool) -> None:
-        self.kind_test, self.sizes, self.strides = _kind_test(tensor), tuple(tensor.shape), tensor.stride()
-        self.learns, self.recording, self.written = tensor.requires_grad, is_grad_enabled(), written
-        self.exact_test, self.passes = None, 0
+    def __init__(self, tensor: torch.Tensor, written: bool) -> None:
+        self.kind_test = _kind_test(tensor)
+        self.sizes = tuple(tensor.shape)
+        self.strides = tensor.stride()
+        self.learns = tensor.requires_grad
+        self.recording = is_grad_enabled()
+        self.written = written
+        self.exact_test: Callable[[Any], bool] | None = None
+        self.passes = 0
 
     def _is_alike(self, x: Any) -> bool:
         if not (self.kind_test(x) and x.shape == self.sizes and x.stride() == self.strides):
@@ -156,15 +164,15 @@ class _Guard:
     def check(self, x: Any) -> bool:
         return (
             (self.exact_test or self._is_alike)(x)
-            and x.data_ptr() > 8 * x.storage_offset()  # unless its storage has been freed
-            and not _len_torch_dispatch_stack()
-            and forward_ad._current_level < 0
+            and x.data_ptr() > _LARGEST_ITEMSIZE * x.storage_offset()  # a freed storage has the address 0
+            and not _len_torch_dispatch_stack()  # no mode wants to see the operators
+            and forward_ad._current_level < 0  # nothing has a tangent
             and (not self.learns or is_grad_enabled() is self.recording)
             and not (self.written and x.is_inference() and not torch.is_inference_mode_enabled())
         )
 
 
-def guard(tensor: Any, written: bool) -> Callable[[Any], bool] | None:
+def guard(tensor: torch.Tensor, written: bool) -> Callable[[Any], bool] | None:
     """Without one, each call takes the long way."""
     return _Guard(tensor, written).check if _tensor_guards and tensor.numel() else None
 
@@ -186,7 +194,7 @@ def break_graph(reason: str) -> None:
     torch._dynamo.graph_break(msg=reason)
 
 
-def is_unchanged_input(tensor: Any) -> bool:
+def is_unchanged_input(tensor: torch.Tensor) -> bool:
     """Whether it is a compiler's stand-in for memory of the caller's, which the graph has not yet written to."""
     if not isinstance(tensor, FakeTensor) or version_of(tensor):
         return False
@@ -199,12 +207,12 @@ def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch._disable_dynamo(function)
 
 
-def is_lazy(tensor: Any) -> bool:
+def is_lazy(tensor: torch.Tensor) -> bool:
     """Its memory does not hold its values. The gradient that `sgn` hands back is zeros at a null address."""
     return tensor.is_neg() or tensor._is_zerotensor()
 
 
-def is_view(tensor: Any) -> bool:
+def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 
 
@@ -213,18 +221,18 @@ def example_of(size: Any) -> int | None:
     return size.node.hint if isinstance(size, torch.SymInt) else int(size)
 
 
-def has_hooks(module: Any) -> bool:
+def has_hooks(module: torch.nn.Module) -> bool:
     """A call of this module would run more than its `forward`."""
     own = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
     return bool(own) or any(_GLOBAL_HOOKS)
 
 
-def children_of(module: Any) -> dict[str, Any]:
+def children_of(module: torch.nn.Module) -> dict[str, Any]:
     """Quicker than asking for one as an attribute."""
     return module._modules
 
 
-def replica_of(module: Any) -> Any:
+def replica_of(module: torch.nn.Module) -> Any:
     """What DataParallel would make of a module that had no method of its own for that."""
     return getattr(type(module), REPLICATE)(module)
 
@@ -266,12 +274,12 @@ def may_be_run_again() -> bool:
     return not _is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
-def base_of(tensor: Any) -> Any:
+def base_of(tensor: torch.Tensor) -> Any:
     """The tensor that this is a view of, or else itself."""
     return tensor if tensor._base is None else tensor._base
 
 
-def version_of(tensor: Any) -> int:
+def version_of(tensor: torch.Tensor) -> int:
     """It counts the writes to a tensor, except in inference mode."""
     return 0 if tensor.is_inference() else tensor._version
 
@@ -281,7 +289,7 @@ def python_of(function: Any) -> Any:
     return getattr(function, "_torchdynamo_inline", None) if isinstance(function, torch.jit.ScriptFunction) else None
 
 
-def tensor_of(module: Any, name: str) -> Any:
+def tensor_of(module: torch.nn.Module, name: str) -> Any:
     """A parameter, a buffer or a plain attribute, or None. It is quicker than `getattr`."""
     found = module._parameters.get(name)
     return module._buffers.get(name, module.__dict__.get(name)) if found is None else found

@@ -61,7 +61,7 @@ def _is_of_one_array(op: Any) -> bool:
 def _check_params(op: Operation, /, precision: str = "default", **params: Any) -> None:
     check_precision(precision)
     if op._takes_axis:
-        op._axis((None,), params)
+        op._checked_axis(params.pop("axis", -1), (), params)
     else:
         numbers_and_arrays(op._definition, (), params)
 

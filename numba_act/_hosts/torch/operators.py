@@ -60,6 +60,7 @@ _refused.register_fake(lambda grads, shape, dtype, reason="": grads[0].new_empty
 
 
 def gradients(context: Any, dys: Sequence[Any], needed: Sequence[bool]) -> Sequence[Any]:
+    """Autograd's, except that a derivative which the loop lacks is refused only when it is run."""
     if reason := autograd.saved_signature(context).loop.why_no_derivative:
         given = [dy for dy in dys if dy is not None]
         return [_refused(given, x.shape, x.dtype, reason) if given else None for x in context.saved_tensors]
@@ -82,8 +83,9 @@ def define(
 
     def vmap(batch: Any, dims: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
         call = call_of(*arguments)
-        dims = dims[0] if isinstance(dims[0], list) else dims[: len(call.inputs)]
-        return as_returned(batched(call, batch.batch_size, dims)), 0
+        takes_a_list = isinstance(dims[0], list)  # of the inputs, instead of each as an argument
+        dims_of_inputs = dims[0] if takes_a_list else dims[: len(call.inputs)]
+        return as_returned(batched(call, batch.batch_size, dims_of_inputs)), 0
 
     def running(function: Callable[[Call], Any]) -> Callable[..., Any]:
         return lambda *arguments: as_returned(function(call_of(*arguments)))
@@ -96,6 +98,7 @@ def define(
 
 
 def call_named(inputs: Sequence[Any], signature: str, op: str, parameters: Sequence[float], *settings: Any) -> Call:
+    """From the arguments of `numba_act::call`. The settings are the precision and the axis."""
     return Call(signature_named(signature), op_named(op), tuple(inputs), tuple(parameters), *settings)
 
 

@@ -1,37 +1,38 @@
 """`out=` where a call is compiled or transformed. Those calls are pure, so each result is copied to its out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..._dispatch.arrays.overlap import outline, overlaps_itself, share
+from ..._dispatch.arrays.overlap import MADE_UP_ADDRESS, footprint, overlaps_itself, share
 from ..._dispatch.call import Call
 from ..._dispatch.checks import named_outs, refuse_overlap, refuse_self_overlap
 from . import autograd, internals
 from .tensors import PLAIN, UNKNOWN, example_layout
 
-_MADE_UP_ADDRESS = 1 << 62
+NamedOuts = list[tuple[str, torch.Tensor]]
 
 
-def _memory(tensor: Any) -> tuple[Any, np.ndarray | None]:
+def _memory(tensor: torch.Tensor) -> tuple[Any, np.ndarray | None]:
     """What a tensor's addresses are counted within, and where its elements lie, if that can be known."""
     tensor = internals.unwrapped(tensor)
     if internals.is_wrapped(tensor):  # by the older vmap, which shows no memory
         return None, None
-    layout, offset = example_layout("out", tensor), internals.example_of(tensor.storage_offset())
+    layout = example_layout("out", tensor)
+    offset = internals.example_of(tensor.storage_offset())
     if offset is None or UNKNOWN in layout.shape + layout.strides:
         return None, None
     itemsize = tensor.element_size()
+    strides = [stride * itemsize for stride in layout.strides]
     if type(tensor) in PLAIN and not tensor.is_meta:
-        space, address = tensor.device, tensor.data_ptr()
-    else:
-        space, address = tensor.untyped_storage(), _MADE_UP_ADDRESS + offset * itemsize
-    return space, outline(address, layout.shape, [stride * itemsize for stride in layout.strides], layout.dtype)
+        return tensor.device, footprint(tensor.data_ptr(), layout.shape, strides, layout.dtype)
+    address = MADE_UP_ADDRESS + offset * itemsize  # it has no memory, but its views share a storage
+    return tensor.untyped_storage(), footprint(address, layout.shape, strides, layout.dtype)
 
 
-def overlap(out: Any, other: Any = None) -> bool:
+def overlap(out: torch.Tensor, other: torch.Tensor | None = None) -> bool:
     """Whether an out shares memory with another, or else whether two of its own elements do."""
     space, memory = _memory(out)
     if memory is None:
@@ -42,7 +43,7 @@ def overlap(out: Any, other: Any = None) -> bool:
     return other_memory is not None and space == other_space and share(memory, other_memory)
 
 
-def refuse_overlaps(outs: Sequence[tuple[str, Any]]) -> None:
+def refuse_overlaps(outs: NamedOuts) -> None:
     for k, (name, out) in enumerate(outs):
         if overlap(out):
             refuse_self_overlap(name, tuple([stride * out.element_size() for stride in out.stride()]))
@@ -57,7 +58,7 @@ def _describe(tensor: Any) -> str:
     return f"a {tensor.dtype} tensor of shape {tuple(tensor.shape)} on {tensor.device}"
 
 
-def written(call: Call, results: Any, check_overlaps: Any = refuse_overlaps) -> Any:
+def written(call: Call, results: Any, check_overlaps: Callable[[NamedOuts], None] = refuse_overlaps) -> Any:
     """The call's outs in the place of its results. Dynamo reads this function."""
     fresh = results if isinstance(results, tuple) else (results,)
     outs = named_outs(call.out, len(fresh))

@@ -5,24 +5,25 @@ of the result. So a question is answered with a tensor of one element for yes, a
 """
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import combinations
 
 import torch
 
 from . import internals
-from .outs import overlap, refuse_overlaps
+from .outs import NamedOuts, overlap, refuse_overlaps
 
 _refuse_outside_the_graph = torch.compiler.disable(refuse_overlaps, reason="an out overlaps itself or another out")
 
 
 @torch.compiler.allow_in_graph
-def _any_overlap(*outs: Any) -> Any:
-    pairs = [(out, other) for k, out in enumerate(outs) for other in (None, *outs[:k])]
-    return torch.empty(int(any(overlap(*pair) for pair in pairs)))
+def _any_overlap(*outs: torch.Tensor) -> torch.Tensor:
+    with_itself = any(overlap(out) for out in outs)
+    with_another = any(overlap(out, other) for out, other in combinations(outs, 2))
+    return torch.empty(int(with_itself or with_another))
 
 
 @torch.compiler.allow_in_graph
-def _is_the_callers(out: Any) -> Any:
+def _is_the_callers(out: torch.Tensor) -> torch.Tensor:
     return torch.empty(int(internals.is_unchanged_input(out)))
 
 
@@ -35,7 +36,7 @@ _refuse_on_each_run.register_fake(lambda outs, names: None)
 torch.fx.node.has_side_effect(torch.ops.numba_act.refuse_overlaps.default)
 
 
-def refuse_overlaps_in_graph(outs: list[tuple[str, Any]]) -> None:
+def refuse_overlaps_in_graph(outs: NamedOuts) -> None:
     """A later caller's outs may lie elsewhere. Other tensors stay as traced, unless the compiler merges equal ones."""
     if _any_overlap(*[out for _, out in outs]).numel():
         _refuse_outside_the_graph(outs)

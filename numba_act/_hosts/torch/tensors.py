@@ -1,7 +1,6 @@
 """Tensors that may have no memory, as compilers and transforms pass."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
@@ -10,14 +9,14 @@ from ..._dispatch.arrays.layout import HOST, Layout
 from .internals import example_of
 
 UNKNOWN = 1 << 40  # stands for a size that depends on data. As a stride, it is outside all the known ones
-PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN = (torch.Tensor, torch.nn.Parameter)  # the classes that change nothing about what a tensor does
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def check_dense(name: str, tensor: Any) -> None:
+def check_dense(name: str, tensor: torch.Tensor) -> None:
     if tensor.is_nested:
         raise TypeError(f"{name} is a nested tensor; pass a dense one, such as its values() or its padded form")
     if tensor.layout is not torch.strided:
@@ -28,12 +27,13 @@ def check_dense(name: str, tensor: Any) -> None:
         raise TypeError(f"{name} is a masked tensor, whose mask would be lost; pass {name}.to_tensor(...)")
 
 
-def _examples(sizes: Sequence[Any]) -> tuple[int, ...]:
+def _examples(sizes: Sequence[int | torch.SymInt]) -> tuple[int, ...]:
     """Symbolic sizes as they were when traced. Comparing the symbols would tie the program to each answer."""
     return tuple(UNKNOWN if hint is None else int(hint) for hint in map(example_of, sizes))
 
 
-def example_layout(name: str, tensor: Any) -> Layout:
+def example_layout(name: str, tensor: torch.Tensor) -> Layout:
+    """Enough for the checks on inputs: its strides count elements, and its device is not told."""
     check_dense(name, tensor)
     dtype = dtype_name(tensor.dtype)
     real = real_dtype(dtype, dtype_name(torch.get_default_dtype()))

@@ -26,6 +26,8 @@ for _function in (signature_named, variant_name, internals.has_tangents, interna
 
 
 class TorchCompiler:
+    """The `Compiler` of `_dispatch/call.py`, for torch.compile, torch.export, torch.fx and meta tensors."""
+
     is_reading = staticmethod(is_dynamo_compiling)
 
     def sees(self, value: Any) -> bool:
@@ -44,13 +46,13 @@ class TorchCompiler:
         lead = _as_tensor(call.inputs[call.signature.lead], None)
         inputs = [_as_tensor(value, lead) for value in call.inputs]
         op = name_of(operator.index(call.op.id))  # `index` pins a number that Dynamo would leave symbolic
-        settings = op, list(call.parameters), check_precision(call.precision), call.axis
+        settings = op, list(call.parameters), check_precision(call.precision), operator.index(call.axis)
         if internals.is_transformed():
             results = _transformed(inputs, call.signature.name, *settings)
         else:
             listed = CALL(inputs, call.signature.name, *settings)
-            results = tuple([listed[k] for k in range(len(call.signature.results))])
-            results = results if len(results) > 1 else results[0]
+            count = len(call.signature.results)  # a proxy for the list would not know its length
+            results = tuple([listed[k] for k in range(count)]) if count > 1 else listed[0]
         if call.out is None:
             return results
         return written(call, results, refuse_overlaps_in_graph if is_dynamo_compiling() else refuse_overlaps)
@@ -85,6 +87,7 @@ def _outside_the_graph(call: Call) -> Any:
 
 
 def _as_tensor(value: Any, lead: Any) -> Any:
+    """A number beside the lead takes its dtype and device. `lead` is None for the lead itself."""
     if isinstance(value, _TENSORS):
         return value
     if lead is None or not isinstance(value, float | int):
