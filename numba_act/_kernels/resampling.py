@@ -9,7 +9,6 @@ one for each operand that has a filter, and they are the last parameters of its 
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +22,8 @@ TAPS = 12
 REACH = 3  # of the taps, to either side, in samples of the lower rate
 WINDOW = 2 * REACH + 1
 MARGIN = 2 * REACH  # what a buffer holds to either side of a tile, in samples of its own rate
-_BELOW_ROUNDING = 128
+_CENTRE = TAPS // 2 - 1  # the tap at which sample 2t of the doubled rate meets sample t of the lower one
+_BELOW_ROUNDING = 128  # a tap that is this many times smaller than the rounding of the largest changes no result
 
 
 class Filter(NamedTuple):
@@ -55,7 +55,11 @@ def _samples(count: int, width: Width) -> tuple[Real, ...]:
 
 
 def _dot(taps: Sequence[Real | float], samples: Sequence[Real]) -> Real:
-    return reduce(lambda total, k: fma(samples[k], taps[k], total), range(1, len(taps)), samples[0] * taps[0])
+    """Of the taps and as many of the first samples."""
+    total = samples[0] * taps[0]
+    for k in range(1, len(taps)):
+        total = fma(samples[k], taps[k], total)
+    return total
 
 
 def moving(width: Width, sources: Sequence[str], targets: Sequence[str]) -> Formula:
@@ -68,8 +72,11 @@ def halving(low_pass: Filter, width: Width, dtype: str) -> Formula:
     """From a window of the even samples and one of the odd samples to the result."""
     samples = _samples(2 * WINDOW, width)
     taps, parameters = _taps_of(low_pass, "the result", width)
-    total = convert(_dot(taps[1::2], samples[1:]) + _dot(taps[::2], samples[WINDOW:]), carrier(dtype))
-    return Formula("halve", samples, parameters, (keep_nan(total, total),), (width.dtype,) * len(samples) + (dtype,))
+    from_even = _dot(taps[1::2], samples[1:])
+    from_odd = _dot(taps[0::2], samples[WINDOW:])
+    total = convert(from_even + from_odd, carrier(dtype))
+    dtypes = (width.dtype,) * len(samples) + (dtype,)
+    return Formula("halve", samples, parameters, (keep_nan(total, total),), dtypes)
 
 
 class Table(NamedTuple):
@@ -101,6 +108,7 @@ class Resampling(NamedTuple):
 
     @property
     def result(self) -> Filter | None:
+        """The filter of the first output, unless all the outputs are sums."""
         return self.filters[self.op.reads]
 
     @property
@@ -111,33 +119,43 @@ class Resampling(NamedTuple):
     def tables(self) -> list[Table]:
         """One for each signal, and then one for the result. There are none if the taps are constants."""
         reads = self.op.reads
-        return [
-            Table(reads - 2 if each.upsamples else reads - 1, each.gain, is_transposed=each.upsamples == (k >= reads))
-            for k, each in enumerate(self.filters)
-            if each and each.taps is None
-        ]
+        tables = []
+        for k, low_pass in enumerate(self.filters):
+            if low_pass and low_pass.taps is None:
+                source = reads - 2 if low_pass.upsamples else reads - 1
+                is_result = k >= reads
+                tables.append(Table(source, low_pass.gain, is_transposed=low_pass.upsamples == is_result))
+        return tables
 
     def doubling(self) -> Formula:
         """From a window of each signal to the result's even and odd sample, and then to each sum's term for both.
 
         The row's constants follow the op's parameters, and the signals' given taps follow those.
         """
-        op, signals, results = self.op, self.signals, len(self.op.outputs) - self.sums
+        op = self.op
+        signals = self.signals
         samples = _samples(len(signals) * WINDOW, self.width)
-        filters = [_taps_of(each, f"signal {k}", self.width) for k, each in enumerate(signals)]
-        given_taps = tuple(tap for _, parameters in filters for tap in parameters)
+        parameters = op.parameters + op.inputs[len(signals) :]
+        taps_of_signals = []
+        for k, low_pass in enumerate(signals):
+            taps, given = _taps_of(low_pass, f"signal {k}", self.width)
+            taps_of_signals.append(taps)
+            parameters += given
 
-        def at(phase: int) -> list[Real]:
-            upsampled = {
-                op.inputs[k].key: _dot(taps[11 - phase :: -2], samples[k * WINDOW + phase :])
-                for k, (taps, _) in enumerate(filters)
-            }
+        def outputs_at(phase: int) -> list[Real]:
+            upsampled = {}
+            for k, taps in enumerate(taps_of_signals):
+                every_other_tap = taps[TAPS - 1 - phase :: -2]
+                upsampled[op.inputs[k].key] = _dot(every_other_tap, samples[k * WINDOW + phase :])
             return [substituted(output, upsampled) for output in op.outputs]
 
-        even, odd = at(0), at(1)
-        outputs = *even[:results], *odd[:results], *map(Real.__add__, even[results:], odd[results:])
+        even = outputs_at(0)
+        odd = outputs_at(1)
+        results = len(op.outputs) - self.sums
+        terms = [even[k] + odd[k] for k in range(results, len(op.outputs))]
+        outputs = (*even[:results], *odd[:results], *terms)
         dtypes = (self.width.dtype,) * (len(samples) + len(outputs))
-        return Formula(op.name, samples, op.parameters + op.inputs[len(signals) :] + given_taps, outputs, dtypes)
+        return Formula(op.name, samples, parameters, outputs, dtypes)
 
 
 def end_keeper(width: Width) -> Callable[..., None]:
@@ -161,14 +179,15 @@ def end_keeper(width: Width) -> Callable[..., None]:
 
 
 def signal_padder(low_pass: Filter, width: Width) -> Callable[..., None]:
-    beyond = [] if low_pass.upsamples else [range(5 - 2 * t) for t in range(REACH)]
-    return _padder(low_pass, width, 1, 0, beyond, farthest=TAPS - 1)
+    """For the buffer of an input, whose samples are of the lower rate."""
+    beyond = [] if low_pass.upsamples else [range(_CENTRE - 2 * t) for t in range(REACH)]
+    return _padder(low_pass, width, phases=1, pitch=0, beyond=beyond, farthest=TAPS - 1)
 
 
 def result_padder(low_pass: Filter, width: Width, pitch: int) -> Callable[..., None]:
-    """The odd samples lie `pitch` after the even ones."""
-    beyond = [range(n + 7, TAPS, 2) for n in range(2 * REACH - 1)] if low_pass.upsamples else []
-    return _padder(low_pass, width, 2, pitch, beyond, farthest=0)
+    """For the buffers of the doubled rate, where the odd samples lie `pitch` after the even ones."""
+    beyond = [range(n + _CENTRE + 2, TAPS, 2) for n in range(2 * REACH - 1)] if low_pass.upsamples else []
+    return _padder(low_pass, width, phases=2, pitch=pitch, beyond=beyond, farthest=0)
 
 
 def _padder(
@@ -192,6 +211,7 @@ def _padder(
     weights = tuple(number(sum(taps[k] for k in span) / taps[farthest]) for span in beyond)
 
     def pad(buffer: Any, table: Any, first: int, count: int, length: int) -> None:
+        # The tile has `count` samples of the lower rate, from `first`, in a row of `length`.
         def at(n: int) -> int:
             return n % phases * pitch + n // phases
 
@@ -208,6 +228,7 @@ def _padder(
             return total
 
         def pad_end(end: int, outward: int, room: int) -> None:
+            # `outward` is -1 at the row's start and 1 at its end. The buffer has `room` for that many samples there.
             filler = zero if is_transposed else buffer[at(end)]
             folded = zero
             for k in range(MARGIN):

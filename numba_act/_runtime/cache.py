@@ -16,14 +16,21 @@ import numba
 from . import toolchain
 from .numba_internals import cache_folder
 
+_LONGEST_LABEL = 60  # which keeps a path within Windows' limit
+_DIGEST_DIGITS = 32  # 128 bits, so that no two kernels meet by chance
+_CHECKSUM_BYTES = sha256().digest_size
+
 
 def unique_name(label: str, *ingredients: object) -> str:
     """A name for both the file and the symbol, so that no two kernels can share either."""
-    digest = sha256(repr((toolchain.DIGEST, toolchain.settings(), label, ingredients)).encode()).hexdigest()[:32]
-    return "".join(c if c.isascii() and c.isalnum() else "_" for c in label[:60]) + "_" + digest
+    everything = toolchain.DIGEST, toolchain.settings(), label, ingredients
+    digest = sha256(repr(everything).encode()).hexdigest()[:_DIGEST_DIGITS]
+    identifier = "".join(c if c.isascii() and c.isalnum() else "_" for c in label[:_LONGEST_LABEL])
+    return f"{identifier}_{digest}"
 
 
 def cached(name: str, build: Callable[[], bytes]) -> bytes:
+    """The code that is stored under this name; or else what `build` returns, which is then stored if it can be."""
     path = Path(cache_folder(), "numba_act", name)
 
     def checksum(code: bytes) -> bytes:
@@ -35,9 +42,11 @@ def cached(name: str, build: Callable[[], bytes]) -> bytes:
         return build()
     with suppress(OSError):
         stored = path.read_bytes()
-        if stored[:32] == checksum(stored[32:]):
-            return stored[32:]
-    named_under, code = toolchain.settings(), build()
+        code = stored[_CHECKSUM_BYTES:]
+        if stored[:_CHECKSUM_BYTES] == checksum(code):
+            return code
+    named_under = toolchain.settings()
+    code = build()
     if toolchain.settings() != named_under:  # Numba reads the environment again when it compiles
         return code
     draft = path.with_suffix(f".{uuid4().hex}")

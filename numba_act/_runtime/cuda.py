@@ -17,8 +17,8 @@ from .signals import signals_deferred
 
 _INSTALL = "install an NVIDIA driver and numba_act's extra 'cu12' or 'cu13', whichever suits it and the card"
 _NAME_BYTES = 256
-_CAPABILITY_ATTRIBUTES = (75, 76)
-_EVENT_WITHOUT_TIMING = 2
+_CAPABILITY_ATTRIBUTES = (75, 76)  # the driver's numbers for a device's major and minor version
+_EVENT_WITHOUT_TIMING = 2  # a flag of cuEventCreate
 
 
 @cache
@@ -48,6 +48,7 @@ def driver() -> ctypes.CDLL:
 
 
 def check(status: int, doing: str) -> None:
+    """Raise unless the status that the driver returned is success."""
     if status:
         text = ctypes.c_char_p(b"unknown error")
         driver().cuGetErrorString(status, ctypes.byref(text))
@@ -58,7 +59,8 @@ def _call(function: str, *args: Any) -> None:
     check(getattr(driver(), function)(*args), function)
 
 
-def _fetch(function: str, kind: Any, *args: Any) -> Any:
+def _fetch(function: str, kind: type, *args: Any) -> Any:
+    """The result of a driver function, which writes that through its first argument."""
     result = kind()
     _call(function, ctypes.byref(result), *args)
     return result
@@ -66,10 +68,12 @@ def _fetch(function: str, kind: Any, *args: Any) -> Any:
 
 def _mismatch(device: int) -> str | None:
     """Between the installed toolkit and the driver or the card. Within a major version, any driver will do."""
-    toolkit, runs = compiler().runtime.get_version()[0], _fetch("cuDriverGetVersion", ctypes.c_int).value // 1000
-    if runs < toolkit:
-        return f"the driver is for CUDA {runs}, which is too old for the installed toolkit, CUDA {toolkit}"
-    card, known = capability(device), compilable_capabilities()
+    toolkit = compiler().runtime.get_version()[0]
+    supported = _fetch("cuDriverGetVersion", ctypes.c_int).value // 1000  # it is 1000 * major + 10 * minor
+    if supported < toolkit:
+        return f"the driver is for CUDA {supported}, which is too old for the installed toolkit, CUDA {toolkit}"
+    card = capability(device)
+    known = compilable_capabilities()
     if card in known or compiler().config.FORCE_CUDA_CC:
         return None
     age = "old" if card < min(known) else "new"
@@ -128,6 +132,7 @@ def context(device: int) -> int:
 
 @contextmanager
 def on(device: int) -> Iterator[None]:
+    """Make the device's context the thread's current one, for a while."""
     _call("cuCtxPushCurrent_v2", ctypes.c_void_p(context(device)))
     try:
         yield
@@ -136,6 +141,7 @@ def on(device: int) -> Iterator[None]:
 
 
 def load_kernel(device: int, entry: str, cubin: bytes) -> int:
+    """The driver's handle for the function `entry` of this machine code."""
     with on(device):
         module = _fetch("cuModuleLoadData", ctypes.c_void_p, cubin)
         return _fetch("cuModuleGetFunction", ctypes.c_void_p, module, entry.encode()).value
@@ -167,14 +173,13 @@ def fill(device: int, stream: int, address: int, halves: list[int]) -> None:
     """Write a few 16-bit words. Unlike a copy from the host, this does not wait for the stream."""
     with on(device):
         for k, half in enumerate(halves):
-            place, count = ctypes.c_uint64(address + 2 * k), ctypes.c_size_t(1)
-            _call("cuMemsetD16Async", place, ctypes.c_ushort(half), count, ctypes.c_void_p(stream))
+            place = ctypes.c_uint64(address + 2 * k)
+            _call("cuMemsetD16Async", place, ctypes.c_ushort(half), ctypes.c_size_t(1), ctypes.c_void_p(stream))
 
 
 def download(device: int, stream: int, address: int, into: np.ndarray) -> None:
     """Copy to the host, after the work that is queued on the stream."""
     with on(device):
         _call("cuStreamSynchronize", ctypes.c_void_p(stream))
-        _call(
-            "cuMemcpyDtoH_v2", ctypes.c_void_p(into.ctypes.data), ctypes.c_uint64(address), ctypes.c_size_t(into.nbytes)
-        )
+        target = ctypes.c_void_p(into.ctypes.data)
+        _call("cuMemcpyDtoH_v2", target, ctypes.c_uint64(address), ctypes.c_size_t(into.nbytes))

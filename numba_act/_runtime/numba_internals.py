@@ -21,8 +21,11 @@ COMPILER_LOCK = compiler_lock.global_compiler_lock
 AttributeTemplate = templates.AttributeTemplate
 Jitted: TypeAlias = CPUDispatcher  # what `@njit` returns
 GET_NUM_THREADS = "get_num_threads"  # a C symbol once the threads have started
-BARE = {"_nrt": False, "no_cpython_wrapper": True, "error_model": "numpy", "boundscheck": False}  # for `@njit`
 
+# Options for `@njit` that leave a bare C function: no reference counts, no exceptions, and no way in from Python.
+BARE = {"_nrt": False, "no_cpython_wrapper": True, "error_model": "numpy", "boundscheck": False}
+
+# A passenger is an object of ours that Numba's cache saves with a user's compiled code, and unpickles as it loads that.
 _PASSENGER_PREFIX = "_ZN08NumbaEnv_numba_act_"
 
 _loaded: list[Any] = []  # machine code lives as long as its library
@@ -68,8 +71,9 @@ def object_code(jitted: Jitted) -> bytes:
 def load_object_code(code: bytes) -> int:
     """The address of that entry point. Unlike Numba's own cache, this skips setting up the compiler."""
     state, symbol = pickle.loads(code)
-    _loaded.append(cpu_target.target_context.codegen().unserialize_library(state))
-    return _loaded[-1].get_pointer_to_function(symbol)
+    library = cpu_target.target_context.codegen().unserialize_library(state)
+    _loaded.append(library)
+    return library.get_pointer_to_function(symbol)
 
 
 def assembly(jitted: Jitted) -> str:
@@ -77,14 +81,14 @@ def assembly(jitted: Jitted) -> str:
     return compiled.library.get_asm_str()
 
 
-def link_module(context: Any, module: Any) -> None:
+def link_module(context: Any, module: ir.Module) -> None:
     """Link a module of IR into the function that is being compiled."""
     library = context.codegen().create_library(module.name)
     library.add_ir_module(module)
     context.active_code_library.add_linking_library(library)
 
 
-def save_with_cpu_code(context: Any, module: Any, passenger: object) -> None:
+def save_with_cpu_code(context: Any, module: ir.Module, passenger: object) -> None:
     """Have Numba's cache pickle an object with the function that is being compiled, and with all that call it.
 
     It saves the constants of every environment that their linked code names.
@@ -129,7 +133,7 @@ def save_with_gpu_code(context: Any, passenger: object) -> None:
     link_module(context, empty)
 
 
-def add_attributes(function: Any, *attributes: str) -> None:
+def add_attributes(function: ir.Function, *attributes: str) -> None:
     """llvmlite's own `add` refuses those that it has not heard of."""
     set.update(function.attributes, attributes)
 

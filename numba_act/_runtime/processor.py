@@ -20,10 +20,12 @@ class Processor(NamedTuple):
 @cache
 def processor() -> Processor:
     triple, _, features = host_description()
-    enabled, arm = features.split(","), triple.startswith(("aarch64", "arm64"))
-    return Processor(
-        vector_bytes=64 if "+avx512bw" in enabled else 32 if "+avx" in enabled else 16,
-        x86=triple.startswith("x86"),
-        arm=arm,
-        converts_float16="+f16c" in enabled or arm,
-    )
+    enabled = features.split(",")
+    if "+avx512bw" in enabled:
+        vector_bytes = 64
+    elif "+avx" in enabled:
+        vector_bytes = 32
+    else:
+        vector_bytes = 16
+    arm = triple.startswith(("aarch64", "arm64"))
+    return Processor(vector_bytes, x86=triple.startswith("x86"), arm=arm, converts_float16="+f16c" in enabled or arm)

@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 _SIGACTION_BYTES = 256  # at most
@@ -24,9 +25,11 @@ def _set_python_handler(number: int, handler: Callable[..., Any]) -> None:
 @contextmanager
 def signals_deferred() -> Iterator[None]:
     """Handlers run at the end. In LLVM's callbacks and destructors, a KeyboardInterrupt would be lost."""
+    # On leaving, `replaced` first puts the handlers back, and then `arrived` calls those whose signals came.
     with ExitStack() as arrived, ExitStack() as replaced:
         for number in signal.valid_signals():
-            if callable(handler := signal.getsignal(number)):
+            handler = signal.getsignal(number)
+            if callable(handler):
                 replaced.callback(_set_python_handler, number, handler)
-                _set_python_handler(number, lambda *how, handler=handler: arrived.callback(handler, *how))
+                _set_python_handler(number, partial(arrived.callback, handler))
         yield

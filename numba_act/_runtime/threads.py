@@ -14,14 +14,15 @@ from .numba_internals import COMPILER_LOCK, forgo_process_lock, set_thread_count
 
 Team = Callable[[], int] | None  # gives the number of threads that another library keeps, if it keeps any
 
-_FORKED_WITHOUT_EXEC = 0x40
+_FLAGS_FIELD = 6  # of /proc/self/stat, counted from the one after the name
+_FORKED_WITHOUT_EXEC = 0x40  # among those flags
 
 
 def _born_by_fork() -> bool:
     """Linux's own record, for a child that imports us only after the fork."""
     with suppress(OSError):
         fields_after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
-        return bool(int(fields_after_name[6]) & _FORKED_WITHOUT_EXEC)
+        return bool(int(fields_after_name[_FLAGS_FIELD]) & _FORKED_WITHOUT_EXEC)
     return False
 
 
@@ -43,7 +44,7 @@ if os.name == "posix":
 
 
 def _start_threads() -> None:
-    """Starting them sets OpenMP's count for the calling thread, PyTorch's included."""
+    """From a throwaway thread, since starting them sets OpenMP's count for the caller, PyTorch's included."""
 
     def start() -> None:
         with suppress(ValueError):  # no layer loads, which `_threading_layer` reports

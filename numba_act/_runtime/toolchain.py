@@ -31,8 +31,10 @@ def _described(value: Any) -> Any:
     """Bytecode or one of its constants, alike in every process. What `marshal` writes depends on reference counts."""
     if isinstance(value, CodeType):
         names = value.co_argcount, value.co_names, value.co_varnames, value.co_freevars
-        return value.co_code, value.co_exceptiontable, names, [*map(_described, value.co_consts)]
-    return sorted(map(repr, value)) if isinstance(value, frozenset) else value
+        return value.co_code, value.co_exceptiontable, names, [_described(constant) for constant in value.co_consts]
+    if isinstance(value, frozenset):  # its order depends on the process's hash seed
+        return sorted(map(repr, value))
+    return value
 
 
 def _code_of(package: str, modules: Iterable[Any]) -> Iterator[bytes]:
@@ -49,12 +51,14 @@ def _digest() -> bytes | None:
     package = __name__.rsplit(".", 2)[0]
     versions = sys.version, EXTENSION_SUFFIXES, numba.__version__, llvmlite.__version__
     with suppress(AttributeError, ImportError, OSError):
-        generators = [
-            found for found in pkgutil.iter_modules(sys.modules[package].__path__) if found.name in _GENERATORS
-        ]
+        modules = pkgutil.iter_modules(sys.modules[package].__path__)
+        generators = [module for module in modules if module.name in _GENERATORS]
         code = list(_code_of(package, generators))
-        if len(code) > len(generators) == len(_GENERATORS):
-            return sha256(repr((versions, llvmlite.binding.llvm_version_info)).encode() + b"".join(code)).digest()
+        shows_the_packages = len(generators) == len(_GENERATORS)
+        shows_their_modules = len(code) > len(generators)
+        if shows_the_packages and shows_their_modules:
+            tools = repr((versions, llvmlite.binding.llvm_version_info))
+            return sha256(tools.encode() + b"".join(code)).digest()
     return None
 
 

@@ -10,10 +10,10 @@ from numba import njit
 from ..._graph.formula import Formula
 from ..._runtime.numba_internals import BARE, Jitted
 from ..._runtime.processor import processor
-from ..primitives.cpu_vectors import CACHE_LINE, Vectors, advanced, prefetcher
+from ..primitives.cpu_vectors import Vectors, advanced, prefetcher
 from ..primitives.functions import on_cpu_vectors, on_usual_vectors, shortcut_test
 from ..primitives.loops import align_stack, keep_loops_rolled
-from ..primitives.memory import fence
+from ..primitives.memory import CACHE_LINE, fence
 from ..primitives.pointers import pointer_to
 from ..records import record
 from ..tasks import KernelJob, task

@@ -14,8 +14,7 @@ from numba import int32, int64, njit
 
 from ..._runtime.numba_internals import BARE, GET_NUM_THREADS
 from ..primitives.atomics import atomic_add, atomic_load, atomic_swap, compare_and_swap, pause
-from ..primitives.cpu_vectors import CACHE_LINE
-from ..primitives.memory import call, words
+from ..primitives.memory import CACHE_LINE, call, words
 from ..primitives.pointers import pointer_to
 from ..records import Atomic, Rest, encoded, record
 from ..tasks import run_task, task

@@ -11,7 +11,7 @@ from ..._graph.primitives import PRIMITIVES
 from ..._graph.real import Real, walk
 from .bridge import INT16, INT32, call_named, mangled
 
-Values = dict[bytes, ir.Value]
+Values = dict[bytes, ir.Value]  # those of the nodes that have been emitted, by their keys
 
 _REALS = {SINGLE: ir.FloatType(), DOUBLE: ir.DoubleType()}
 _WIDTHS = {str(real): width for width, real in _REALS.items()}
@@ -27,7 +27,8 @@ class Emitter:
     """Emits scalars, or vectors of `lanes`."""
 
     def __init__(self, builder: ir.IRBuilder, lanes: int | None = None) -> None:
-        self.builder, self.lanes = builder, lanes
+        self.builder = builder
+        self.lanes = lanes
 
     def evaluate(self, roots: Sequence[Real], values: Values) -> list[ir.Value]:
         """Emit what the roots need and `values` lacks, and remember it there."""
@@ -42,6 +43,7 @@ class Emitter:
         return [values[root.key] for root in roots]
 
     def emit(self, kind: str, *operands: ir.Value) -> ir.Value:
+        """One primitive of the graph: the instruction that its table names, or else the method of the same name."""
         instruction = PRIMITIVES[kind].llvm
         if instruction is None:
             return getattr(self, kind)(*operands)
@@ -54,6 +56,7 @@ class Emitter:
     # Types and constants
 
     def many(self, kind: ir.Type) -> ir.Type:
+        """The type of one of these for each lane."""
         return ir.VectorType(kind, self.lanes) if self.lanes else kind
 
     def real(self, width: Width) -> ir.Type:
@@ -69,6 +72,7 @@ class Emitter:
         return self.literal(self.real(width), value)
 
     def splat(self, scalar: ir.Value) -> ir.Value:
+        """A vector with this in every lane."""
         first = self.builder.insert_element(ir.Constant(self.many(scalar.type), None), scalar, INT32(0))
         return self.builder.shuffle_vector(first, first, ir.Constant(self.many(INT32), None))
 
@@ -76,6 +80,7 @@ class Emitter:
         return self.builder.bitcast(value, self.many(ir.IntType(self.width_of(value).size)))
 
     def integer(self, instruction: str, bits: ir.Value, amount: int) -> ir.Value:
+        """An integer instruction whose second operand is a constant."""
         return getattr(self.builder, instruction)(bits, self.literal(bits.type, amount))
 
     def intrinsic(self, name: str, *args: ir.Value) -> ir.Value:
@@ -84,6 +89,7 @@ class Emitter:
     # Primitives of several instructions, alike on every target
 
     def function(self, result: ir.Value, *arguments: ir.Value) -> ir.Value:
+        """Such a node only labels its result."""
         return result
 
     def convert(self, x: ir.Value) -> ir.Value:
@@ -126,7 +132,9 @@ class Emitter:
     # Between memory and arithmetic
 
     def widen(self, stored: ir.Value, dtype: str, width: Width) -> ir.Value:
-        builder, real = self.builder, self.real(width)
+        """From an element as it is stored to a number of the working width."""
+        builder = self.builder
+        real = self.real(width)
         if width is DOUBLE and dtype in FLOATS and dtype != width.dtype:
             return self.convert(self.widen(stored, dtype, SINGLE))
         if dtype == "bfloat16":
@@ -140,16 +148,19 @@ class Emitter:
         return stored
 
     def narrow(self, value: ir.Value, dtype: str) -> ir.Value:
+        """The reverse, for a number that already has the width which carries this dtype."""
         if dtype == "bfloat16":
             return self.to_bfloat16(value)
-        return self.to_float16(value) if dtype == "float16" else value
+        if dtype == "float16":
+            return self.to_float16(value)
+        return value
 
     def to_bfloat16(self, value: ir.Value) -> ir.Value:
         """Round to nearest, ties to even. A NaN survives if its low half is zero, as `keep_nan`'s is."""
         bits = self.bits(value)
         odd = self.integer("and_", self.integer("lshr", bits, 16), 1)
-        high = self.integer("lshr", self.builder.add(self.integer("add", bits, 0x7FFF), odd), 16)
-        return self.builder.trunc(high, self.many(INT16))
+        rounded = self.builder.add(self.integer("add", bits, 0x7FFF), odd)  # a tie carries only into an odd high half
+        return self.builder.trunc(self.integer("lshr", rounded, 16), self.many(INT16))
 
     def look_up(self, table: Sequence[float], number: ir.Value) -> ir.Value:
         raise NotImplementedError

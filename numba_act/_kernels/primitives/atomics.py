@@ -5,6 +5,8 @@ from llvmlite import ir
 from ..._runtime.processor import processor
 from .bridge import INT32, INT64, call_named, primitive
 
+_FULL_SYSTEM = 15  # the only scope that Arm defines for its instruction barrier
+
 
 def _word(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
     return builder.inttoptr(address, INT64.as_pointer())
@@ -38,4 +40,4 @@ def pause(builder: ir.IRBuilder) -> None:
     if processor().x86:
         call_named(builder, "llvm.x86.sse2.pause", ir.VoidType())
     elif processor().arm:
-        call_named(builder, "llvm.aarch64.isb", ir.VoidType(), INT32(15))
+        call_named(builder, "llvm.aarch64.isb", ir.VoidType(), INT32(_FULL_SYSTEM))

@@ -8,11 +8,17 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 Primitive = Callable[..., Any]  # only compiled code can call one
+Nest = Any  # a value, or a list or tuple of nests
 
-BYTE, INT16, INT32, INT64 = map(ir.IntType, (8, 16, 32, 64))
+BIT = ir.IntType(1)
+BYTE = ir.IntType(8)
+INT16 = ir.IntType(16)
+INT32 = ir.IntType(32)
+INT64 = ir.IntType(64)
 
+# From Numba's types, here called kinds, to LLVM's, and back.
 _SCALARS = {
-    types.boolean: ir.IntType(1),
+    types.boolean: BIT,
     types.int32: INT32,
     types.int64: INT64,
     types.float32: ir.FloatType(),
@@ -36,38 +42,58 @@ class _OpaqueModel(models.PrimitiveModel):
         super().__init__(manager, kind, kind.llvm)
 
 
-def _kind_of(value: Any) -> Any:
+def _kind_of(value: Nest) -> types.Type:
+    if value is None:
+        return types.none
     if isinstance(value, tuple | list):
         return types.BaseTuple.from_types([_kind_of(item) for item in value])
-    return types.none if value is None else _KINDS.get(str(value.type)) or _Opaque(value.type)
+    return _KINDS.get(str(value.type)) or _Opaque(value.type)
 
 
-def _unpacked(builder: ir.IRBuilder, kind: Any, value: ir.Value | None) -> Any:
+def _from_numba(builder: ir.IRBuilder, kind: types.Type, value: ir.Value | None) -> Nest:
     """Tuples become lists, and literals constants. Without a value, it gives stand-ins."""
     if isinstance(kind, types.BaseTuple):
-        return [_unpacked(builder, item, value and builder.extract_value(value, k)) for k, item in enumerate(kind)]
+        items = []
+        for k, item_kind in enumerate(kind):
+            item = None if value is None else builder.extract_value(value, k)
+            items.append(_from_numba(builder, item_kind, item))
+        return items
+    if isinstance(kind, types.StringLiteral):
+        return kind.literal_value
     if isinstance(kind, types.Literal):
-        return kind.literal_value if isinstance(kind, types.StringLiteral) else INT64(kind.literal_value)
-    return value or ir.Constant(kind.llvm if isinstance(kind, _Opaque) else _SCALARS[kind], ir.Undefined)
+        return INT64(kind.literal_value)
+    if value is None:
+        return ir.Constant(kind.llvm if isinstance(kind, _Opaque) else _SCALARS[kind], ir.Undefined)
+    return value
 
 
-def _packed(context: Any, builder: ir.IRBuilder, value: Any) -> ir.Value:
+def _to_numba(context: Any, builder: ir.IRBuilder, value: Nest) -> ir.Value:
+    if value is None:
+        return context.get_dummy_value()
     if isinstance(value, tuple | list):
-        return context.make_tuple(builder, _kind_of(value), [_packed(context, builder, item) for item in value])
-    return value or context.get_dummy_value()
+        return context.make_tuple(builder, _kind_of(value), [_to_numba(context, builder, item) for item in value])
+    return value
 
 
-def primitive(emit: Callable[..., Any]) -> Any:
+def _trial_builder() -> ir.IRBuilder:
+    """One whose instructions are thrown away."""
+    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "trial")
+    return ir.IRBuilder(function.append_basic_block())
+
+
+def primitive(emit: Callable[..., Nest]) -> Primitive:
     """`emit(builder, *arguments)` returns IR values, in any nest of lists. A trial run tells Numba their types."""
 
-    def typed(_: Any, *kinds: Any) -> Any:
+    def typed(typing_context: Any, *kinds: types.Type) -> Any:
         given = types.StarArgTuple.from_types(kinds)
-        trial = ir.IRBuilder(ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "trial").append_basic_block())
+        trial = _trial_builder()
+        returned = _kind_of(emit(trial, *_from_numba(trial, given, None)))
 
-        def lower(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-            return _packed(context, builder, emit(builder, *_unpacked(builder, given, args[0])))
+        def lower(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+            arguments = _from_numba(builder, given, args[0])
+            return _to_numba(context, builder, emit(builder, *arguments))
 
-        return _kind_of(emit(trial, *_unpacked(trial, given, None)))(given), lower
+        return returned(given), lower
 
     typed.__name__ = emit.__name__
     return intrinsic(prefer_literal=True)(typed)
@@ -77,7 +103,7 @@ def is_for_cuda(builder: ir.IRBuilder) -> bool:
     return builder.module.triple.startswith("nvptx")
 
 
-def nested(function: Callable[..., Any], *nests: Any) -> Any:
+def nested(function: Callable[..., Any], *nests: Nest) -> Nest:
     """`map`, over nests of one shape."""
     if isinstance(nests[0], tuple | list):
         return [nested(function, *items) for items in zip(*nests, strict=True)]
@@ -85,13 +111,15 @@ def nested(function: Callable[..., Any], *nests: Any) -> Any:
 
 
 def mangled(kind: ir.Type) -> str:
+    """A type as the names of LLVM's intrinsics spell it, such as v8f32."""
     return f"v{kind.count}{mangled(kind.element)}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
 
 
 def call_named(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
     """Call an LLVM intrinsic or a C function, declaring it on first use."""
     kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, kind, name), args)
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, args)
 
 
 def picked(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int], more: ir.Value | None = None) -> ir.Value:
@@ -103,7 +131,9 @@ def joined(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> ir.Value:
     """End to end. Their number is a power of two."""
     if len(vectors) == 1:
         return vectors[0]
-    first, second = joined(builder, vectors[: len(vectors) // 2]), joined(builder, vectors[len(vectors) // 2 :])
+    half = len(vectors) // 2
+    first = joined(builder, vectors[:half])
+    second = joined(builder, vectors[half:])
     return picked(builder, first, range(2 * first.type.count), second)
 
 
@@ -114,7 +144,8 @@ def either(builder: ir.IRBuilder, condition: ir.Value, *arms: Callable[[], list[
         for block, arm in zip(blocks, arms, strict=True):
             with block:
                 paths.append((arm(), builder.block))
-    merged = [builder.phi(value.type) for value in paths[0][0]]
+    first_values, _ = paths[0]
+    merged = [builder.phi(value.type) for value in first_values]
     for values, block in paths:
         for phi, value in zip(merged, values, strict=True):
             phi.add_incoming(value, block)

@@ -11,8 +11,20 @@ from .bridge import INT16, INT32, call_named, joined, picked
 
 TABLE_LANES = 16  # of an AVX-512 register
 
+# For converting float16 without an instruction for it
+_HALF_SIGN = 0x8000
+_HALF_MAGNITUDE = 0x7FFF
+_HALF_NAN = 0x7E00
+_HALF_OVERFLOW = 2.0**16  # the least power of two that float16 cannot hold
+_HALF_SMALLEST_NORMAL = 2.0**-14
+_SINGLE_EXPONENT = 0x7F800000
+_EXTRA_FRACTION_BITS = 13  # that float32 has
+_EXTRA_BIAS = 112  # that its exponent has
+
 
 class CpuEmitter(Emitter):
+    """Emits scalars or vectors for the processor that Numba compiles for."""
+
     def copysign(self, magnitude: ir.Value, sign: ir.Value) -> ir.Value:
         return self.intrinsic("copysign", magnitude, sign)
 
@@ -41,36 +53,46 @@ class CpuEmitter(Emitter):
         if not self.lanes:
             wide = CpuEmitter(self.builder, TABLE_LANES)
             return self.builder.extract_element(wide.look_up(table, wide.splat(number)), INT32(0))
-        builder, register = self.builder, ir.VectorType(ir.FloatType(), TABLE_LANES)
-        low, high = (ir.Constant(register, list(half)) for half in (table[:TABLE_LANES], table[TABLE_LANES:]))
-        firsts = range(0, number.type.count, TABLE_LANES)
-        parts = (picked(builder, self.bits(number), range(first, first + TABLE_LANES)) for first in firsts)
-        permute = "llvm.x86.avx512.vpermi2var.ps.512"
-        return joined(builder, [call_named(builder, permute, register, low, part, high) for part in parts])
+        builder = self.builder
+        register = ir.VectorType(ir.FloatType(), TABLE_LANES)
+        low = ir.Constant(register, list(table[:TABLE_LANES]))
+        high = ir.Constant(register, list(table[TABLE_LANES:]))
+        entries = []
+        for first in range(0, number.type.count, TABLE_LANES):
+            indices = picked(builder, self.bits(number), range(first, first + TABLE_LANES))
+            entries.append(call_named(builder, "llvm.x86.avx512.vpermi2var.ps.512", register, low, indices, high))
+        return joined(builder, entries)
 
     def from_float16(self, stored: ir.Value) -> ir.Value:
-        builder, real = self.builder, self.real(SINGLE)
+        builder = self.builder
+        real = self.real(SINGLE)
         if processor().converts_float16:
             return builder.fpext(builder.bitcast(stored, self.many(ir.HalfType())), real)
+
+        # With its fields shifted to float32's places, the number is right but for the exponent's bias.
         bits = builder.sext(stored, self.many(INT32))
-        shifted = self.integer("shl", self.integer("and_", bits, 0x7FFF), 13)
-        finite = self.emit("mul", builder.bitcast(shifted, real), self.constant(2.0**112, SINGLE))
-        special = builder.bitcast(self.integer("or_", shifted, 0x7F800000), real)
-        magnitude = self.builder.select(
-            builder.fcmp_ordered("<", finite, self.constant(2.0**16, SINGLE)), finite, special
-        )
+        shifted = self.integer("shl", self.integer("and_", bits, _HALF_MAGNITUDE), _EXTRA_FRACTION_BITS)
+        finite = self.emit("mul", builder.bitcast(shifted, real), self.constant(2.0**_EXTRA_BIAS, SINGLE))
+        infinite_or_nan = builder.bitcast(self.integer("or_", shifted, _SINGLE_EXPONENT), real)
+        is_finite = builder.fcmp_ordered("<", finite, self.constant(_HALF_OVERFLOW, SINGLE))
+        magnitude = builder.select(is_finite, finite, infinite_or_nan)
         return self.copysign(magnitude, builder.bitcast(bits, real))
 
     def to_float16(self, value: ir.Value) -> ir.Value:
-        builder, stored = self.builder, self.many(INT16)
+        builder = self.builder
+        stored = self.many(INT16)
         if processor().converts_float16:
             return builder.bitcast(builder.fptrunc(value, self.many(ir.HalfType())), stored)
+
         # Adding 2**13 times the value's own power of two rounds it to eleven bits, subnormals included.
-        magnitude = self.min(self.emit("abs", value), self.constant(2.0**16, SINGLE))
-        power = self.integer("and_", self.bits(self.max(magnitude, self.constant(2.0**-14, SINGLE))), 0x7F800000)
-        adder = builder.bitcast(self.integer("add", power, 13 << 23), value.type)
-        on_grid = self.emit("sub", self.emit("add", magnitude, adder), adder)
-        bits = self.integer("lshr", self.bits(self.emit("mul", on_grid, self.constant(2.0**-112, SINGLE))), 13)
-        bits = self.builder.select(self.emit("unordered", value, value), self.literal(bits.type, 0x7E00), bits)
-        sign = self.integer("and_", self.integer("lshr", self.bits(value), 16), 0x8000)
+        magnitude = self.min(self.emit("abs", value), self.constant(_HALF_OVERFLOW, SINGLE))
+        normal = self.max(magnitude, self.constant(_HALF_SMALLEST_NORMAL, SINGLE))
+        power = self.integer("and_", self.bits(normal), _SINGLE_EXPONENT)
+        adder = builder.bitcast(self.integer("add", power, _EXTRA_FRACTION_BITS << SINGLE.fraction_bits), value.type)
+        rounded = self.emit("sub", self.emit("add", magnitude, adder), adder)
+
+        rebiased = self.emit("mul", rounded, self.constant(2.0**-_EXTRA_BIAS, SINGLE))
+        bits = self.integer("lshr", self.bits(rebiased), _EXTRA_FRACTION_BITS)
+        bits = builder.select(self.emit("unordered", value, value), self.literal(bits.type, _HALF_NAN), bits)
+        sign = self.integer("and_", self.integer("lshr", self.bits(value), 16), _HALF_SIGN)
         return builder.trunc(builder.or_(bits, sign), stored)

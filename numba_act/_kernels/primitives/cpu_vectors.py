@@ -1,181 +1,233 @@
 """A CPU's vectors: loading and storing them, and moving values between their lanes."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 
 from ..._graph.accuracy import Width
 from ..._graph.formula import Formula, unwoven
 from .arithmetic import stored_type
-from .bridge import INT32, INT64, call_named, either, mangled, picked, primitive
+from .bridge import BIT, INT32, INT64, Primitive, call_named, either, mangled, picked, primitive
 from .cpu_arithmetic import CpuEmitter
+from .memory import CACHE_LINE
 
-CACHE_LINE = 64
+Each = Sequence[ir.Value]  # a value for each operand, or for each input or output
 
 # For each operand, the bytes from one lane to the next: its itemsize, 0 if it is broadcast, or None if it has gaps.
 Spacing = tuple[int | None, ...]
 
+_UNALIGNED = INT32(1)  # as the alignment of a masked access
 
-def _ramp(emitter: CpuEmitter, kind: ir.Type) -> ir.Value:
+# The arguments of `llvm.prefetch`
+_FOR_READING = INT32(0)
+_INTO_SECOND_LEVEL = INT32(2)
+_AS_DATA = INT32(1)
+
+
+def _lane_numbers(emitter: CpuEmitter, kind: ir.Type) -> ir.Value:
     return ir.Constant(emitter.many(kind), list(range(emitter.lanes or 1)))
 
 
-def _first(emitter: CpuEmitter, count: ir.Value) -> ir.Value:
+def _every_lane(emitter: CpuEmitter) -> ir.Value:
+    return emitter.literal(emitter.many(BIT), True)
+
+
+def _first_lanes(emitter: CpuEmitter, count: ir.Value) -> ir.Value:
     """A mask of the first `count` lanes."""
-    return emitter.builder.icmp_signed("<", _ramp(emitter, INT32), emitter.splat(emitter.builder.trunc(count, INT32)))
+    limit = emitter.splat(emitter.builder.trunc(count, INT32))
+    return emitter.builder.icmp_signed("<", _lane_numbers(emitter, INT32), limit)
 
 
-def _apart(emitter: CpuEmitter, items: ir.Value, dtype: str, parts: int) -> list[ir.Value]:
+def _deinterleaved(emitter: CpuEmitter, items: ir.Value, dtype: str, parts: int) -> list[ir.Value]:
     """A vector for each of the elements that an item holds."""
     if parts == 1:
         return [items]
     count = items.type.count * parts
-    flat = emitter.builder.bitcast(items, ir.VectorType(stored_type(dtype), count))
-    return [picked(emitter.builder, flat, range(part, count, parts)) for part in range(parts)]
+    elements = emitter.builder.bitcast(items, ir.VectorType(stored_type(dtype), count))
+    return [picked(emitter.builder, elements, range(part, count, parts)) for part in range(parts)]
 
 
-def _together(emitter: CpuEmitter, parts: list[ir.Value], dtype: str) -> ir.Value:
-    """A vector of items as they are stored. Interleaving the even parts with the odd ones interleaves them all."""
+def _interleaved(builder: ir.IRBuilder, parts: Each) -> ir.Value:
+    """Interleaving the even parts with the odd ones interleaves them all."""
     if len(parts) == 1:
-        return emitter.narrow(parts[0], unwoven(dtype)[0])
-    even, odd = (_together(emitter, parts[first::2], dtype) for first in (0, 1))
+        return parts[0]
+    even = _interleaved(builder, parts[0::2])
+    odd = _interleaved(builder, parts[1::2])
     count = even.type.count
-    flat = picked(emitter.builder, even, [k // 2 + k % 2 * count for k in range(2 * count)], odd)
-    return emitter.builder.bitcast(flat, emitter.many(stored_type(dtype))) if len(parts) == unwoven(dtype)[1] else flat
+    in_turn = [lane for k in range(count) for lane in (k, count + k)]
+    return picked(builder, even, in_turn, odd)
+
+
+def _as_stored(emitter: CpuEmitter, outputs: Each, dtype: str) -> ir.Value:
+    """A vector of an operand's items, from the outputs that it takes."""
+    element_dtype, _ = unwoven(dtype)
+    elements = _interleaved(emitter.builder, [emitter.narrow(output, element_dtype) for output in outputs])
+    return emitter.builder.bitcast(elements, emitter.many(stored_type(dtype)))
 
 
 class Vectors:
     """`load(places)` gives a vector for each input, ready for arithmetic, and `store(places, outputs)` is its reverse.
 
     `places` has an address for each operand. Both also take a `count`, to use only the first lanes, and then `strides`
-    between the lanes, for the operands whose `spacing` is None; in the others it is their itemsize, or 0.
+    between the lanes, which matter only for the operands that have gaps. Without a `spacing`, all are contiguous.
     """
 
     def __init__(self, formula: Formula, lanes: int, spacing: Spacing = (), *, streaming: bool = False) -> None:
-        self._formula, self.lanes, self._streaming = formula, lanes, streaming
+        self.lanes = lanes
+        self._formula = formula
+        self._streaming = streaming
         self._spacing = spacing or formula.itemsizes
-        reads, operands = formula.reads, len(formula.dtypes)
-        self.load = primitive(lambda builder, *where: self._load(range(reads), builder, *where))
-        self.load_outputs = primitive(lambda builder, *where: self._load(range(reads, operands), builder, *where))
+        inputs = range(formula.reads)
+        outputs = range(formula.reads, len(formula.dtypes))
+        self.load = primitive(lambda builder, *where: self._load(inputs, builder, *where))
+        self.load_outputs = primitive(lambda builder, *where: self._load(outputs, builder, *where))
         self.store = primitive(self._store)
 
-    def _whole_or_part(self, emitter: CpuEmitter, count: ir.Value | None, access: Any) -> list[ir.Value]:
-        """A masked access is slow on some processors, so whole vectors go without."""
+    def _whole_or_part(
+        self, emitter: CpuEmitter, count: ir.Value | None, access: Callable[[ir.Value | None], list[ir.Value]]
+    ) -> list[ir.Value]:
+        """`access(mask)`. A masked access is slow on some processors, so whole vectors go without."""
         if count is None:
             return access(None)
-        short = emitter.builder.icmp_signed("<", count, INT64(self.lanes))
-        return either(emitter.builder, short, lambda: access(_first(emitter, count)), lambda: access(None))
+        is_part = emitter.builder.icmp_signed("<", count, INT64(self.lanes))
+        return either(emitter.builder, is_part, lambda: access(_first_lanes(emitter, count)), lambda: access(None))
 
-    def _masked(
-        self, emitter: CpuEmitter, names: str, k: int, places: Any, strides: Any, mask: ir.Value | None
-    ) -> tuple[str, ir.Value, ir.Value, ir.Value]:
-        """The intrinsic that reaches an operand's lanes, and its pointer, alignment and mask."""
-        builder, kind = emitter.builder, emitter.many(stored_type(self._formula.dtypes[k]))
-        mask, (together, apart) = mask or emitter.literal(emitter.many(ir.IntType(1)), True), names.split()
-        if self._spacing[k]:
-            pointer = builder.inttoptr(places[k], kind.as_pointer())
-            return f"llvm.masked.{together}.{mangled(kind)}.p0", pointer, INT32(1), mask
-        each = builder.add(emitter.splat(places[k]), builder.mul(_ramp(emitter, INT64), emitter.splat(strides[k])))
-        pointers = builder.inttoptr(each, emitter.many(kind.element.as_pointer()))
-        return f"llvm.masked.{apart}.{mangled(kind)}.v{self.lanes}p0", pointers, INT32(1), mask
-
-    def _each_lane(self, builder: ir.IRBuilder, kind: ir.VectorType, place: ir.Value, stride: ir.Value) -> Any:
+    def _lane_pointers(
+        self, builder: ir.IRBuilder, kind: ir.VectorType, place: ir.Value, stride: ir.Value
+    ) -> Iterator[tuple[ir.Value, ir.Value]]:
+        """Each lane's number and pointer. Most processors' gathers and scatters are slower than going lane by lane."""
         for lane in range(self.lanes):
             yield INT32(lane), builder.inttoptr(place, kind.element.as_pointer())
             place = builder.add(place, stride)
 
+    def _vector_of_pointers(
+        self, emitter: CpuEmitter, kind: ir.VectorType, place: ir.Value, stride: ir.Value
+    ) -> ir.Value:
+        builder = emitter.builder
+        starts = emitter.splat(place)
+        offsets = builder.mul(_lane_numbers(emitter, INT64), emitter.splat(stride))
+        return builder.inttoptr(builder.add(starts, offsets), emitter.many(kind.element.as_pointer()))
+
+    def _load_items(self, emitter: CpuEmitter, k: int, places: Each, strides: Each, mask: ir.Value | None) -> ir.Value:
+        """A vector of operand k's items, as they are stored. The lanes that a mask leaves out are 0."""
+        builder = emitter.builder
+        kind = emitter.many(stored_type(self._formula.dtypes[k]))
+        zeros = ir.Constant(kind, None)
+        if self._spacing[k] == 0:
+            pointer = builder.inttoptr(places[k], kind.element.as_pointer())
+            return emitter.splat(builder.load(pointer, align=1))
+        if self._spacing[k] is not None:
+            pointer = builder.inttoptr(places[k], kind.as_pointer())
+            name = f"llvm.masked.load.{mangled(kind)}.p0"
+            return call_named(builder, name, kind, pointer, _UNALIGNED, mask or _every_lane(emitter), zeros)
+        if mask is not None:
+            pointers = self._vector_of_pointers(emitter, kind, places[k], strides[k])
+            name = f"llvm.masked.gather.{mangled(kind)}.v{self.lanes}p0"
+            return call_named(builder, name, kind, pointers, _UNALIGNED, mask, zeros)
+        vector = zeros
+        for lane, pointer in self._lane_pointers(builder, kind, places[k], strides[k]):
+            vector = builder.insert_element(vector, builder.load(pointer, align=1), lane)
+        return vector
+
+    def _store_items(
+        self, emitter: CpuEmitter, k: int, vector: ir.Value, places: Each, strides: Each, mask: ir.Value | None
+    ) -> None:
+        builder = emitter.builder
+        kind = vector.type
+        if self._streaming and k == self._formula.reads:  # which is contiguous, aligned, and stored whole
+            pointer = builder.inttoptr(places[k], kind.as_pointer())
+            store = builder.store(vector, pointer, align=min(CACHE_LINE, self.lanes * self._formula.itemsizes[k]))
+            store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+        elif self._spacing[k]:
+            pointer = builder.inttoptr(places[k], kind.as_pointer())
+            name = f"llvm.masked.store.{mangled(kind)}.p0"
+            call_named(builder, name, ir.VoidType(), vector, pointer, _UNALIGNED, mask or _every_lane(emitter))
+        elif self._spacing[k] is None and mask is None:
+            for lane, pointer in self._lane_pointers(builder, kind, places[k], strides[k]):
+                builder.store(builder.extract_element(vector, lane), pointer, align=1)
+        else:
+            pointers = self._vector_of_pointers(emitter, kind, places[k], strides[k])
+            name = f"llvm.masked.scatter.{mangled(kind)}.v{self.lanes}p0"
+            call_named(builder, name, ir.VoidType(), vector, pointers, _UNALIGNED, mask or _every_lane(emitter))
+
     def _load(
-        self, operands: range, builder: ir.IRBuilder, places: Any, count: Any = None, strides: Any = None
+        self, operands: range, builder: ir.IRBuilder, places: Each, count: ir.Value | None = None, strides: Each = ()
     ) -> list[ir.Value]:
-        emitter, formula = CpuEmitter(builder, self.lanes), self._formula
+        emitter = CpuEmitter(builder, self.lanes)
 
-        def stored(k: int, mask: ir.Value | None) -> ir.Value:
-            kind = emitter.many(stored_type(formula.dtypes[k]))
-            if self._spacing[k] == 0:
-                return emitter.splat(builder.load(builder.inttoptr(places[k], kind.element.as_pointer()), align=1))
-            if self._spacing[k] is None and mask is None:  # most processors' gathers are slower than this
-                vector = ir.Constant(kind, None)
-                for lane, pointer in self._each_lane(builder, kind, places[k], strides[k]):
-                    vector = builder.insert_element(vector, builder.load(pointer, align=1), lane)
-                return vector
-            name, *where = self._masked(emitter, "load gather", k, places, strides, mask)
-            return call_named(builder, name, kind, *where, ir.Constant(kind, None))
+        def load_all(mask: ir.Value | None) -> list[ir.Value]:
+            return [self._load_items(emitter, k, places, strides, mask) for k in operands]
 
-        loaded = self._whole_or_part(emitter, count, lambda mask: [stored(k, mask) for k in operands])
-        width = formula.inputs[0].width
-        dtypes = [unwoven(formula.dtypes[k]) for k in operands]
-        pairs = zip(loaded, dtypes, strict=True)
-        return [
-            emitter.widen(part, dtype, width)
-            for items, (dtype, n) in pairs
-            for part in _apart(emitter, items, dtype, n)
-        ]
+        width = self._formula.inputs[0].width
+        inputs = []
+        for k, items in zip(operands, self._whole_or_part(emitter, count, load_all), strict=True):
+            dtype, parts = unwoven(self._formula.dtypes[k])
+            for part in _deinterleaved(emitter, items, dtype, parts):
+                inputs.append(emitter.widen(part, dtype, width))
+        return inputs
 
-    def _store(self, builder: ir.IRBuilder, places: Any, outputs: Any, count: Any = None, strides: Any = None) -> None:
-        emitter, formula = CpuEmitter(builder, self.lanes), self._formula
-        narrowed = {k: _together(emitter, parts, formula.dtypes[k]) for k, parts in formula.by_operand(outputs).items()}
+    def _store(
+        self, builder: ir.IRBuilder, places: Each, outputs: Each, count: ir.Value | None = None, strides: Each = ()
+    ) -> None:
+        emitter = CpuEmitter(builder, self.lanes)
+        by_operand = self._formula.by_operand(outputs)
+        vectors = {k: _as_stored(emitter, taken, self._formula.dtypes[k]) for k, taken in by_operand.items()}
 
-        def write(mask: ir.Value | None) -> list[ir.Value]:
-            for k, vector in narrowed.items():
-                name, pointer, *rest = self._masked(emitter, "store scatter", k, places, strides, mask)
-                if self._spacing[k] is None and mask is None:
-                    for lane, pointer in self._each_lane(builder, vector.type, places[k], strides[k]):
-                        builder.store(builder.extract_element(vector, lane), pointer, align=1)
-                elif self._streaming and k == formula.reads:
-                    store = builder.store(vector, pointer, align=min(CACHE_LINE, self.lanes * formula.itemsizes[k]))
-                    store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
-                else:
-                    call_named(builder, name, ir.VoidType(), vector, pointer, *rest)
+        def store_all(mask: ir.Value | None) -> list[ir.Value]:
+            for k, vector in vectors.items():
+                self._store_items(emitter, k, vector, places, strides, mask)
             return []
 
-        self._whole_or_part(emitter, count, write)
+        self._whole_or_part(emitter, count, store_all)
 
 
 @primitive
-def advanced(builder: ir.IRBuilder, places: Any, steps: ir.Value, strides: Any) -> list[ir.Value]:
+def advanced(builder: ir.IRBuilder, places: Each, steps: ir.Value, strides: Each) -> list[ir.Value]:
     """Each place, that many of its strides further on."""
     return [builder.add(place, builder.mul(steps, stride)) for place, stride in zip(places, strides, strict=True)]
 
 
 @primitive
-def at_offsets(builder: ir.IRBuilder, address: ir.Value, offsets: list[ir.Value]) -> list[ir.Value]:
+def at_offsets(builder: ir.IRBuilder, address: ir.Value, offsets: Each) -> list[ir.Value]:
     """The place at each of these offsets from one address."""
     return [builder.add(offset, address) for offset in offsets]
 
 
-def prefetcher(spans: Sequence[int]) -> Any:
+def prefetcher(spans: Sequence[int]) -> Primitive:
     """`prefetch(places)` asks for that many bytes at each. It is a hint, so any address will do."""
 
-    def prefetch(builder: ir.IRBuilder, places: Any) -> None:
-        for_reading, second_level, as_data = INT32(0), INT32(2), INT32(1)
+    def prefetch(builder: ir.IRBuilder, places: Each) -> None:
         for place, span in zip(places, spans, strict=False):
             for line in range(0, span, CACHE_LINE):
                 pointer = builder.inttoptr(builder.add(place, INT64(line)), INT32.as_pointer())
-                call_named(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, second_level, as_data)
+                call_named(
+                    builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _FOR_READING, _INTO_SECOND_LEVEL, _AS_DATA
+                )
 
     return primitive(prefetch)
 
 
-def constants(numbers: Sequence[float], width: Width, lanes: int) -> Any:
+def constants(numbers: Sequence[float], width: Width, lanes: int) -> Primitive:
     """A function that gives a vector full of each number."""
     return primitive(lambda builder: [CpuEmitter(builder, lanes).constant(number, width) for number in numbers])
 
 
 @primitive
-def only_first(builder: ir.IRBuilder, count: ir.Value, vectors: Any, fillers: Any) -> list[ir.Value]:
+def only_first(builder: ir.IRBuilder, count: ir.Value, vectors: Each, fillers: Each) -> list[ir.Value]:
     """The first `count` lanes of each vector, and its filler's other ones."""
-    mask = _first(CpuEmitter(builder, vectors[0].type.count), count)
+    mask = _first_lanes(CpuEmitter(builder, vectors[0].type.count), count)
     return [builder.select(mask, vector, filler) for vector, filler in zip(vectors, fillers, strict=False)]
 
 
 @primitive
-def exchanged(builder: ir.IRBuilder, vectors: Any, distance: ir.Value) -> list[ir.Value]:
+def exchanged(builder: ir.IRBuilder, vectors: Each, distance: ir.Value) -> Each:
     """Each lane gets the value of the one whose number differs by this bit. A constant distance leaves one shuffle."""
-    lanes, results = vectors[0].type.count, vectors
-    for bit in (1 << k for k in range(lanes.bit_length() - 1)):
+    lanes = vectors[0].type.count
+    results = vectors
+    for level in range(lanes.bit_length() - 1):
+        bit = 1 << level
         partners = [lane ^ bit for lane in range(lanes)]
         chosen = builder.icmp_signed("==", distance, INT64(bit))
         pairs = zip(vectors, results, strict=True)
-        results = [builder.select(chosen, picked(builder, old, partners), new) for old, new in pairs]
+        results = [builder.select(chosen, picked(builder, vector, partners), so_far) for vector, so_far in pairs]
     return results

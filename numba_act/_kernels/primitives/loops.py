@@ -1,24 +1,28 @@
 """Hints about loops, for which Python has no syntax. Each is for the loops above its call that have none yet."""
 
-from typing import Any
-
 from llvmlite import ir
 
 from ..._runtime.numba_internals import add_attributes
-from .bridge import primitive
+from .bridge import Primitive, primitive
 
 
-def _hint(wish: str) -> Any:
+def _loop_metadata(module: ir.Module, wish: str) -> ir.Value:
+    """LLVM wants a node that is the loop's own, and whose first operand is that node itself."""
+    hint = module.add_metadata([wish])
+    node = ir.values.MDValue(module, [hint], name=str(len(module.metadata)))
+    node.operands = (node, hint)
+    return node
+
+
+def _hint(wish: str) -> Primitive:
     def mark(builder: ir.IRBuilder) -> None:
-        module, earlier = builder.module, set()
+        earlier_blocks = set()
         for block in builder.function.blocks:
-            earlier.add(block)
+            earlier_blocks.add(block)
             jump = block.terminator
-            if jump and earlier.intersection(jump.operands) and "llvm.loop" not in jump.metadata:
-                hint = module.add_metadata([wish])
-                itself = ir.values.MDValue(module, [hint], name=str(len(module.metadata)))
-                itself.operands = (itself, hint)
-                jump.set_metadata("llvm.loop", itself)
+            ends_a_loop = jump and earlier_blocks.intersection(jump.operands)
+            if ends_a_loop and "llvm.loop" not in jump.metadata:
+                jump.set_metadata("llvm.loop", _loop_metadata(builder.module, wish))
 
     return primitive(mark)
 

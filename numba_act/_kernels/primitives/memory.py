@@ -5,21 +5,27 @@ from typing import Any
 from llvmlite import ir
 
 from ..._runtime.processor import processor
-from .bridge import BYTE, INT32, INT64, call_named, primitive
+from .bridge import BYTE, INT32, INT64, Primitive, call_named, primitive
+
+CACHE_LINE = 64  # bytes
 
 _UNUSUAL_MXCSR = 0xE040  # flush-to-zero of results and of inputs, and directed rounding
 _UNUSUAL_FPCR = 0x07C80007  # those too, and Arm's other rules for NaN and float16
 
 
-def _pointer_to(kind: ir.Type) -> Any:
+def _pointer_to(kind: ir.Type) -> Primitive:
     return primitive(lambda builder, address: builder.inttoptr(address, kind.as_pointer()))
 
 
-words, floats, doubles = map(_pointer_to, (INT64, ir.FloatType(), ir.DoubleType()))
+# Each makes an address into something to index, as in `words(address)[k]`.
+words = _pointer_to(INT64)
+floats = _pointer_to(ir.FloatType())
+doubles = _pointer_to(ir.DoubleType())
 
 
 def _item(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, kind: ir.Type) -> ir.Value:
-    return builder.bitcast(builder.gep(builder.inttoptr(address, BYTE.as_pointer()), [offset]), kind.as_pointer())
+    start = builder.inttoptr(address, BYTE.as_pointer())
+    return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())
 
 
 @primitive
@@ -35,6 +41,7 @@ def store_bytes(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value, item
 
 @primitive
 def as_word(builder: ir.IRBuilder, item: ir.Value) -> ir.Value:
+    """What `load_bytes` gave, as an unsigned integer."""
     return builder.zext(builder.bitcast(item, ir.IntType(8 * item.type.count)), INT64)
 
 
@@ -42,7 +49,7 @@ def as_word(builder: ir.IRBuilder, item: ir.Value) -> ir.Value:
 def stack(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
     """The address of `size` bytes, which last until the function returns."""
     space = builder.alloca(BYTE, size)
-    space.align = 64
+    space.align = CACHE_LINE
     return builder.ptrtoint(space, INT64)
 
 
@@ -53,7 +60,8 @@ def call(builder: ir.IRBuilder, function: str | ir.Value, *arguments: ir.Value) 
     if isinstance(function, str):
         declared = builder.module.globals.get(function) or ir.Function(builder.module, kind, function)
         function = builder.ptrtoint(declared, INT64)
-    return builder.call(builder.inttoptr(function, kind.as_pointer()), [builder.sext(a, INT64) for a in arguments])
+    pointer = builder.inttoptr(function, kind.as_pointer())
+    return builder.call(pointer, [builder.sext(argument, INT64) for argument in arguments])
 
 
 @primitive
@@ -62,6 +70,7 @@ def fence(builder: ir.IRBuilder) -> None:
 
 
 def _control_register(builder: ir.IRBuilder, instruction: str, value: ir.Value) -> ir.Value:
+    """x86 reads and writes it only through memory. This puts `value` there first, and returns what is there after."""
     with builder.goto_entry_block():
         slot = builder.alloca(INT32)
     builder.store(builder.trunc(value, INT32), slot)
@@ -72,11 +81,14 @@ def _control_register(builder: ir.IRBuilder, instruction: str, value: ir.Value) 
 @primitive
 def floating_point_mode(builder: ir.IRBuilder) -> list[ir.Value]:
     """The thread's mode, and the same without flush-to-zero and with ordinary rounding."""
-    mode, unusual = INT64(0), 0
     if processor().x86:
-        mode, unusual = _control_register(builder, "stmxcsr", mode), _UNUSUAL_MXCSR
+        mode = _control_register(builder, "stmxcsr", INT64(0))
+        unusual = _UNUSUAL_MXCSR
     elif processor().arm:
-        mode, unusual = call_named(builder, "llvm.aarch64.get.fpcr", INT64), _UNUSUAL_FPCR
+        mode = call_named(builder, "llvm.aarch64.get.fpcr", INT64)
+        unusual = _UNUSUAL_FPCR
+    else:
+        return [INT64(0), INT64(0)]
     return [mode, builder.and_(mode, INT64(~unusual))]
 
 

@@ -11,7 +11,8 @@ from .arithmetic import Emitter, bind
 
 def call_whole(emitter: Emitter, formula: Formula, arguments: Sequence[ir.Value]) -> list[ir.Value]:
     """The outputs for one element, from its inputs and then its parameters."""
-    builder, name = emitter.builder, f"numba_act_whole_{formula.digest}"
+    builder = emitter.builder
+    name = f"numba_act_whole_{formula.digest}"
     function = builder.module.globals.get(name) or _define(emitter, name, formula)
     outputs = builder.call(function, arguments)
     return [builder.extract_value(outputs, k) for k in range(len(formula.outputs))]
@@ -25,8 +26,10 @@ def _define(caller: Emitter, name: str, formula: Formula) -> ir.Function:
     function.linkage = "internal"
     add_attributes(function, "noinline", "nounwind", "readnone")
 
-    builder, outputs = ir.IRBuilder(function.append_basic_block()), ir.Constant(returned, ir.Undefined)
-    for k, output in enumerate(type(caller)(builder).evaluate(formula.outputs, bind(arguments, function.args))):
+    builder = ir.IRBuilder(function.append_basic_block())
+    emitter = type(caller)(builder)  # for the same device
+    outputs = ir.Constant(returned, ir.Undefined)
+    for k, output in enumerate(emitter.evaluate(formula.outputs, bind(arguments, function.args))):
         outputs = builder.insert_value(outputs, output, k)
     builder.ret(outputs)
     return function

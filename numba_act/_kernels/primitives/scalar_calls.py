@@ -57,12 +57,17 @@ def _define_with_vector_variants(module: ir.Module, formula: Formula, kinds: Seq
     whole.ret(*evaluate_usual_path_first(emitter, formula.outputs, arguments))
 
     for lanes, builder in builders.items():
-        filled = [picked(builder, vector, [*range(lanes)] * (TABLE_LANES // lanes)) for vector in builder.function.args]
+        repeated = list(range(lanes)) * (TABLE_LANES // lanes)
+        filled = [picked(builder, vector, repeated) for vector in builder.function.args]
         builder.ret(picked(builder, builder.call(whole.function, filled), range(lanes)))
 
     builder = _begin(module, module.name, kinds, *_PURE, _listing_variants(module, kinds, _LANES))
     filled = list(map(CpuEmitter(builder, TABLE_LANES).splat, builder.function.args))
     builder.ret(builder.extract_element(builder.call(whole.function, filled), INT32(0)))
+
+
+def _is_nonzero(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
+    return builder.fcmp_ordered("!=", number, ir.Constant(number.type, None))
 
 
 def _define_redoing(module: ir.Module, formula: Formula, kinds: Sequence[ir.Type]) -> None:
@@ -72,18 +77,21 @@ def _define_redoing(module: ir.Module, formula: Formula, kinds: Sequence[ir.Type
     """
     sizes = (2, *_LANES)
     scalar = _begin(module, module.name, kinds, *_PURE, _listing_variants(module, kinds, sizes))
-    for builder in (scalar, *(_begin_variant(module, kinds, lanes) for lanes in sizes)):
-        is_ordinary, *arguments = builder.function.args
-        truths = builder.fcmp_ordered("!=", is_ordinary, ir.Constant(is_ordinary.type, None))
-        with builder.if_then(truths if builder is scalar else in_every_lane(builder, truths), likely=True):
-            builder.ret(is_ordinary)
-        if builder is scalar:
-            builder.ret(*call_whole(CpuEmitter(builder), formula, arguments))
-            continue
-        results = is_ordinary
-        for lane in map(INT32, range(is_ordinary.type.count)):
-            numbers = [builder.extract_element(vector, lane) for vector in builder.function.args]
-            results = builder.insert_element(results, builder.call(scalar.function, numbers), lane)
+    variants = [_begin_variant(module, kinds, lanes) for lanes in sizes]
+
+    is_ordinary, *arguments = scalar.function.args
+    with scalar.if_then(_is_nonzero(scalar, is_ordinary), likely=True):
+        scalar.ret(is_ordinary)
+    scalar.ret(*call_whole(CpuEmitter(scalar), formula, arguments))
+
+    for builder in variants:
+        are_ordinary = builder.function.args[0]
+        with builder.if_then(in_every_lane(builder, _is_nonzero(builder, are_ordinary)), likely=True):
+            builder.ret(are_ordinary)
+        results = are_ordinary
+        for lane in range(are_ordinary.type.count):
+            numbers = [builder.extract_element(vector, INT32(lane)) for vector in builder.function.args]
+            results = builder.insert_element(results, builder.call(scalar.function, numbers), INT32(lane))
         builder.ret(results)
 
 
@@ -94,16 +102,20 @@ def _define_redoing_on_gpu(module: ir.Module, formula: Formula, kinds: Sequence[
 
 def _define_ordinary(module: ir.Module, formula: Formula, kinds: Sequence[ir.Type]) -> None:
     formula = replace(formula, outputs=tuple(general_path(formula.outputs)))
-    has_tables = usual_path(formula.outputs)[1] is not None
-    (_define_with_vector_variants if has_tables else _define_inline)(module, formula, kinds)
+    _, is_in_tables = usual_path(formula.outputs)
+    if is_in_tables is None:
+        _define_inline(module, formula, kinds)
+    else:
+        _define_with_vector_variants(module, formula, kinds)
 
 
 def call_in_own_module(context: Any, builder: ir.IRBuilder, formula: Formula, values: Sequence[ir.Value]) -> ir.Value:
-    """The formula has one output."""
+    """Emit a call of a formula with one output: its ordinary path, and then the whole of it if that was not enough."""
 
     def call(define: Callable[..., None], output: Real, *arguments: ir.Value) -> ir.Value:
         part = replace(formula, outputs=(output,))
-        name, kinds = f"numba_act_{part.digest}", [argument.type for argument in arguments]
+        name = f"numba_act_{part.digest}"
+        kinds = [argument.type for argument in arguments]
         if name not in builder.module.globals:
             module = context.create_module(name)
             define(module, part, kinds)
@@ -111,12 +123,13 @@ def call_in_own_module(context: Any, builder: ir.IRBuilder, formula: Formula, va
         return call_named(builder, name, kinds[0], *arguments)
 
     (ordinary,), condition = ordinary_path(formula.outputs)
-    result = call(_define_ordinary, ordinary, *values)
+    quick = call(_define_ordinary, ordinary, *values)
     if condition is None:
-        return result
+        return quick
     is_ordinary = call(_define_ordinary, lift(condition, ordinary)[0], *values)
     needs_care = builder.fcmp_ordered("==", is_ordinary, ir.Constant(is_ordinary.type, 0))
     define = _define_redoing_on_gpu if is_for_cuda(builder) else _define_redoing
-    return either(
-        builder, needs_care, lambda: [call(define, *formula.outputs, is_ordinary, *values)], lambda: [result]
-    )[0]
+    (result,) = either(
+        builder, needs_care, lambda: [call(define, *formula.outputs, is_ordinary, *values)], lambda: [quick]
+    )
+    return result

@@ -6,7 +6,7 @@ dy times a vanishing slope, multiplies in float64, where the product is exact.
 """
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 
 from llvmlite import ir
 
@@ -19,14 +19,19 @@ from .cpu_arithmetic import CpuEmitter
 
 _AT_LEAST_TWO = 1 << 30  # the exponent's top bit; a scaled tail that has it stands for 2**-63 or more
 _MOST_NODES = 16  # after the tails, since each is emitted twice for each of four registers
+_MOST_NODES_FOR_ONE_REGISTER = 4 * _MOST_NODES
 
 
-class _Ordinary(CpuEmitter):
+class _WithoutTinyTails(CpuEmitter):
+    """No result is subnormal, so scaling down only subtracts from the exponent."""
+
     def unscale(self, x: ir.Value, sign: ir.Value) -> ir.Value:
         return self.without_headroom(self.bits(x), SINGLE)
 
 
-class _Tiny(CpuEmitter):
+class _WithTinyTails(CpuEmitter):
+    """It multiplies in float64."""
+
     def emit(self, kind: str, *operands: ir.Value) -> ir.Value:
         if kind != "mul":
             return super().emit(kind, *operands)
@@ -46,7 +51,7 @@ def _worth_two_paths(ending: dict[bytes, Real], tails: Sequence[Real], most_node
 
 def _any_tiny(emitter: CpuEmitter, tails: Sequence[ir.Value]) -> ir.Value:
     builder = emitter.builder
-    lacking = builder.not_(reduce(builder.and_, map(emitter.bits, tails)))
+    lacking = builder.not_(reduce(builder.and_, map(emitter.bits, tails)))  # the bits that some tail lacks
     in_some_lane = call_named(builder, f"llvm.vector.reduce.or.{mangled(lacking.type)}", INT32, lacking)
     return builder.icmp_signed("!=", emitter.integer("and_", in_some_lane, _AT_LEAST_TWO), INT32(0))
 
@@ -55,7 +60,7 @@ def evaluate_around_tails(
     emitter: CpuEmitter, roots: Sequence[Real], values: Values, most_nodes: int = _MOST_NODES
 ) -> list[ir.Value]:
     """`emitter.evaluate`, with two paths for the ending, which is all that follows from the tails."""
-    builder, nodes = emitter.builder, list(walk(roots, values))
+    nodes = list(walk(roots, values))
     ending: dict[bytes, Real] = {}
     for node in nodes:
         if node.kind == "unscale" or any(operand.key in ending for operand in node.operands):
@@ -65,8 +70,13 @@ def evaluate_around_tails(
         return emitter.evaluate(roots, values)
 
     emitter.evaluate([node for node in nodes if node.key not in ending], values)
-    paths = (partial(path(builder, emitter.lanes).evaluate, roots, dict(values)) for path in (_Tiny, _Ordinary))
-    return either(builder, _any_tiny(emitter, emitter.evaluate(tails, values)), *paths)
+    builder = emitter.builder
+    return either(
+        builder,
+        _any_tiny(emitter, emitter.evaluate(tails, values)),
+        lambda: _WithTinyTails(builder, emitter.lanes).evaluate(roots, dict(values)),
+        lambda: _WithoutTinyTails(builder, emitter.lanes).evaluate(roots, dict(values)),
+    )
 
 
 def in_every_lane(builder: ir.IRBuilder, truths: ir.Value) -> ir.Value:
@@ -79,19 +89,26 @@ def evaluate_usual_path_first(emitter: CpuEmitter, roots: Sequence[Real], values
     if is_ordinary is None:
         return _evaluate_centres_first(emitter, roots, values)
     results = _evaluate_centres_first(emitter, ordinary, values)
-    needs_care = emitter.builder.not_(in_every_lane(emitter.builder, *emitter.evaluate([is_ordinary], values)))
-    return either(emitter.builder, needs_care, lambda: emitter.evaluate(roots, dict(values)), lambda: results)
+    builder = emitter.builder
+    (ordinary_lanes,) = emitter.evaluate([is_ordinary], values)
+    needs_care = builder.not_(in_every_lane(builder, ordinary_lanes))
+    return either(builder, needs_care, lambda: emitter.evaluate(roots, dict(values)), lambda: results)
 
 
 def _evaluate_centres_first(emitter: CpuEmitter, roots: Sequence[Real], values: Values) -> list[ir.Value]:
-    if usual_path(roots)[1] is None:
+    _, is_usual = usual_path(roots)
+    if is_usual is None:
         return emitter.evaluate(roots, values)
-    builder, (usual, is_usual) = emitter.builder, usual_path(roots := general_path(roots))
+
+    # A centre that has the whole formula's bits is not worth a branch here.
+    general = general_path(roots)
+    usual, is_usual = usual_path(general)
 
     def everything() -> list[ir.Value]:
-        return evaluate_around_tails(emitter, roots, dict(values), 4 * _MOST_NODES)  # this is for one register
+        return evaluate_around_tails(emitter, general, dict(values), _MOST_NODES_FOR_ONE_REGISTER)
 
     if is_usual is None:
         return everything()
-    *results, lanes = emitter.evaluate([*usual, is_usual], values)
-    return either(builder, builder.not_(in_every_lane(builder, lanes)), everything, lambda: results)
+    builder = emitter.builder
+    *results, usual_lanes = emitter.evaluate([*usual, is_usual], values)
+    return either(builder, builder.not_(in_every_lane(builder, usual_lanes)), everything, lambda: results)
