@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from types import FrameType
 from typing import Any
 
 _SIGACTION_BYTES = 256  # at most
@@ -22,6 +23,10 @@ def _set_python_handler(number: int, handler: Callable[..., Any]) -> None:
         _sigaction(number, native, None)
 
 
+def _defer(arrived: ExitStack, handler: Callable[..., Any], number: int, frame: FrameType | None) -> None:
+    arrived.callback(handler, number, frame)
+
+
 @contextmanager
 def signals_deferred() -> Iterator[None]:
     """Handlers run at the end. In LLVM's callbacks and destructors, a KeyboardInterrupt would be lost."""
@@ -31,5 +36,5 @@ def signals_deferred() -> Iterator[None]:
             handler = signal.getsignal(number)
             if callable(handler):
                 replaced.callback(_set_python_handler, number, handler)
-                _set_python_handler(number, partial(arrived.callback, handler))
+                _set_python_handler(number, partial(_defer, arrived, handler))
         yield
