@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 from uuid import uuid4
 
 import numba
-from llvmlite import ir
 from numba.core import caching, compiler_lock, serialize
 from numba.core.environment import Environment
 from numba.core.registry import CPUDispatcher, cpu_target
@@ -81,14 +80,14 @@ def assembly(jitted: Jitted) -> str:
     return compiled.library.get_asm_str()
 
 
-def link_module(context: Any, module: ir.Module) -> None:
+def link_module(context: Any, module: Any) -> None:
     """Link a module of IR into the function that is being compiled."""
     library = context.codegen().create_library(module.name)
     library.add_ir_module(module)
     context.active_code_library.add_linking_library(library)
 
 
-def save_with_cpu_code(context: Any, module: ir.Module, passenger: object) -> None:
+def save_with_cpu_code(context: Any, module: Any, passenger: object) -> None:
     """Have Numba's cache pickle an object with the function that is being compiled, and with all that call it.
 
     It saves the constants of every environment that their linked code names.
@@ -121,19 +120,19 @@ class _TextWithPassenger(str):
 
 def save_with_gpu_code(context: Any, passenger: object) -> None:
     """The same for numba-cuda, whose cache saves the text of every module that a kernel is linked from."""
+    empty = context.create_module("numba_act stamp")
 
-    class Module(ir.Module):
+    class Module(type(empty)):  # type: ignore[misc]
         def __str__(self) -> str:
             text = _TextWithPassenger(super().__str__())
             text.passenger = passenger
             return text
 
-    empty = context.create_module("numba_act stamp")
     empty.__class__ = Module
     link_module(context, empty)
 
 
-def add_attributes(function: ir.Function, *attributes: str) -> None:
+def add_attributes(function: Any, *attributes: str) -> None:
     """llvmlite's own `add` refuses those that it has not heard of."""
     set.update(function.attributes, attributes)
 
