@@ -1,7 +1,5 @@
 """Raw memory and C functions, for code that runs on the CPU. An address is an integer, and a word is 8 bytes."""
 
-from typing import Any
-
 from llvmlite import ir
 
 from ..._runtime.processor import processor
