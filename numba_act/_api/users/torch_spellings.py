@@ -158,8 +158,8 @@ _AROUND_FORMULAS: dict[str, Any] = {
     "chunk": lambda input, chunks, dim=0: ...,
     "pad": lambda input, pad, mode="constant", value=None: ...,
     "conv1d": lambda input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1: ...,
-    "conv_transpose1d": lambda input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1: (
-        ...
+    "conv_transpose1d": (
+        lambda input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1: ...
     ),
 }
 

@@ -11,9 +11,10 @@ from torch.fx import Node
 
 from ..._api.users import torch_spellings
 from ..._formulas.symbol import Spelling
+from ..._hosts.torch.internals import NATIVE_OPERATOR_HOMES
 
 # The modules that define operators, in C and in Python.
-_NATIVE_HOMES = "_operator builtins torch torch._C._fft torch._C._linalg torch._C._nn torch._C._special".split()
+_NATIVE_HOMES = ("_operator", "builtins", *NATIVE_OPERATOR_HOMES)
 _PYTHON_HOMES = ("torch.functional", "torch.nn.functional")
 # Any other operator may return a view of an input, or the input itself.
 _MAKE_A_NEW_TENSOR = frozenset("add addmm conv1d conv2d conv3d div layer_norm linear matmul mul sub truediv".split())

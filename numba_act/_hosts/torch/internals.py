@@ -17,6 +17,8 @@ from torch.utils import checkpoint
 from torch.utils._python_dispatch import _disable_current_modes
 
 STAND_INS = (FakeTensor, FunctionalTensor)  # tensors that a compiler passes in place of real ones
+# The modules that PyTorch's operators in C give as their own.
+NATIVE_OPERATOR_HOMES = ("torch", "torch._C._fft", "torch._C._linalg", "torch._C._nn", "torch._C._special")
 REPLICATE = "_replicate_for_data_parallel"  # the method of a module by which DataParallel copies it
 # Given True, it returns the innermost pair of hooks that pack and unpack saved tensors, or None.
 saved_tensor_hooks = _top_saved_tensors_default_hooks
