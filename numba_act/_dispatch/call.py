@@ -4,10 +4,11 @@ A first call goes the long way, which has three ends:
 
 1. A tracer takes it: it is a line of a formula, or of a program that PyTorch compiles. Nothing is computed.
 2. A host takes it: autograd must record it, or Dask will make it later. The host comes back with `Call.compute`.
-3. It is computed: its arrays are adopted, and a runner checks them, allocates the results and launches the kernels.
+3. It is computed: its arrays are adopted, and checked, and a runner allocates the results and launches the kernels.
 
 The last two leave a shortcut: a function that tests whether a later call is just like this one, and if so sends it
-straight to the same host or runner. Otherwise it gives None. The tests are the guards.
+straight to the same host or runner. Otherwise it gives None. The tests are the guards. Shortcuts are tried first, so
+a guard must fail for any value that a tracer, or another host, would take.
 """
 
 import operator
@@ -39,7 +40,7 @@ class Call(NamedTuple):
 
     def compute(self) -> Any:
         """Run the kernels now. No host is offered the call."""
-        return run(*self, offered=False)
+        return run(*self, may_delegate=False)
 
     @property
     def arrays(self) -> tuple[Any, ...]:
@@ -63,7 +64,7 @@ class Compiler(Protocol):
         """Add the call to the program, and give what stands for its results."""
 
     def with_python_numbers(self, parameters: list[Any]) -> list[Any]:
-        """In the place of NumPy's scalars, which it takes for arrays while it reads."""
+        """Replace NumPy's scalars with Python's numbers, since it takes them for arrays while it reads."""
 
 
 @dataclass(eq=False)
@@ -77,7 +78,8 @@ class Tracers:
 tracers = Tracers(formula=lambda call: None, compiler=None)
 
 # Lists of shortcuts, newest first, under a key that is quick to make. Their guards test all that the key leaves out.
-_shortcuts = new_memo()
+# Calling it with a key gives that key's own list, which starts empty.
+_shortcuts_for = new_memo()
 _MOST_UNDER_ONE_KEY = 8  # a call tries them in turn, so the list stays short
 
 
@@ -89,9 +91,9 @@ def run(
     precision: str = "default",
     axis: int = -1,
     out: Any = None,
-    offered: bool = True,
+    may_delegate: bool = True,
 ) -> Any:
-    """The results: one array, or a tuple of several. A host sets `offered` to False, so as not to get the call again.
+    """The results: one array, or a tuple of several. Without `may_delegate`, no tracer or host gets the call.
 
     It takes the fields of a `Call` one by one, because making one would slow a shortcut down.
     """
@@ -101,7 +103,7 @@ def run(
 
     first = inputs[0]
     try:
-        shortcuts = _shortcuts(signature, op, precision, axis, offered, out is None, type(first), first.shape)
+        shortcuts = _shortcuts_for(signature, op, precision, axis, may_delegate, out is None, type(first), first.shape)
     except Exception:  # the input has no shape, or a setting cannot be hashed. The long way copes, or says why not
         shortcuts = []
     for shortcut in shortcuts:
@@ -109,12 +111,12 @@ def run(
         if results is not None:
             return results
 
-    return _the_long_way(Call(signature, op, inputs, parameters, precision, axis, out), offered, shortcuts)
+    return _the_long_way(Call(signature, op, inputs, parameters, precision, axis, out), may_delegate, shortcuts)
 
 
-def _the_long_way(call: Call, offered: bool, shortcuts: list[Run]) -> Any:
+def _the_long_way(call: Call, may_delegate: bool, shortcuts: list[Run]) -> Any:
     """`shortcuts` is the memo's own list for calls like this one, so what is added to it is remembered."""
-    if offered:
+    if may_delegate:
         results = tracers.formula(call)
         if results is not None:
             return results
@@ -133,14 +135,17 @@ def _the_long_way(call: Call, offered: bool, shortcuts: list[Run]) -> Any:
 
 def _hand_over(call: Call, take_over: TakeOver, shortcuts: list[Run]) -> Any:
     """Give the call to a host."""
-    guards = None if call.has_out() else _guards_for(call)  # a host refuses outs, or copies to them
+    # A call with an out gets no shortcut, since a host refuses it or copies to it. `out` may still be a tuple of Nones.
+    guards = None if call.has_out() else _guards_for(call)
     if guards is None or not _is_unchanged(call, _adopted(call)):
         return take_over(call)
 
-    # Kernels can use these very arrays. So the host gets their runner too, which is quicker than `Call.compute`.
+    # Kernels can use these very arrays. So the host gets their runner too, as an optional second argument:
+    # `compute(inputs, out, parameters)` is quicker than `Call.compute`.
     compute = runner_for(*call._replace(out=None)).run
     results = take_over(call, compute)
 
+    # The shortcut does the same for later calls: `if the guards pass: return take_over(Call(...), compute)`.
     template = handing_over(Call, len(call.inputs), len(as_tuple(call.out)))
     values = (take_over, compute, call.signature, call.op, call.precision, call.axis)
     _remember(template.function(values, guards), shortcuts)
@@ -213,7 +218,7 @@ def _as_asked(call: Call, results: Any) -> Any:
 
 
 def _guards_for(call: Call) -> Guards | None:
-    """None if an array's library has no quick test for it."""
+    """They test each array, and that the parameters need the same kernel. None if an array has no quick test."""
     return guards_for(call.op, call.parameters, call.arrays, len(call.inputs))
 
 

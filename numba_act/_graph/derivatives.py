@@ -4,6 +4,7 @@ A derivative is one more graph. It is made in three stages:
 
 1. Each argument to differentiate by is wrapped in a `variable` node, and the function is traced. Whatever is computed
    from a variable is "active", and a function with a custom rule (rules.py) attaches it to an active result.
+   The insides of that function get their arguments wrapped in `passive` nodes, so that they are not active.
 2. The chain rule goes from the variable to the result, and gives each node on the way a tangent, which is the graph of
    that node's derivative. Tangents are active too, so doing the same to one gives the next order.
 3. The variables are unwrapped, and the rules are taken off again. What is left is ordinary arithmetic.
@@ -26,33 +27,34 @@ _variable_numbers = itertools.count()
 
 
 def jacobian(
-    function: Callable[..., Sequence[Real]], arguments: Sequence[Real], by: Sequence[int]
+    function: Callable[..., Sequence[Real]], arguments: Sequence[Real], by_each: Sequence[int]
 ) -> list[list[Derivative]]:
-    """First derivatives: a list for each index in `by`, which holds each result's derivative by that argument.
+    """First derivatives: a list for each index in `by_each`, which holds each result's derivative by that argument.
 
-    `function` may itself take derivatives, as the trace of a backward pass does.
+    `function` may itself take derivatives, as the trace of a backward pass does. It may be any formula, so its
+    derivatives are always rescaled where they might overflow.
     """
-    inputs = _with_variables(arguments, by)
+    inputs = _with_variables(arguments, by_each)
     results = function(*inputs)
     chain_rule = _ChainRule()
     derivatives = []
-    for index in by:
+    for index in by_each:
         for result in results:
             derivatives.append(_rescaled_derivative(chain_rule, result, [inputs[index]]))
-    unwrapped = iter(_unwrapped(derivatives, [inputs[index] for index in by]))
-    return [list(itertools.islice(unwrapped, len(results))) for _ in by]
+    unwrapped = iter(_unwrapped(derivatives, [inputs[index] for index in by_each]))
+    return [list(itertools.islice(unwrapped, len(results))) for _ in by_each]
 
 
 def partial_derivative(
-    function: Callable[..., Real], arguments: Sequence[Real], by: Sequence[int], *, rescale: bool
+    function: Callable[..., Real], arguments: Sequence[Real], by_in_turn: Sequence[int], *, rescale: bool
 ) -> Derivative:
-    """One derivative of any order. With `by=(0, 0, 1)`, it is taken twice by the first argument and once by the second.
+    """One derivative of any order. With the indices (0, 0, 1), it is twice by the first argument, once by the second.
 
     `rescale` is for a function that may overflow on the way to a finite derivative (rescaling.py).
     """
-    inputs = _with_variables(arguments, by)
+    inputs = _with_variables(arguments, by_in_turn)
     result = function(*inputs)
-    variables = [inputs[index] for index in by]
+    variables = [inputs[index] for index in by_in_turn]
     if rescale:
         derivative = _rescaled_derivative(_ChainRule(), result, variables)
     else:
@@ -71,8 +73,8 @@ def _with_variables(arguments: Sequence[Real], indices: Sequence[int]) -> list[R
     """
     inputs = list(arguments)
     for index in set(indices):
-        (value,) = lift(arguments[index])
-        inputs[index] = Real("variable", (value,), value.width, next(_variable_numbers))
+        (value,) = lift(arguments[index])  # as a `Real`, if it is a Python number
+        inputs[index] = Real("variable", (value,), value.width, detail=next(_variable_numbers))
     return inputs
 
 
@@ -100,10 +102,12 @@ class _ChainRule:
 
     def _tangent(self, result: Real, variable: Real) -> Derivative:
         if variable.key not in self._tangents:
-            seed, _ = lift(self._seed, variable)
+            seed, _ = lift(self._seed, variable)  # a Python number becomes a `Real` of the variable's width
             self._tangents[variable.key] = {variable.key: convert(seed, variable.width)}
         tangents = self._tangents[variable.key]
 
+        # Each node comes after its operands, unless its tangent is known. The walk leaves out a select's condition and
+        # the insides of a function with a rule, since no tangent flows through those.
         for node in walk([result], known=tangents, operands=differentiable_operands):
             of_operands = [tangents[operand.key] for operand in differentiable_operands(node)]
             if all(tangent is None for tangent in of_operands):
@@ -116,7 +120,10 @@ class _ChainRule:
 
 
 def _rescaled_derivative(chain_rule: _ChainRule, result: Real, variables: Sequence[Real]) -> Derivative:
-    """The derivative. If a tangent on the way may overflow, it has a second try from a tiny seed to fall back on."""
+    """The derivative, made safe from a tangent that overflows on the way.
+
+    Where it is not finite at run time, the graph selects `from_seed(s) / s**order` instead, for a tiny s such as 2⁻⁶⁴.
+    """
     derivative = chain_rule.derivative(result, variables)
     if derivative is None or not any(may_overflow_midway(result, variable) for variable in variables):
         return derivative
@@ -154,7 +161,7 @@ def _unwrapped(derivatives: Sequence[Derivative], variables: Sequence[Real]) -> 
 
 
 def _is_temporary(node: Real) -> bool:
-    """Whether it is one of the wrappers that rules.py puts only around active values."""
-    if isinstance(node.detail, Rule):
+    """Whether it is one of the two wrappers that stage 1 adds: a rule's node, or a `passive` one."""
+    if isinstance(node.detail, Rule):  # `detail` is what a node holds besides its operands
         return not node.detail.permanent
     return node.kind == "passive"

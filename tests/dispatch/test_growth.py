@@ -49,7 +49,7 @@ def live_objects():
 
 def use_memos(monkeypatch, *size):
     monkeypatch.setattr(runner, "_runners", new_memo(*size))
-    monkeypatch.setattr(call, "_shortcuts", new_memo(*size))
+    monkeypatch.setattr(call, "_shortcuts_for", new_memo(*size))
 
 
 def counted(monkeypatch, owner, name):

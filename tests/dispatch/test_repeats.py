@@ -84,9 +84,9 @@ def test_a_repeated_call_does_whatever_a_first_one_would(name, library, with_out
         arrays = [change(library(x)) if k == slot else library(x) for k, x in enumerate(arrays)]
         return dict(zip(arguments, arrays, strict=False)), arrays[len(arguments) :] if with_outs else None
 
-    call._shortcuts.cache_clear()
+    call._shortcuts_for.cache_clear()
     first = outcome(kind, *operands(change), mode)
-    call._shortcuts.cache_clear()
+    call._shortcuts_for.cache_clear()
     with patch.object(call, "_remember", wraps=call._remember) as adding, patch.object(internals, PASSES, passes):
         for _ in range(2):
             outcome(kind, *operands(lambda x: x), earlier_mode)

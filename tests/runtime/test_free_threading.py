@@ -15,8 +15,8 @@ def test_threads_race_from_the_first_call_on():
         import numba_act as na
         from numba_act._dispatch import call, memo, runner
 
-        assert runner._runners and call._shortcuts
-        runner._runners, call._shortcuts = memo.new_memo(16), memo.new_memo(16)  # so that they forget under their feet
+        assert runner._runners and call._shortcuts_for
+        runner._runners, call._shortcuts_for = memo.new_memo(16), memo.new_memo(16)  # they forget while in use
         together = threading.Barrier(6, timeout=100)
 
         def work(seed):

@@ -15,6 +15,6 @@ def spy_on_runners(monkeypatch, note=lambda: True):
         return made
 
     monkeypatch.setattr(runner, "_runners", new_memo())
-    monkeypatch.setattr(call, "_shortcuts", new_memo())
+    monkeypatch.setattr(call, "_shortcuts_for", new_memo())
     monkeypatch.setattr(runner, "new_runner", spying)
     return seen

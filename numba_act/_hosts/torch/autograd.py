@@ -158,9 +158,9 @@ class NumbaActInPlace(torch.autograd.Function):
         context.mark_dirty(x)
         context.set_materialize_grads(False)
         if reads == "inputs":
-            results = run(WITH_COPY, op, (x,), parameters, precision, -1, (x, None), offered=False)
+            results = run(WITH_COPY, op, (x,), parameters, precision, -1, (x, None), may_delegate=False)
         else:
-            results = (run(FORWARD, op, (x,), parameters, precision, -1, x, offered=False),)
+            results = (run(FORWARD, op, (x,), parameters, precision, -1, x, may_delegate=False),)
         if reads != "nothing":
             context.save_for_backward(results[-1])
         return results

@@ -103,7 +103,7 @@ def add_up(job_address: int, start: int, stop: int) -> int:
                     half = count // 2
                     count -= half
                     call(job.add_totals, totals, totals + count * _TOTAL_BYTES, 1, half)
-            results = slots[first_sum + k].place + chunk * sums[k].chunk_stride
+            results = slots[first_sum + k].address + chunk * sums[k].chunk_stride
             call(sums[k].write, results, sums[k].stride, totals, count)
     return 0
 

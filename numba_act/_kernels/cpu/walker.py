@@ -1,6 +1,6 @@
 """The walker: runs a kernel over arrays of any layout, a tile at a time.
 
-A map kernel can only loop over contiguous operands, that is, inputs and outputs. So that one kernel for each formula
+A map kernel needs each of its operands, whether input or output, to be contiguous. So that one kernel for each formula
 serves every layout, the walker cuts the arrays into tiles of at most TILE elements, and calls the kernel on each. An
 operand that is contiguous within a tile is used where it lies. Any other is staged: it is copied through a buffer on
 the stack, an input before the kernel runs and an output after.
@@ -8,11 +8,14 @@ the stack, an input before the kernel runs and an output after.
 One axis is chosen as the row, and each row is cut into segments of at most TILE columns. A tile is one segment or, if
 rows are short, several whole rows. Segments are numbered in the order of the loops, so that threads can share them out.
 
-For example, `x[:, ::2]` of shape (3, 2500) has 9 segments: each row has two of 1,024 columns and one of 452. For each,
+For example, a strided x of shape (3, 2500) has 9 segments: each row has two of 1,024 columns and one of 452. For each,
 x's elements are gathered into its buffer, and the kernel reads that and writes straight to the contiguous result.
 
 The first half of this file runs in Python, once for each layout, and writes a job. The second half is compiled once for
-all ops, and follows that job at each call.
+all ops, and follows that job at each call. By then, `par_ford` has put the call's own numbers after it:
+
+    WalkerJob | each array's address | the parameters | the rest of the kernel's job
+              ^ from here on it is the kernel's job. A field of the type `Rest` reads as this address
 """
 
 from collections.abc import Sequence
@@ -44,7 +47,7 @@ class Operand:
 
 
 @record
-class Loop:
+class Level:
     """One of the nested loops that count out the segments."""
 
     size: int
@@ -54,14 +57,14 @@ class Loop:
 
 @record
 class WalkerJob:
-    run_tile: int  # the address of the function below, so that the sum kernel need not compile a copy of it
+    run_tile: int  # the address of `run_tile` below, so that the sum kernel need not compile a copy of it
     kernel: int  # a task, which is called with (its job, 0, the tile's number of elements)
     kernel_job_bytes: int
     row_length: int
     rows_in_a_tile: int  # at most
     input_count: int
     operands: list[Operand]  # the inputs, then the outputs
-    loops: list[Loop]  # from the innermost out
+    loops: list[Level]  # from the innermost out
     kernel_job: Rest = 0  # a `KernelJob`, so it starts with the address of each operand's array
 
 
@@ -86,7 +89,7 @@ class Route(NamedTuple):
         return cls(row, loops, along_row, rows_in_a_tile)
 
     def prefetch_distances(self, formula: Formula) -> tuple[int, ...]:
-        """The bytes from each operand's tile to its next. It is 0 if a row has gaps, as the kernel sees a buffer."""
+        """The bytes from each operand's tile to its next. It is 0, for no prefetch, if a row has gaps or repeats."""
         rows = self.rows_in_a_tile
         operands = zip(formula.itemsizes, self.row.strides, self.loops[-1].strides, strict=True)
         return tuple([pitch * rows if stride == itemsize else 0 for itemsize, stride, pitch in operands])
@@ -114,14 +117,14 @@ class Route(NamedTuple):
             )
 
         loops = [
-            Loop(size=axis.size, columns=TILE if axis is self.along_row else 0, strides=list(axis.strides))
+            Level(size=axis.size, columns=TILE if axis is self.along_row else 0, strides=list(axis.strides))
             for axis in reversed(self.loops)
         ]
-        inserted_by_launcher = WORD * (len(formula.dtypes) + len(formula.parameters))
+        addresses_and_parameters = WORD * (len(formula.dtypes) + len(formula.parameters))
         job = WalkerJob(
-            run_tile=task("run_tile", lambda: run_tile),
+            run_tile=task("run_tile", lambda: run_tile),  # its address. The lambda is called only if it must compile
             kernel=kernel,
-            kernel_job_bytes=inserted_by_launcher + len(kernel_job),
+            kernel_job_bytes=addresses_and_parameters + len(kernel_job),
             row_length=row_length,
             rows_in_a_tile=rows,
             input_count=formula.reads,
@@ -131,7 +134,8 @@ class Route(NamedTuple):
         return encoded(job)
 
 
-# The compiled half. Its arguments are addresses and counts, and `call` calls a task by its address.
+# The compiled half. Its arguments are addresses and counts, and `call` calls a function by its address.
+# `BARE` leaves out Numba's runtime, and `words(address)` is the memory there as an array of 8-byte integers.
 
 
 @record
@@ -139,9 +143,9 @@ class Slot:
     """What a thread keeps for one operand."""
 
     buffer: int
-    place: int  # the address of the current tile's first element, in the array
+    address: int  # of the current tile's first element, in the array
     # Which tile of an input the buffer holds. A broadcast input, such as a bias, may then be copied once for many.
-    held_place: int
+    held_address: int
     held_elements: int
 
 
@@ -187,14 +191,14 @@ def new_workspace(job: WalkerJob) -> int:
     slots = slots_at(workspace.slots)
     for k in range(operand_count):
         slots[k].buffer = buffers + k * BUFFER_BYTES
-        slots[k].held_place = 0
+        slots[k].held_address = 0
         slots[k].held_elements = 0
     return address
 
 
 @njit(**BARE)
 def run_tile(job_address: int, workspace_address: int, segment: int, stop: int) -> int:
-    """Run the kernel on the tile that starts at `segment`, and leave that tile's size and places in the workspace."""
+    """Run the kernel on the tile that starts at `segment`, and leave its size and addresses in the workspace."""
     job = walker_job_at(job_address)
     workspace = workspace_at(workspace_address)
     operands = job.operands
@@ -208,17 +212,17 @@ def run_tile(job_address: int, workspace_address: int, segment: int, stop: int) 
     for k in range(job.input_count):
         operand = operands[k]
         slot = slots[k]
-        if operand.copy and (slot.held_place != slot.place or slot.held_elements != elements):
-            in_array = slot.place, operand.stride, operand.pitch
+        if operand.copy and (slot.held_address != slot.address or slot.held_elements != elements):
+            in_array = slot.address, operand.stride, operand.pitch
             in_buffer = slot.buffer, operand.itemsize, columns * operand.itemsize
             call(operand.copy, *in_buffer, *in_array, rows, columns)  # (target, source, size)
-            slot.held_place = slot.place
+            slot.held_address = slot.address
             slot.held_elements = elements
 
-    # To the kernel, the tile is one run of contiguous elements.
+    # To a map kernel, the tile is one run of contiguous elements. Without staging, a kernel has strides of its own.
     addresses = words(workspace.kernel_job)
     for k in range(len(operands)):
-        addresses[k] = slots[k].buffer if operands[k].is_buffered else slots[k].place
+        addresses[k] = slots[k].buffer if operands[k].is_buffered else slots[k].address
     call(job.kernel, workspace.kernel_job, 0, elements)
 
     # Copy the staged outputs to their arrays.
@@ -226,7 +230,7 @@ def run_tile(job_address: int, workspace_address: int, segment: int, stop: int) 
         operand = operands[k]
         slot = slots[k]
         if operand.copy:
-            in_array = slot.place, operand.stride, operand.pitch
+            in_array = slot.address, operand.stride, operand.pitch
             in_buffer = slot.buffer, operand.itemsize, columns * operand.itemsize
             call(operand.copy, *in_array, *in_buffer, rows, columns)
     return 0
@@ -234,12 +238,12 @@ def run_tile(job_address: int, workspace_address: int, segment: int, stop: int) 
 
 @njit(inline="always", **BARE)
 def _locate_tile(job: WalkerJob, slots: Sequence[Slot], segment: int, stop: int) -> tuple[int, int]:
-    """Set each slot's place to the start of this segment, and return the rows and columns of the tile there."""
+    """Set each slot's address to the start of this segment, and return the rows and columns of the tile there."""
     operand_count = len(job.operands)
     loops = job.loops
     arrays = words(job.kernel_job)
     for k in range(operand_count):
-        slots[k].place = arrays[k]
+        slots[k].address = arrays[k]
 
     # A segment's number is unravelled into an index for each loop, as a flat index is into a shape.
     remaining = segment
@@ -249,7 +253,7 @@ def _locate_tile(job: WalkerJob, slots: Sequence[Slot], segment: int, stop: int)
         remaining, index = divmod(remaining, loop.size)
         first_column += index * loop.columns
         for k in range(operand_count):
-            slots[k].place += index * loop.strides[k]
+            slots[k].address += index * loop.strides[k]
     columns = min(TILE, job.row_length - first_column)
 
     rows = job.rows_in_a_tile

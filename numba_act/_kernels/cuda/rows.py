@@ -6,12 +6,17 @@ result becomes one more parameter of the pieces after it. `known` is the op's ow
 
 A team of threads shares each row (see teams.py). In a pass, each member folds its own terms into a state, and the team
 then merges its states (see merging.py). If the members' registers can hold the whole row, it is resident, and is
-loaded once. Otherwise it is streamed: every pass loads it again, a tile at a time.
+loaded once. Otherwise it is streamed: every pass loads it again, a tile at a time. A resident row fits exactly if it
+has just as many vectors as its team holds, and then nothing need test for its end.
+
+A locator turns the numbers of vectors into places: `locate(first, spacing, count, origin, nest)`. A number past `count`
+gets the last place, so a load is always safe. What is loaded there is then left out of the sums and the stores.
 
 Across rows, a team has a row in each lane, and "a row" below means all of those together.
 
 The functions outside `@cuda.jit` run once, to build the kernel. Their variables are constants inside it, so an `if` on
-one of them costs nothing. `index(...)` is a cast, and `unroll_loops()` is a hint about the loops above it.
+one of them costs nothing. `index(...)` is a cast. `unroll_loops()` and `keep_loops_rolled()` are hints, each for every
+earlier loop in its function that has no hint yet.
 """
 
 from typing import NamedTuple
@@ -54,21 +59,21 @@ class Share(NamedTuple):
     geometry: RowGeometry
 
 
-def rows_kernel(op: Formula, access: Access, work: Teamwork) -> Compiled:
+def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
     index = access.index
     as_indices = access.as_indices
     is_across = work.is_across
-    vectors = work.vectors
+    tile_vectors = work.vectors
     resident = work.resident
-    full = work.full
+    fits_exactly = work.full
 
-    locate_row = locator(index, 1)
+    locate_row = locator(index, vectors=1)
     locate_tile = _tile_locator(access, work)
-    load = access.vectors(op).load
-    store = access.vectors(op).store
-    prefetch = prefetcher(range(len(op.inputs)))
+    load = access.vectors(formula).load
+    store = access.vectors(formula).store
+    prefetch = prefetcher(range(len(formula.inputs)))
 
-    passes = passes_of(op)
+    passes = passes_of(formula)
     each_pass = [_pass(reduction, term, access, work, locate_tile) for reduction, term in passes.reductions]
     assert len(each_pass) <= 2, "the row kernel makes one or two passes"
     has_two_passes = len(each_pass) == 2
@@ -81,8 +86,8 @@ def rows_kernel(op: Formula, access: Access, work: Teamwork) -> Compiled:
     finish = on_cuda_vectors(from_terms or passes.finish)
 
     @cuda.jit(launch_bounds=work.launch_bounds, lto=False)
-    def kernel(addresses: Place, parameters: Parameters, words: RowGeometry) -> None:
-        geometry = RowGeometry(*as_indices(words))
+    def kernel(addresses: Place, parameters: Parameters, wide_geometry: RowGeometry) -> None:
+        geometry = RowGeometry(*as_indices(wide_geometry))  # in 32 bits, if those will do
 
         # Find this thread's row. Along rows, a block's x counts members and its y teams; across rows, the reverse.
         x, y = cuda.threadIdx.x, cuda.threadIdx.y
@@ -92,14 +97,14 @@ def rows_kernel(op: Formula, access: Access, work: Teamwork) -> Compiled:
         team = x if is_across else y
         teams = width if is_across else height
         row = index(index(cuda.blockIdx.x) * teams + team)
-        # A team that is past the last row gets that row's start. It cannot return, since merging needs every thread.
+        # A team that is past the last row gets the last row's start. It stays, since merging needs every thread.
         (start,) = locate_row(row, 0, geometry.rows, addresses, geometry.row_starts)
         share = Share(start, member, members, geometry)
 
         def write(first: int, places: tuple[Place, ...], outputs: Tile) -> None:
             """Stores a tile that begins at vector `first`, but nothing past the row's end or past the last row."""
-            for k in range(vectors):
-                if (full or index(first + k * members) < geometry.length) and row < geometry.rows:
+            for k in range(tile_vectors):
+                if (fits_exactly or index(first + k * members) < geometry.length) and row < geometry.rows:
                     store(places[k], outputs[k])
             unroll_loops()
 
@@ -126,7 +131,7 @@ def rows_kernel(op: Formula, access: Access, work: Teamwork) -> Compiled:
             while first < geometry.length:
                 places = locate_tile(share, start, first)
                 write(first, places, finish(load(places), known))
-                first = index(first + members * vectors)
+                first = index(first + members * tile_vectors)
         keep_loops_rolled()
 
     return kernel
@@ -135,9 +140,9 @@ def rows_kernel(op: Formula, access: Access, work: Teamwork) -> Compiled:
 def _pass(reduction: Reduction, term: Formula, access: Access, work: Teamwork, locate_tile: Compiled) -> Compiled:
     """Makes `run_pass`, which reduces the values of `term` along the row."""
     index = access.index
-    vectors = work.vectors
+    tile_vectors = work.vectors
     resident = work.resident
-    full = work.full
+    fits_exactly = work.full
     rows_in_vector = access.lanes if work.is_across else 1
 
     real = np.dtype(term.outputs[0].width.dtype).type
@@ -146,10 +151,11 @@ def _pass(reduction: Reduction, term: Formula, access: Access, work: Teamwork, l
     terms_of = on_cuda_vectors(term)
     merge_team = team_merger(reduction, real, access.lanes, work)
 
+    # `on_values` traces a function of `Real`s into device code. A tile is indexed as tile[vector][operand][lane].
     @on_values
     def add(states: list[reductions.State], tile: list[list[list[Real]]]) -> list[reductions.State]:
         """Along a row, all lanes go to the one state. Across rows, lane k of each vector goes to state k."""
-        terms = tuple(lane for (vector,) in tile for lane in vector)
+        terms = tuple(lane for (vector,) in tile for lane in vector)  # a term is one operand
         return [reduction.add(state, terms[k::rows_in_vector]) for k, state in enumerate(states)]
 
     @on_values
@@ -168,7 +174,7 @@ def _pass(reduction: Reduction, term: Formula, access: Access, work: Teamwork, l
 
         def add_within_row(states: States, terms: Tile, first: int) -> States:
             """Leaves out the vectors that are past the row's end."""
-            for k in range(vectors):
+            for k in range(tile_vectors):
                 added = add(states, (terms[k],))
                 states = added if index(first + k * share.members) < length else states
             unroll_loops()
@@ -176,7 +182,7 @@ def _pass(reduction: Reduction, term: Formula, access: Access, work: Teamwork, l
 
         states = copies(empty, rows_in_vector)
         held_terms = terms_of(held, known)
-        if full:
+        if fits_exactly:
             states = add(states, held_terms)
         elif resident:
             states = add_within_row(states, held_terms, share.member)
@@ -187,7 +193,7 @@ def _pass(reduction: Reduction, term: Formula, access: Access, work: Teamwork, l
                 states = add_within_row(states, terms_of(tile, known), first)
                 if length > _LONGEST_UNSETTLED_ROW:
                     states = settle(states)
-                first = index(first + share.members * vectors)
+                first = index(first + share.members * tile_vectors)
         keep_loops_rolled()
 
         merged = merge_team(states, share.member, share.members)
@@ -199,8 +205,8 @@ def _pass(reduction: Reduction, term: Formula, access: Access, work: Teamwork, l
 def _tile_locator(access: Access, work: Teamwork) -> Compiled:
     """Makes `locate_tile(share, start, first)`: the places of a tile of the row at `start`, from vector `first` on."""
     index = access.index
-    vectors = work.vectors
-    locate = locator(index, 1 if work.full else vectors)
+    tile_vectors = work.vectors
+    locate = locator(index, 1 if work.full else tile_vectors)
 
     @cuda.jit(device=True)
     def locate_each(share: Share, start: Place, first: int) -> tuple[Place, ...]:
@@ -210,8 +216,8 @@ def _tile_locator(access: Access, work: Teamwork) -> Compiled:
     def locate_from_first(share: Share, start: Place, first: int) -> tuple[Place, ...]:
         """No vector of a full tile is past the row's end, so each is just a stride beyond the one before."""
         (place,) = locate(first, share.members, share.geometry.length, start, share.geometry.along_row)
-        places = copies(place, vectors)
-        for k in range(1, vectors):
+        places = copies(place, tile_vectors)
+        for k in range(1, tile_vectors):
             places = replaced(places, k, advanced(places[k - 1], index(1), share.geometry.team_strides))
         unroll_loops()
         return places
