@@ -98,9 +98,14 @@ def _nanoseconds_per_element(formula: Formula) -> float:
     )
 
 
+def _job_on_route(route: Route, formula: Formula) -> bytes:
+    """The map kernel's job, for prefetching the tile that the walker visits next."""
+    return encoded(MapJob(prefetch_distances=route.prefetch_distances(formula)))
+
+
 @cache
 def _contiguous_job(itemsizes: tuple[int, ...]) -> bytes:
-    """The map kernel's job where no walker runs it. It prefetches a tile ahead, as it does under the walker."""
+    """The same for contiguous operands. It also suits any kernel that does not prefetch."""
     return encoded(MapJob(prefetch_distances=tuple(TILE * itemsize for itemsize in itemsizes)))
 
 
@@ -145,7 +150,7 @@ class Cpu(NamedTuple):
         if not is_contiguous:
             route = _route_of_map(axes)
             kernel = map_task(formula, prefetching=prefetching)
-            job = encoded(MapJob(prefetch_distances=route.prefetch_distances(formula)))
+            job = _job_on_route(route, formula) if prefetching else _contiguous_job(formula.itemsizes)
             return self._launch_walker(route, kernel, formula, job, elements)
         if table.is_worthwhile(formula, elements):
             return table.through_table(formula, self._look_up(elements))
@@ -196,7 +201,7 @@ class Cpu(NamedTuple):
 
         terms = formula.storing_last_as(formula.outputs[-1].width.dtype, sums)
         kernel = map_task(terms, prefetching=True)
-        kernel_job = encoded(MapJob(prefetch_distances=route.prefetch_distances(formula)))
+        kernel_job = _job_on_route(route, formula)
         outer_jobs = sum_job(formula, size_of(summed), chunks, route.row.strides, chunk_strides)
         outer_jobs += route.job(kernel, terms, kernel_job, sums=sums)
         adder = task("add_up", lambda: add_up)

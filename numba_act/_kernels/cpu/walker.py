@@ -39,11 +39,16 @@ _LONG_ROW = 128  # from here, a call of the kernel for each row costs less than 
 
 @record
 class Operand:
-    itemsize: int
-    stride: int  # bytes from one column to the next, in the array
-    pitch: int  # bytes from one row of a tile to the next, in the array
-    copy: int  # the task that copies a tile between the array and the buffer (`copies.py`), or 0 if nothing is copied
+    """How one input or output reaches the kernel. Only a staged one needs the last three fields."""
+
     is_buffered: int  # whether the kernel gets the buffer in place of the array
+    copy: int = 0  # the task that copies a tile between the array and the buffer (`copies.py`)
+    itemsize: int = 0
+    stride: int = 0  # bytes from one column to the next, in the array
+
+
+_IN_PLACE = Operand(is_buffered=False)
+_IN_BUFFER = Operand(is_buffered=True)  # the terms of a sum, which are never copied to an array
 
 
 @record
@@ -101,20 +106,19 @@ class Route(NamedTuple):
         A kernel that follows strides by itself, as the row kernel does, needs no `staging`, and gets a segment a call.
         """
         rows = self.rows_in_a_tile if staging else 1
-        first_sum = len(formula.dtypes) - sums
         row_length, strides = self.row
         pitches = self.loops[-1].strides
+        first_sum = len(strides) - sums
         operands = []
         for k, itemsize in enumerate(formula.itemsizes):
-            stride = strides[k]
-            pitch = pitches[k]
-            is_contiguous = stride == itemsize and (rows == 1 or pitch == row_length * itemsize)
-            is_sum = k >= first_sum
-            is_staged = staging and not is_contiguous and not is_sum
-            copy = copy_task(itemsize, stride, row_length) if is_staged else 0
-            operands.append(
-                Operand(itemsize=itemsize, stride=stride, pitch=pitch, copy=copy, is_buffered=is_staged or is_sum)
-            )
+            is_contiguous = strides[k] == itemsize and (rows == 1 or pitches[k] == row_length * itemsize)
+            if k >= first_sum:
+                operands.append(_IN_BUFFER)
+            elif is_contiguous or not staging:
+                operands.append(_IN_PLACE)
+            else:
+                copy = copy_task(itemsize, strides[k], row_length)
+                operands.append(Operand(is_buffered=True, copy=copy, itemsize=itemsize, stride=strides[k]))
 
         loops = [
             Level(size=axis.size, columns=TILE if axis is self.along_row else 0, strides=list(axis.strides))
@@ -202,6 +206,7 @@ def run_tile(job_address: int, workspace_address: int, segment: int, stop: int) 
     job = walker_job_at(job_address)
     workspace = workspace_at(workspace_address)
     operands = job.operands
+    pitches = job.loops[0].strides  # bytes from one row of a tile to the next, in each array
     slots = slots_at(workspace.slots)
     rows, columns = _locate_tile(job, slots, segment, stop)
     workspace.rows = rows
@@ -213,7 +218,7 @@ def run_tile(job_address: int, workspace_address: int, segment: int, stop: int) 
         operand = operands[k]
         slot = slots[k]
         if operand.copy and (slot.held_address != slot.address or slot.held_elements != elements):
-            in_array = slot.address, operand.stride, operand.pitch
+            in_array = slot.address, operand.stride, pitches[k]
             in_buffer = slot.buffer, operand.itemsize, columns * operand.itemsize
             call(operand.copy, *in_buffer, *in_array, rows, columns)  # (target, source, size)
             slot.held_address = slot.address
@@ -230,7 +235,7 @@ def run_tile(job_address: int, workspace_address: int, segment: int, stop: int) 
         operand = operands[k]
         slot = slots[k]
         if operand.copy:
-            in_array = slot.address, operand.stride, operand.pitch
+            in_array = slot.address, operand.stride, pitches[k]
             in_buffer = slot.buffer, operand.itemsize, columns * operand.itemsize
             call(operand.copy, *in_array, *in_buffer, rows, columns)
     return 0
