@@ -11,7 +11,7 @@ from .._graph.accuracy import strain_of, wanted, wanting
 from .._graph.arms import through_taken_arms
 from .._graph.branches import every_path
 from .._graph.guards import guarded, hands_on_nan
-from .._graph.real import Number, Real, convert, keep_nan, lift, unwidened, walk, where
+from .._graph.real import Number, Real, as_real, convert, keep_nan, unwidened, walk, where
 from .._graph.rules import Rule, any_active, differentiated_as
 from .definition import DEFINITIONS, Definition, Part, Scalar
 from .slopes import By, derived_slope, part_derivative
@@ -92,8 +92,7 @@ def derivative(op_id: int, order: int, x: Real, parameters: Sequence[Real]) -> R
         return value(op_id, x, parameters)
     result = slope_by(op_id, "value", (0,) * order, x, parameters)
     if result is None:
-        zero, _ = lift(0, x)
-        return _spoiled(zero, op_id, x, parameters)
+        return _spoiled(as_real(0, like=x), op_id, x, parameters)
     return guarded(result, *_spoilers(op_id, "slope", x, parameters))
 
 
@@ -123,7 +122,7 @@ def opaque(op_id: int, part: Part, x: Number, parameters: Sequence[Number]) -> R
     def trace(by: By, x: Real, *given: Real) -> Real | None:
         with wanting(wanted().under(strain)._replace(unchecked=unchecked)):
             # The strain may have widened the arithmetic, so the literals are rounded afresh.
-            numbers = [lift(literals[k])[0] if k in literals else each for k, each in enumerate(given)]
+            numbers = [as_real(literals[k]) if k in literals else each for k, each in enumerate(given)]
             if part == "value" and not by:
                 return value(op_id, x, numbers)
             result = slope_by(op_id, part, by, x, numbers)
@@ -141,7 +140,7 @@ def _on_every_path(function: Scalar, *numbers: Real) -> list[Real]:
     def on_one_path() -> list[Real]:
         returned = function(*numbers)
         results = returned if isinstance(returned, tuple) else (returned,)
-        return [lift(result, numbers[0])[0] for result in results]
+        return [as_real(result, like=numbers[0]) for result in results]
 
     def join(condition: Real, if_true: list[Real], if_false: list[Real]) -> list[Real]:
         return [where(condition, *arms) for arms in zip(if_true, if_false, strict=True)]

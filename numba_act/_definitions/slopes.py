@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from .._graph.accuracy import Accuracy, Strain, wanted, wanting
 from .._graph.branches import every_path
 from .._graph.derivatives import partial_derivative
-from .._graph.real import Real, argument, lift, substituted, where
+from .._graph.real import Real, argument, as_real, substituted, where
 from .._graph.rules import Rule, any_active
 from .definition import Definition, Part, Scalar
 
@@ -35,7 +35,7 @@ def part_derivative(definition: Definition, part: Part, by: By, x: Real, *parame
         if not by:
             return _traced(getattr(definition, part), *numbers)
         if derived is None:
-            return lift(0, x)[0]
+            return as_real(0, like=x)
         keys = [placeholder.key for placeholder in _placeholders(len(numbers), accuracy)]
         return substituted(derived, dict(zip(keys, numbers, strict=True)))
 
@@ -56,7 +56,7 @@ def derived_slope(definition: Definition, x: Real, *parameters: Real) -> Real:
     """
     function = partial(_traced, definition.value)
     slope = partial_derivative(function, [x, *parameters], [0], rescale=definition.policy.may_overflow)
-    return lift(0, x)[0] if slope is None else slope
+    return as_real(0, like=x) if slope is None else slope
 
 
 def _needs_a_zero(definition: Definition, by: By) -> bool:
@@ -104,4 +104,4 @@ def _extreme_slope(definition: Definition, by: By, strain: Strain) -> Scalar | N
 
 
 def _traced(function: Scalar, x: Real, *parameters: Real) -> Real:
-    return every_path(lambda: lift(function(x, *parameters), x)[0], where)
+    return every_path(lambda: as_real(function(x, *parameters), like=x), where)

@@ -11,7 +11,13 @@ from typing import Any, NamedTuple
 from .._messages import shown
 
 PRECISIONS = ("default", "high", "fast")
-MODERATE = 2.0**20
+MODERATE = 2.0**20  # the usual kernels have room for parameters from its reciprocal up to it
+LARGEST_GAIN = 16 * MODERATE  # and for a product of parameters up to this, beside a tail
+
+_GPU_FUNCTION_BITS = 22  # that a GPU's own exponential and reciprocal get right
+_HIGH_BITS = 32  # of a float32 result that is worked out in float64: enough to leave little but its last rounding
+_FAST_BITS = 15
+_DEFAULT_BITS = {"float32": 24, "float16": 18, "bfloat16": 16}  # a 16-bit result gets some to spare
 
 
 class Width(NamedTuple):
@@ -26,6 +32,11 @@ class Width(NamedTuple):
     @property
     def smallest_normal(self) -> float:
         return 2.0 ** (1 - self.bias)
+
+    @property
+    def rounder(self) -> float:
+        """Adding this to a much smaller number rounds that to an integer, which ends up in the sum's low bits."""
+        return 1.5 * 2**self.fraction_bits
 
 
 SINGLE = Width("float32", 32, 23, 127, 64)
@@ -42,8 +53,10 @@ class Strain(IntEnum):
 
 
 def strain_from(*, gain: float = 1, inner: bool = False) -> Strain:
-    """`gain` is the product of parameters that a tail is multiplied by."""
-    return Strain.EXTREME if abs(gain) > 16 * MODERATE else Strain.INNER if inner else Strain.NONE
+    """`gain` is the product of parameters that a tail is multiplied by. `inner` asks for `Strain.INNER`."""
+    if abs(gain) > LARGEST_GAIN:
+        return Strain.EXTREME
+    return Strain.INNER if inner else Strain.NONE
 
 
 def is_moderate(parameter: Any, limit: float = MODERATE) -> Any:
@@ -52,8 +65,10 @@ def is_moderate(parameter: Any, limit: float = MODERATE) -> Any:
 
 
 class Accuracy(NamedTuple):
-    width: Width
-    bits: int
+    """All that a formula may ask about the kernel that it is being traced for."""
+
+    width: Width  # the working width
+    bits: int  # of a result, that must be right
     scales_tails: bool = False  # results reach down into the width's subnormals
     absolute: bool = False  # small results need no correct digits
     cuda: bool = False
@@ -69,19 +84,21 @@ class Accuracy(NamedTuple):
 
     @property
     def approximate_hardware(self) -> bool:
-        """A GPU's own exponential and reciprocal, good to 22 bits, will do."""
-        return self.cuda and self.bits < 22
+        """A GPU's own exponential and reciprocal will do."""
+        return self.cuda and self.bits < _GPU_FUNCTION_BITS
 
     def under(self, strain: Strain) -> "Accuracy":
+        """With at least this strain."""
         if strain is Strain.EXTREME and self.width is SINGLE:
-            return Accuracy(DOUBLE, 32, cuda=self.cuda, strain=strain, widened=True, unchecked=self.unchecked)
+            return Accuracy(DOUBLE, _HIGH_BITS, cuda=self.cuda, strain=strain, widened=True, unchecked=self.unchecked)
         return self._replace(strain=max(strain, self.strain))
 
     def without_fast(self) -> "Accuracy":
         """For a derivative of higher order, which would magnify the errors of "fast" past any use."""
         if not self.absolute:
             return self
-        return accuracy_for("float32", "default", cuda=self.cuda).under(self.strain)._replace(unchecked=self.unchecked)
+        default = accuracy_for("float32", "default", cuda=self.cuda)
+        return default.under(self.strain)._replace(unchecked=self.unchecked)
 
 
 def carrier(dtype: str) -> Width:
@@ -96,6 +113,7 @@ def check_precision(precision: object) -> str:
 
 
 def strained(precision: str, strain: Strain) -> str:
+    """Both in one string, such as "default INNER"."""
     return f"{precision} {strain.name}" if strain else precision
 
 
@@ -107,10 +125,10 @@ def accuracy_for(dtype: str, precision: str, *, cuda: bool, avx512: bool = False
     if dtype == "float64":
         return Accuracy(DOUBLE, 53, scales_tails=True, cuda=cuda)
     if (precision, dtype) == ("high", "float32"):
-        return Accuracy(DOUBLE, 32, cuda=cuda)
+        return Accuracy(DOUBLE, _HIGH_BITS, cuda=cuda)
     if precision == "fast":
-        return Accuracy(SINGLE, 15, absolute=True, cuda=cuda)
-    bits = {"float32": 24, "float16": 18, "bfloat16": 16}[dtype]
+        return Accuracy(SINGLE, _FAST_BITS, absolute=True, cuda=cuda)
+    bits = _DEFAULT_BITS[dtype]
     return Accuracy(SINGLE, bits, scales_tails=dtype != "float16", cuda=cuda, tables=avx512 and not cuda)
 
 
@@ -137,8 +155,10 @@ def wanting(accuracy: Accuracy) -> Iterator[None]:
 
 
 @lru_cache(maxsize=256)
-def strain_of(op: Any, parameters: tuple[float, ...]) -> Strain:
-    """An infinite parameter is most often a bound, which needs no room. An op's own `strain` knows better."""
-    if any(not (op.smallest_parameter <= abs(p) <= MODERATE or abs(p) in (0, math.inf)) for p in parameters):
-        return Strain.EXTREME
-    return op.strain(*parameters) if parameters else Strain.NONE
+def strain_of(definition: Any, parameters: tuple[float, ...]) -> Strain:
+    """An infinite parameter is most often a bound, which needs no room. A definition's own `strain` knows better."""
+    for size in map(abs, parameters):
+        needs_no_room = definition.smallest_parameter <= size <= MODERATE or size in (0, math.inf)
+        if not needs_no_room:
+            return Strain.EXTREME
+    return definition.strain(*parameters) if parameters else Strain.NONE

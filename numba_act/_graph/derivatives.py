@@ -17,7 +17,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from .primitives import PRIMITIVES, differentiable_operands
-from .real import Number, Real, convert, lift, rebuilt, walk
+from .real import Number, Real, as_real, convert, rebuilt, walk
 from .rescaling import may_overflow_midway, rescaled_where_not_finite
 from .rules import Rule
 
@@ -73,7 +73,7 @@ def _with_variables(arguments: Sequence[Real], indices: Sequence[int]) -> list[R
     """
     inputs = list(arguments)
     for index in set(indices):
-        (value,) = lift(arguments[index])  # as a `Real`, if it is a Python number
+        value = as_real(arguments[index])  # it may be a Python number
         inputs[index] = Real("variable", (value,), value.width, detail=next(_variable_numbers))
     return inputs
 
@@ -102,7 +102,7 @@ class _ChainRule:
 
     def _tangent(self, result: Real, variable: Real) -> Derivative:
         if variable.key not in self._tangents:
-            seed, _ = lift(self._seed, variable)  # a Python number becomes a `Real` of the variable's width
+            seed = as_real(self._seed, like=variable)  # a Python number becomes a constant of the variable's width
             self._tangents[variable.key] = {variable.key: convert(seed, variable.width)}
         tangents = self._tangents[variable.key]
 

@@ -11,18 +11,19 @@ from typing import TypeVar
 
 from .accuracy import DOUBLE, carrier
 from .primitives import PRIMITIVES
-from .real import Real, argument, convert, lift, walk
+from .real import BRANCH, Real, argument, as_real, convert, walk
 from .usual import ordinary_path, usual_path
 
 Item = TypeVar("Item")
 
-ITEMSIZE = {"bool": 1, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8} | {
-    f"{kind}{8 * size}": size for kind in ("int", "uint") for size in (1, 2, 4, 8)
-}
+ITEMSIZE = {"bool": 1, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}
+ITEMSIZE |= {f"int{8 * size}": size for size in (1, 2, 4, 8)}
+ITEMSIZE |= {f"uint{8 * size}": size for size in (1, 2, 4, 8)}
 FLOATS = ("bfloat16", "float16", "float32", "float64")
 
 # The interleaved parts of a packed array can be one operand, whose item holds an element of each: "float32 2".
-WOVEN = {f"{dtype} {n}": (dtype, n) for dtype in FLOATS for n in (2, 4) if n * ITEMSIZE[dtype] <= 8}
+_WIDEST_ITEM = 8  # bytes, which is the most that one lane of a vector holds
+WOVEN = {f"{dtype} {n}": (dtype, n) for dtype in FLOATS for n in (2, 4) if n * ITEMSIZE[dtype] <= _WIDEST_ITEM}
 ITEMSIZE |= {name: n * ITEMSIZE[dtype] for name, (dtype, n) in WOVEN.items()}
 
 
@@ -33,7 +34,10 @@ def unwoven(dtype: str) -> tuple[str, int]:
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """Its properties walk the graph. So its variants are cached, and a plan for a new shape finds those worked out."""
+    """A graph from inputs and parameters to outputs. An operand is an array that holds some inputs or outputs.
+
+    Its properties walk the graph. So its variants are cached, and a plan for a new shape finds those worked out.
+    """
 
     name: str
     inputs: tuple[Real, ...]
@@ -49,12 +53,18 @@ class Formula:
     @cached_property
     def reads(self) -> int:
         """How many operands hold the inputs."""
-        return [0, *accumulate(unwoven(dtype)[1] for dtype in self.dtypes)].index(len(self.inputs))
+        elements = [unwoven(dtype)[1] for dtype in self.dtypes]
+        starts = [0, *accumulate(elements)]
+        return starts.index(len(self.inputs))
 
     def by_operand(self, outputs: Iterable[Item]) -> dict[int, list[Item]]:
         """Something for each output, grouped by the operands that take them."""
-        rest, written = iter(outputs), enumerate(self.dtypes[self.reads :], self.reads)
-        return {k: list(islice(rest, unwoven(dtype)[1])) for k, dtype in written}
+        rest = iter(outputs)
+        grouped = {}
+        for operand in range(self.reads, len(self.dtypes)):
+            _, elements = unwoven(self.dtypes[operand])
+            grouped[operand] = list(islice(rest, elements))
+        return grouped
 
     @cached_property
     def itemsizes(self) -> tuple[int, ...]:
@@ -63,32 +73,38 @@ class Formula:
     @cached_property
     def cost(self) -> int:
         """About how many instructions an element takes, counting float64 ones twice."""
-        return sum(PRIMITIVES[node.kind].cost * (2 if node.width is DOUBLE else 1) for node in self._usual_steps)
+        return sum(PRIMITIVES[node.kind].cost * (2 if node.width is DOUBLE else 1) for node in self._usual_nodes)
 
     @cached_property
     def uses_float64(self) -> bool:
         """A careful arm, which is hardly ever taken, does not count."""
-        return any(node.width is DOUBLE for node in walk(ordinary_path(self.outputs)[0]))
+        ordinary, _ = ordinary_path(self.outputs)
+        return any(node.width is DOUBLE for node in walk(ordinary))
 
     @cached_property
     def slow_steps(self) -> int:
-        return sum(PRIMITIVES[node.kind].slow for node in self._usual_steps)
+        """How many divisions and square roots an element takes."""
+        return sum(PRIMITIVES[node.kind].slow for node in self._usual_nodes)
 
     @cached_property
-    def _usual_steps(self) -> list[Real]:
-        return list(walk(usual_path(self.outputs)[0]))
+    def _usual_nodes(self) -> list[Real]:
+        usual, _ = usual_path(self.outputs)
+        return list(walk(usual))
 
     @cached_property
     def has_careful_arm(self) -> bool:
         """Whether an element may be extraordinary."""
-        return ordinary_path(self.outputs)[1] is not None
+        _, is_ordinary = ordinary_path(self.outputs)
+        return is_ordinary is not None
 
     @cached_property
     def branch(self) -> Real | None:
         """The condition that is `worth_a_branch`, if there is one and no element can change it."""
-        varying = {node.key for node in self.inputs}
-        marked = (node for node in walk(self.outputs) if node.detail == "branch")
-        return next((node for node in marked if varying.isdisjoint(part.key for part in walk([node]))), None)
+        input_keys = {node.key for node in self.inputs}
+        for node in walk(self.outputs):
+            if node.detail == BRANCH and input_keys.isdisjoint(part.key for part in walk([node])):
+                return node
+        return None
 
     @cache  # noqa: B019
     def reading(self, order: tuple[int, ...]) -> Formula:
@@ -107,6 +123,7 @@ class Formula:
 
     @cache  # noqa: B019
     def storing_last_as(self, dtype: str, count: int) -> Formula:
+        """With another dtype for its last `count` operands."""
         return replace(self, dtypes=self.dtypes[: len(self.dtypes) - count] + (dtype,) * count)
 
 
@@ -119,5 +136,5 @@ def copying(source: str, target: str) -> Formula:
 @cache
 def zeroing(dtype: str) -> Formula:
     copy = copying(dtype, dtype)
-    zero = lift(0, *copy.outputs)[0]
+    zero = as_real(0, like=copy.outputs[0])
     return replace(copy, outputs=(zero,))

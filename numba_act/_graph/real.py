@@ -16,6 +16,8 @@ from .branches import decide
 
 Number: TypeAlias = "Real | float | Fraction"
 
+BRANCH = "branch"  # the mark that `worth_a_branch` leaves
+
 _key_of = attrgetter("key")
 
 
@@ -145,6 +147,11 @@ def lift(*numbers: Number) -> tuple[Real, ...]:
     return tuple([_lifted(number, width) for number in numbers])
 
 
+def as_real(number: Number, like: Real | None = None) -> Real:
+    """`lift`, for one number. A literal takes the width of `like`, or else the working width."""
+    return _lifted(number, _first_width([number] if like is None else [number, like]))
+
+
 def _first_width(numbers: Sequence[Number]) -> Width:
     for number in numbers:
         if isinstance(number, Real) and number.width is not TRUTH:
@@ -166,7 +173,7 @@ def as_condition(x: Number) -> Real:
     """As in Python, a number is true unless it is 0."""
     if isinstance(x, Real) and x.width is TRUTH:
         return x
-    return lift(x)[0] != 0
+    return as_real(x) != 0
 
 
 def operation(kind: str, *numbers: Number) -> Real:
@@ -186,7 +193,7 @@ def where(condition: Number, a: Number, b: Number) -> Real:
 
 def worth_a_branch(condition: Number) -> Real:
     """A condition on parameters alone that spares most of a formula. Kernels branch on it, instead of selecting."""
-    return Real("function", (as_condition(condition),), TRUTH, "branch")
+    return Real("function", (as_condition(condition),), TRUTH, BRANCH)
 
 
 def fma(a: Number, b: Number, c: Number) -> Real:
@@ -218,7 +225,7 @@ def convert(x: Real, width: Width) -> Real:
 
 def narrowed(x: Number, dtype: str) -> Real:
     """x rounded to "float16" or "bfloat16". The slope passes."""
-    (x,) = lift(x)
+    x = as_real(x)
     if x.kind == f"to_nearest_{dtype}":
         return x
     return Real(f"to_nearest_{dtype}", (x,), x.width)

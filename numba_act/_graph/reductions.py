@@ -3,16 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import NamedTuple
 
 from .formula import Formula
-from .real import Real, lift, maximum, walk, where
+from .real import Real, as_real, maximum, walk, where
 
-State = tuple[Real, ...]
+State = tuple[Real, ...]  # a running total: a maximum, or a sum's high part and the low part that its roundings lost
+
+_FEWEST_BOUNDED_TERMS = 4  # that repay the merge at the end of `_add_bounded`
 
 
 class Reduction(NamedTuple):
+    """How a kernel gathers a row's terms, whichever way it splits them among lanes and threads."""
+
     start: tuple[float, ...]  # the first is also a term that changes nothing
     add: Callable[[State, State], State]  # a state and some terms
     merge: Callable[[State, State], State]  # two states, the same in either order
@@ -20,33 +24,39 @@ class Reduction(NamedTuple):
 
 
 def _add_exactly(state: State, terms: State) -> State:
+    """By Knuth's two-sum, which finds what an addition lost, whichever addend is larger."""
     high, low = state
     for term in terms:
         total = high + term
         taken = total - high
-        high, low = total, low + ((high - (total - taken)) + (term - taken))
+        low += (high - (total - taken)) + (term - taken)
+        high = total
     return high, low
 
 
 def _merge_exactly(state: State, other: State) -> State:
-    return _add_exactly((state[0], state[1] + other[1]), other[:1])
+    high, low = state
+    other_high, other_low = other
+    return _add_exactly((high, low + other_low), (other_high,))
 
 
 def _add_bounded(limit: float, state: State, terms: State) -> State:
     """A total that starts at the terms' limit is never the smaller addend, so its loss is quicker to find."""
-    if len(terms) < 4:
+    if len(terms) < _FEWEST_BOUNDED_TERMS:
         return _add_exactly(state, terms)
-    high, low = lift(limit, 0, terms[0])[:2]
+    high = as_real(limit, like=terms[0])
+    low = as_real(0, like=terms[0])
     for term in terms:
         total = high + term
-        high, low = total, low + (term - (total - high))
+        low += term - (total - high)
+        high = total
     return _merge_exactly(state, (high - limit, low))
 
 
 def _settle(state: State) -> State:
     """Hand what the low part has gathered to the high one, or the low part's own roundings would add up."""
     high, low = state
-    return _add_exactly((high, *lift(0, high)[:1]), (lost_or_zero(low),))
+    return _add_exactly((high, as_real(0, like=high)), (lost_or_zero(low),))
 
 
 def lost_or_zero(low: Real) -> Real:
@@ -55,18 +65,26 @@ def lost_or_zero(low: Real) -> Real:
 
 
 def _larger(state: State, terms: State) -> State:
-    return (reduce(lambda best, term: maximum(term, best), terms, *state),)
+    (largest,) = state
+    for term in terms:
+        largest = maximum(term, largest)
+    return (largest,)
 
 
 _SUM = Reduction((0.0, 0.0), _add_exactly, _merge_exactly, _settle)
-_MAX = Reduction((-math.inf,), _larger, _larger, tuple)
+_MAX = Reduction((-math.inf,), _larger, _larger, lambda state: state)
 
 
 def _reduction(name: str, limit: float | None) -> Reduction:
-    return _MAX if name == "max" else _SUM if limit is None else _SUM._replace(add=partial(_add_bounded, limit))
+    if name == "max":
+        return _MAX
+    if limit is None:
+        return _SUM
+    return _SUM._replace(add=partial(_add_bounded, limit))
 
 
 def _reduced(term: Real, name: str, limit: float | None = None) -> State:
+    """A node for each part of the final state."""
     parts = range(len(_reduction(name, limit).start))
     return tuple(Real("reduction", (term,), term.width, (part, name, limit)) for part in parts)
 
@@ -94,13 +112,20 @@ class Passes(NamedTuple):
 
 @cache
 def passes_of(formula: Formula) -> Passes:
-    reductions, known = [], formula.parameters
+    reductions = []
+    known = formula.parameters
     for node in walk(formula.outputs):
-        if node.kind == "reduction" and node.detail[0] == 0:
-            kind, term = node.detail[1:], node.operands
-            reductions.append((_reduction(*kind), replace(formula, parameters=known, outputs=term)))
-            known += _reduced(term[0], *kind)
+        if node.kind != "reduction":
+            continue
+        part, name, limit = node.detail
+        if part == 0:  # the first part stands for them all
+            (term,) = node.operands
+            of_term = replace(formula, parameters=known, outputs=(term,))
+            reductions.append((_reduction(name, limit), of_term))
+            known += _reduced(term, name, limit)
+
     finish = replace(formula, parameters=known)
-    needed = walk(formula.outputs, {node.key for node in known + term})
-    reads_inputs = any(node.kind == "argument" for node in needed)
-    return Passes(reductions, finish, None if reads_inputs else replace(finish, inputs=term))
+    last_term = reductions[-1][1].outputs
+    still_needed = walk(formula.outputs, {node.key for node in known + last_term})
+    reads_inputs = any(node.kind == "argument" for node in still_needed)
+    return Passes(reductions, finish, None if reads_inputs else replace(finish, inputs=last_term))

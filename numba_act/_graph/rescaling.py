@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 from .primitives import differentiable_operands
-from .real import Real, lift, walk, where
+from .real import Real, as_real, walk, where
 from .rules import Rule
 
 _STEEP_FUNCTIONS = ("exp", "expm1", "sinh", "cosh", "pow", "power")  # the names of their rules
@@ -42,7 +42,7 @@ def rescaled_where_not_finite(first_try: Real, from_seed: Callable[[Real], Real]
     """`first_try` where it is finite. Elsewhere it is `from_seed`, the same derivative from a seed other than 1."""
     is_finite = abs(first_try) < math.inf
     scale = 2.0 ** (first_try.width.headroom // order)
-    zero, tiny, _ = lift(0, 1 / scale, first_try)
-    seed = where(is_finite, zero, tiny)  # a second try that is not needed must not meet slow subnormals
+    tiny = as_real(1 / scale, like=first_try)
+    seed = where(is_finite, 0, tiny)  # a second try that is not needed must not meet slow subnormals
     second_try = from_seed(seed) * scale**order
     return _RESCALED.node(where(is_finite, first_try, second_try), first_try)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, ParamSpec
 
-from .real import Number, Real, lift, where
+from .real import Number, Real, as_real, lift, where
 
 Arguments = ParamSpec("Arguments")
 Partial = Callable[..., "Number | None"]  # of all the arguments. None means that the result does not depend on this one
@@ -23,7 +23,7 @@ class Rule:
     """A function's partial derivatives, one for each argument.
 
     The node of a `permanent` rule is in every graph, active or not. That is for the functions that a user's formula
-    calls: `outline` knows them by their names, which stored programs therefore rely on.
+    calls: `outline` knows them by their names, which stored programs therefore rely on. So never rename a permanent rule.
     """
 
     def __init__(self, name: str, *partials: Partial, permanent: bool = False) -> None:
@@ -99,7 +99,7 @@ def differentiated_as(primal: Real, model: Callable[[], Number]) -> Real:
     """`primal`, with the derivatives of `model()`, which is a plainer way to write the same function."""
     if not primal.is_active:
         return primal
-    return _SAME_SLOPES.node(primal, lift(model(), primal)[0])
+    return _SAME_SLOPES.node(primal, as_real(model(), like=primal))
 
 
 def special_case(condition: Number, special: Number, general: Number) -> Real:
@@ -108,5 +108,6 @@ def special_case(condition: Number, special: Number, general: Number) -> Real:
     `special` does not show how the result changes with that parameter, so a derivative by it sees `general` alone.
     """
     if any_active(condition):
-        return lift(general, special)[0]
+        general, _ = lift(general, special)
+        return general
     return where(condition, special, general)

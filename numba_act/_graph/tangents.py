@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from .real import Number, Real, convert, copysign, lift, operation, where
+from .real import Number, Real, as_real, convert, copysign, lift, operation, where
 from .rules import Rule
 
 Tangents = Sequence[Real | None]
@@ -39,7 +39,7 @@ def _only(tangents: Tangents) -> Real:
 def _in_width_of(node: Real, tangent: Real) -> Real:
     """A constant stays one, so that a product with 1 can still be left out."""
     if tangent.kind == "constant":
-        return lift(tangent.detail, node)[0]
+        return as_real(tangent.detail, like=node)
     return convert(tangent, node.width)
 
 
@@ -105,10 +105,10 @@ def _of_chosen_arm(condition: Real, arms: Sequence[Real], tangents: Tangents) ->
 
 def _of_constant_arm(arm: Real) -> Real:
     """0, unless the arm is NaN: where a function is undefined, so is its slope."""
-    zero, nan, _ = lift(0, math.nan, arm)
+    zero = as_real(0, like=arm)
     is_nan = arm.kind == "constant" and math.isnan(arm.detail)
     if is_nan or arm.detail is _UNDEFINED:
-        return _UNDEFINED.node(nan, zero)
+        return _UNDEFINED.node(as_real(math.nan, like=arm), zero)
     return zero
 
 

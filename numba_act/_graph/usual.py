@@ -10,7 +10,9 @@ from functools import reduce
 from .accuracy import TRUTH
 from .real import Real, rebuilt
 
-_USUALLY, _ALIKE, _ORDINARILY = "usually", "usually, with arms alike", "ordinarily"
+_USUALLY = "usually"
+_ALIKE = "usually, with arms alike"
+_ORDINARILY = "ordinarily"
 
 
 def usually(condition: Real, *, alike: bool = False) -> Real:
@@ -31,7 +33,14 @@ def ordinary_operands(node: Real) -> tuple[Real, ...]:
 
 def general_path(roots: Sequence[Real]) -> list[Real]:
     """The same roots, without the arms that are only quicker."""
-    return rebuilt(roots, lambda node, arms: arms[2] if node.kind == "select" and arms[0].detail == _ALIKE else None)
+
+    def general_arm(node: Real, operands: tuple[Real, ...]) -> Real | None:
+        if node.kind != "select":
+            return None
+        condition, _, general = operands
+        return general if condition.detail == _ALIKE else None
+
+    return rebuilt(roots, general_arm)
 
 
 def ordinary_path(roots: Sequence[Real]) -> tuple[list[Real], Real | None]:
@@ -47,10 +56,13 @@ def usual_path(roots: Sequence[Real]) -> tuple[list[Real], Real | None]:
 def _assuming(roots: Sequence[Real], marks: Container[str]) -> tuple[list[Real], Real | None]:
     conditions: dict[bytes, Real] = {}
 
-    def assumed(node: Real, operands: tuple[Real, ...]) -> Real | None:
-        if node.kind == "select" and operands[0].detail in marks:
-            conditions[operands[0].key] = operands[0].operands[0]
-            return operands[1]
-        return None
+    def first_arm(node: Real, operands: tuple[Real, ...]) -> Real | None:
+        if node.kind != "select" or operands[0].detail not in marks:
+            return None
+        marked, if_true, _ = operands
+        conditions[marked.key] = marked.operands[0]
+        return if_true
 
-    return rebuilt(roots, assumed), reduce(Real.__and__, conditions.values()) if conditions else None
+    simplified = rebuilt(roots, first_arm)
+    all_hold = reduce(Real.__and__, conditions.values()) if conditions else None
+    return simplified, all_hold

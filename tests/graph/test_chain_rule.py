@@ -1,9 +1,12 @@
 """How variables and custom rules come and go while a derivative is taken."""
 
+import math
 import operator
 
+import numpy as np
 import pytest
 
+import numba_act as na
 from numba_act._graph.accuracy import DOUBLE, accuracy_for, wanting
 from numba_act._graph.derivatives import jacobian, partial_derivative
 from numba_act._graph.real import argument, walk
@@ -77,3 +80,17 @@ def test_a_special_case_is_dropped_only_by_its_own_parameter():
 
     assert evaluated(partial_derivative(scaled, [X, P], [0], rescale=False), x=3, p=0) == 7
     assert evaluated(partial_derivative(scaled, [X, P], [1], rescale=False), x=3, p=0) == 3
+
+
+def test_a_formula_that_calls_a_backward_pass_keeps_the_name_that_programs_store():
+    """The chain rule's own permanent nodes are in its outline, such as that of a rescaled slope."""
+
+    @na.activation
+    def logistic(a, b):
+        return np.where(b > 0, a / (1 + np.exp(-b)), math.nan)
+
+    @na.activation
+    def gradient(x):
+        return logistic.backward(1, x, x)[1]
+
+    assert gradient._definition.identity == "gradient#1.0#352765755dc5a294"
