@@ -23,7 +23,7 @@ class Rule:
     """A function's partial derivatives, one for each argument.
 
     The node of a `permanent` rule is in every graph, active or not. That is for the functions that a user's formula
-    calls: `outline` knows them by their names, which stored programs therefore rely on. So never rename a permanent rule.
+    calls: `outline` knows them by their names, which stored programs rely on. So never rename a permanent rule.
     """
 
     def __init__(self, name: str, *partials: Partial, permanent: bool = False) -> None:

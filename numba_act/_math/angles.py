@@ -4,7 +4,7 @@ import math
 
 from .._graph.real import Real, copysign, fma, keep_nan, maximum, where
 from .._graph.rules import custom_derivative
-from .arithmetic import divide, huge, rescaling, sqrt
+from .arithmetic import divide, scale_for_squaring, sqrt
 from .coefficients import ASIN, ATAN, PI
 from .systems import System
 from .trigonometry import odd_series
@@ -54,8 +54,7 @@ def atan2(y: Real, x: Real) -> Real:
 
 def _rescaled(y: Real, x: Real) -> tuple[Real, Real, Real]:
     """Both, times a power of two that keeps their squares in range; and that power."""
-    size = maximum(abs(y), abs(x))
-    scale, _, _ = rescaling(size < 1 / huge(), size > huge())
+    scale, _ = scale_for_squaring(maximum(abs(y), abs(x)))
     return y * scale, x * scale, scale
 
 

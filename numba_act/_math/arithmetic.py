@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import reduce
 
 from .._graph.accuracy import SINGLE, wanted
-from .._graph.real import Number, Real, fma, lift, maximum, minimum, operation, rounded, where
+from .._graph.real import Number, Real, as_real, fma, lift, maximum, minimum, operation, rounded, where
 from .._graph.rules import custom_derivative, special_case
 from .coefficients import Fit
 from .unbounded import Gain, Unbounded, bounded, is_extreme, unbounded
@@ -18,7 +17,7 @@ def cheapest(ladder: Sequence[Fit], extra_bits: float = 0) -> Fit:
 
 def horner(coefficients: Sequence[Number], x: Real) -> Real:
     """The polynomial with these coefficients, lowest power first."""
-    result, _ = lift(coefficients[-1], x)
+    result = as_real(coefficients[-1], like=x)
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
     return result
@@ -42,7 +41,8 @@ def quotient(a: Number, b: Number, *, damped: bool = False) -> Real:
     A GPU's IEEE division branches to cope with all the rest, which keeps a thread's elements from overlapping.
     A quotient whose error is `damped` by what follows is not refined there.
     """
-    accuracy, (a, b) = wanted(), lift(a, b)
+    accuracy = wanted()
+    a, b = lift(a, b)
     if not (accuracy.cuda and accuracy.width is SINGLE):
         return a / b
     reciprocal = operation("rough_reciprocal", b)
@@ -74,8 +74,10 @@ def unless_underflowing(inner: Real, gain: Number, result: Real, x: Real, *slope
     """`result`, or x times the factors of its slope at 0 where `gain` would magnify an underflow of `inner`."""
     if not wanted().strain:
         return result
-    line = reduce(lambda product, factor: product * factor, (*slope, x), unbounded(1))
-    limit = where(abs(lift(gain)[0]) > 1, inner.width.smallest_normal, 0)
+    line = unbounded(1)
+    for factor in (*slope, x):
+        line = line * factor
+    limit = where(abs(as_real(gain)) > 1, inner.width.smallest_normal, 0)
     return where((abs(inner) < limit) & (x != 0), bounded(line), result)
 
 
@@ -90,18 +92,26 @@ def huge() -> float:
 
 def rescaling(too_small: Real, too_large: Real) -> tuple[Real, Real, Real]:
     """A power of two that brings a product of two numbers into range if each takes it; its reciprocal; its exponent."""
-    step = wanted().width.bias * 3 // 5
+    exponent = wanted().width.bias * 3 // 5  # over half the range, since both numbers may be at its end
 
-    def by(small: float, large: float, neither: float) -> Real:
-        return where(too_small, small, where(too_large, large, neither))
+    def chosen(if_small: float, if_large: float, otherwise: float) -> Real:
+        return where(too_small, if_small, where(too_large, if_large, otherwise))
 
-    return by(2.0**step, 2.0**-step, 1), by(2.0**-step, 2.0**step, 1), by(step, -step, 0)
+    scale = chosen(2.0**exponent, 2.0**-exponent, 1)
+    back = chosen(2.0**-exponent, 2.0**exponent, 1)
+    return scale, back, chosen(exponent, -exponent, 0)
+
+
+def scale_for_squaring(size: Real) -> tuple[Real, Real]:
+    """A power of two that keeps the square of a number of this size in range, and its reciprocal."""
+    scale, back, _ = rescaling(size < 1 / huge(), size > huge())
+    return scale, back
 
 
 def hypot(a: Real, b: Real) -> Real:
-    size = maximum(abs(a), abs(b))
-    scale, back, _ = rescaling(size < 1 / huge(), size > huge())
-    a, b = a * scale, b * scale
+    scale, back = scale_for_squaring(maximum(abs(a), abs(b)))
+    a *= scale
+    b *= scale
     return sqrt(fma(a, a, b * b)) * back
 
 
@@ -109,6 +119,6 @@ def root_of_square_plus(a: Real, b: Number) -> Real:
     """√(a² + b), for a ≥ 0."""
     if not is_extreme():
         return where((a > huge()) | (b == 0), a, sqrt(fma(a, a, b)))
-    size = maximum(a, sqrt(abs(lift(b)[0])))
-    scale, back, _ = rescaling(size < 1 / huge(), size > huge())
+    size = maximum(a, sqrt(abs(as_real(b))))
+    scale, back = scale_for_squaring(size)
     return sqrt(fma(a * scale, a * scale, b * scale * scale)) * back

@@ -9,8 +9,6 @@ from .._graph.usual import usually
 from .arithmetic import horner
 from .piece_tables import Pieces
 
-_ROUNDER = 1.5 * 2**SINGLE.fraction_bits  # adding it rounds to an integer, and leaves that in the low bits
-
 
 def _joined(is_central: Real, centre: Real, whole: Real, x: Real) -> Real:
     """x's NaN is passed on beside the whole formula, so that the centre needs no guard."""
@@ -49,16 +47,20 @@ def _without_limits(result: Real, u: Real) -> Real:
 
 
 def _looked_up(pieces: Pieces, a: Real) -> Real:
-    number = fma(a, fma(a, pieces.bend, pieces.density) if pieces.bend else pieces.density, _ROUNDER)
-    centre, *coefficients = (Real("look_up", (number,), SINGLE, row) for row in pieces.rows)
+    """The polynomial of a's piece, at a."""
+    density = fma(a, pieces.bend, pieces.density) if pieces.bend else pieces.density
+    piece = fma(a, density, SINGLE.rounder)  # its number is in the low bits
+    centre, *coefficients = (Real("look_up", (piece,), SINGLE, row) for row in pieces.rows)
     return horner(coefficients, a - centre)
 
 
 def with_table(whole: Real, x: Real, pieces: Pieces, u: Real, from_table: Callable[[Real], Real]) -> Real:
     """`whole`, a function of x. With AVX-512, its centre is `from_table` of the pieces' value at |u|."""
-    if not (wanted().tables and (chosen := pieces if wanted().tight else pieces.coarse)):
+    chosen = pieces if wanted().tight else pieces.coarse
+    if not wanted().tables or chosen is None:
         return whole
-    return _joined(usually(abs(u) < chosen.reach), from_table(_looked_up(chosen, abs(u))), whole, x)
+    centre = from_table(_looked_up(chosen, abs(u)))
+    return _joined(usually(abs(u) < chosen.reach), centre, whole, x)
 
 
 def with_step_table(whole: Real, x: Real, pieces: Pieces, u: Real, factor: Number = 1) -> Real:

@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from .._graph.accuracy import SINGLE, wanted
-from .._graph.real import Number, Real, clip, fma, lift, maximum, minimum, operation, where
+from .._graph.real import Number, Real, as_real, clip, fma, maximum, minimum, operation, where
 from .._graph.rules import custom_derivative
 from .arithmetic import cheapest, horner, split
 from .coefficients import EXP, EXP_GAP, EXPM1, EXPM1_SMALL, LN2, Fit
 from .unbounded import ENDLESS, Gain, Unbounded, bounded, is_extreme
 
 Rate = int | Fraction
+
+_OVER_A_BINADE = 0.8  # a little more than ln 2
 
 
 def headroom() -> int:
@@ -38,6 +40,11 @@ def _reach() -> float:
     return 124 if wanted().width is SINGLE else 1040
 
 
+def _near_overflow() -> float:
+    """A t for which e^t is still finite, and swallows 1 even when it is scaled down by the headroom."""
+    return 80 if wanted().width is SINGLE else 700
+
+
 def vanishing() -> float:
     """A t for which e^-t gives 0, even times a sizeable parameter."""
     if headroom():
@@ -47,38 +54,46 @@ def vanishing() -> float:
 
 def overflowing() -> float:
     """A t for which 1 / e^t gives 0."""
-    return vanishing() if headroom() else vanishing() + 0.8  # 2^n then has an exponent field of ones
+    return vanishing() if headroom() else vanishing() + _OVER_A_BINADE  # 2^n then has an exponent field of ones
 
 
 def _reduce(x: Real, rate: Rate, shift: Number, low: Real | None, *, damped: bool = False) -> tuple[Real, Real, Real]:
-    """r, n and 2^(n + shift). Adding the magic number rounds to an integer, and leaves it in the low bits.
+    """r, n and 2^(n + shift), where x + low = r + n ln 2 / rate.
 
     ln 2's low part is left out where the result's error is `damped` as n grows.
     """
     width = wanted().width
-    magic = _offset(1.5 * 2**width.fraction_bits + width.bias, shift)
-    z = fma(x, rate / LN2, magic)
-    n = z - magic
+    offset = _plus_shift(width.rounder + width.bias, shift)
+    rounded = fma(x, rate / LN2, offset)  # its low bits are the exponent field of 2^(n + shift)
+    n = rounded - offset
     step, step_low = split(LN2 / rate)
     r = fma(n, -step, x)
     if wanted().tight and not damped:
         if low is None:
             r = fma(n, -step_low, r)
+        elif step_low:
+            r += fma(n, -step_low, low)
         else:
-            r += fma(n, -step_low, low) if step_low else low
-    return r, n, operation("low_bits_as_exponent", z)
+            r += low
+    return r, n, operation("low_bits_as_exponent", rounded)
 
 
-def _offset(constant: float, shift: Number) -> Number:
-    """constant + shift, folded into the arms of a choice between two shifts."""
+def _plus_shift(constant: float, shift: Number) -> Number:
+    """constant + shift. A shift is a literal or a `where` between two, and then the sum is folded into its arms."""
     if not isinstance(shift, Real):
         return constant + shift
-    condition, a, b = shift.operands
-    return where(condition, constant + a.detail, constant + b.detail)
+    condition, if_true, if_false = shift.operands
+    return where(condition, constant + if_true.detail, constant + if_false.detail)
+
+
+def _at_rate(fit: Fit, rate: Rate) -> list[Fraction]:
+    """The coefficients of rate · P(rate · r), where P is the fit."""
+    return [Fraction(coefficient) * rate ** (power + 1) for power, coefficient in enumerate(fit.p)]
 
 
 def _exp_series(r: Real, rate: Rate, gain: Number, extra_bits: float) -> Real:
-    series = [Fraction(c) * rate ** (power + 1) for power, c in enumerate(cheapest(EXP, extra_bits).p)]
+    """gain · e^(rate · r), for a reduced r."""
+    series = _at_rate(cheapest(EXP, extra_bits), rate)
     return fma(r * gain, horner(series, r), gain)  # a gain taken in here costs no rounding of its own
 
 
@@ -92,9 +107,12 @@ def exp_factors(
     extra_bits: float = -1,
     damped: bool = False,
 ) -> tuple[Real, Real]:
-    """Two factors of gain · 2^shift e^(rate · (x + low)). The caller keeps that in range."""
+    """Two factors of gain · 2^shift e^(rate · (x + low)). The caller keeps that in range.
+
+    `low` is what x lost in its own rounding. `extra_bits` goes to `cheapest`, and `damped` to `_reduce`.
+    """
     if wanted().approximate_hardware:
-        return operation("rough_exp2", fma(x, rate / LN2, shift)), lift(gain, x)[0]
+        return operation("rough_exp2", fma(x, rate / LN2, shift)), as_real(gain, like=x)
     r, _, scale = _reduce(x, rate, shift, low, damped=damped)
     return _exp_series(r, rate, gain, extra_bits), scale
 
@@ -102,8 +120,11 @@ def exp_factors(
 def unbounded_exp(x: Real, rate: Rate = 1, low: Real | None = None) -> Unbounded:
     """e^(rate · (x + low)), out to where no product of two parameters can bring it back into range."""
     reach = 3 * _reach() / rate
-    r, n, _ = _reduce(clip(x, -reach, reach), rate, 0, None if low is None else where(abs(x) < reach, low, 0))
-    return Unbounded(_exp_series(r, rate, 1, 0), where(abs(x) < reach, n, n * ENDLESS))
+    is_in_reach = abs(x) < reach
+    if low is not None:
+        low = where(is_in_reach, low, 0)
+    r, n, _ = _reduce(clip(x, -reach, reach), rate, 0, low)
+    return Unbounded(_exp_series(r, rate, gain=1, extra_bits=0), where(is_in_reach, n, n * ENDLESS))
 
 
 def decay(a: Real, rate: Rate = 1, *, low: Real | None = None, gain: Number = 1, extra_bits: float = -1) -> Real:
@@ -130,25 +151,30 @@ def exp_negative(x: Real, gain: Gain = 1) -> Real:
     return unscaled(clipped_decay(-x) * gain, gain)
 
 
-@custom_derivative(x=lambda **same: exp(**same) * same["rate"], gain=lambda gain, **same: exp(**same))
+@custom_derivative(
+    x=lambda x, rate, gain, low: exp(x, rate, gain=gain, low=low) * rate,
+    gain=lambda x, rate, gain, low: exp(x, rate, low=low),
+)
 def exp(x: Real, rate: Rate = 1, *, gain: Gain = 1, low: Real | None = None) -> Real:
     """gain · e^(rate · (x + low)) for any x. It overflows and underflows only where that product does."""
     if isinstance(gain, Unbounded):
         return bounded(unbounded_exp(x, rate, low) * gain)
-    room, ceiling = wanted().width.headroom, _reach() / rate
+    room = wanted().width.headroom
+    ceiling = _reach() / rate
     if low is not None:
         low = where(abs(x) < ceiling, low, 0)
     if not wanted().approximate_hardware:  # which saturates by itself
         x = clip(x, -vanishing() / rate, ceiling)
     negative = x < 0
-    series, scale = exp_factors(x, rate, shift=where(negative, headroom(), -room), low=low, extra_bits=0)
+    shift = where(negative, headroom(), -room)  # either way, towards 1
+    series, scale = exp_factors(x, rate, shift=shift, low=low, extra_bits=0)
     scaled = series * gain * scale
     return where(negative, unscaled(scaled, gain), scaled * 2.0**room)
 
 
 def _expm1_series(ladder: Sequence[Fit], r: Real, rate: Rate) -> Real:
     """(e^(rate · r) - 1) / rate, within the ladder's interval."""
-    series = [Fraction(c) * rate ** (power + 1) for power, c in enumerate(cheapest(ladder).p)]
+    series = _at_rate(cheapest(ladder), rate)
     return fma(r * r, horner(series, r), r)
 
 
@@ -163,7 +189,8 @@ def expm1_near(x: Real, rate: Rate = 1) -> Real:
         large = fma(exp_factors(x, rate)[0], 1 / rate, -1 / rate)
         return where(_is_small(x, rate), _expm1_series(EXPM1_SMALL, x, rate), large)
     r, _, scale = _reduce(x, rate, 0, None, damped=True)
-    return fma(scale, _expm1_series(EXPM1, r, rate), scale - 1 if rate == 1 else fma(scale, 1 / rate, -1 / rate))
+    whole_part = scale - 1 if rate == 1 else fma(scale, 1 / rate, -1 / rate)  # (2^n - 1) / rate
+    return fma(scale, _expm1_series(EXPM1, r, rate), whole_part)
 
 
 @custom_derivative(x=exp_negative)
@@ -177,7 +204,8 @@ def expm1_negative(x: Real) -> Real:
 def exp_above_line(x: Real, line: Real) -> Real:
     """e^x - 1 - line, for |x| ≤ negligible(). It keeps its digits where both are small, and the line is x."""
     r, _, scale = _reduce(x, 1, 0, None, damped=True)
-    return fma(scale * r, r * horner(cheapest(EXP_GAP).p, r), fma(scale, r, scale - 1 - line))
+    linear_terms = fma(scale, r, scale - 1 - line)
+    return fma(scale * r, r * horner(cheapest(EXP_GAP).p, r), linear_terms)
 
 
 @custom_derivative(x=lambda x, gain: exp(x) * gain, gain=lambda x, gain: expm1(x))
@@ -187,7 +215,8 @@ def expm1(x: Real, gain: Number = 1) -> Real:
         root, _ = exp_factors(x, Fraction(1, 2))
         return where(_is_small(x), _expm1_series(EXPM1_SMALL, x, 1) * gain, fma(root * gain, root, -gain))
     room = wanted().width.headroom
-    far = x > (80 if wanted().width is SINGLE else 700)  # where e^x swallows 1, scaled or not
-    r, _, scale = _reduce(clip(x, -negligible(), _reach()), 1, where(far, -room, 0), None)
+    is_far = x > _near_overflow()
+    r, _, scale = _reduce(clip(x, -negligible(), _reach()), 1, where(is_far, -room, 0), None)
     near = fma(scale, _expm1_series(EXPM1, r, 1), scale - 1) * gain
-    return where(far, bounded(unbounded_exp(x) * gain) if is_extreme() else near * 2.0**room, near)
+    far = bounded(unbounded_exp(x) * gain) if is_extreme() else near * 2.0**room
+    return where(is_far, far, near)

@@ -16,7 +16,9 @@ _LIMBS = (2.0**-45, 2.0**-90)  # multiples of each add up exactly, and the rest 
 
 def _arccotangent(n: int, one: int) -> int:
     """atan(1 / n) in fixed point, by its series."""
-    total, power, k = 0, one // n, 0
+    total = 0
+    power = one // n
+    k = 0
     while power:
         total += (-1) ** k * (power // (2 * k + 1))
         power //= n * n
@@ -48,8 +50,8 @@ def _window(x: Real, largest_exponent: int) -> tuple[Real, list[Real]]:
 
 
 def _nearest_multiple(x: Real, step: float) -> Real:
-    magic = 1.5 * 2**DOUBLE.fraction_bits * step
-    return x + magic - magic
+    rounder = DOUBLE.rounder * step
+    return x + rounder - rounder
 
 
 def reduced_exactly(x: Real) -> tuple[Real, Real]:

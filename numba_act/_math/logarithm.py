@@ -14,6 +14,10 @@ from .powers import reciprocal
 from .systems import System
 from .unbounded import Gain, Unbounded, binary_parts, bounded, is_extreme
 
+_NEAR_ONE = 0.25  # within this of 1, a GPU's own logarithm has too few digits, since its error is absolute
+_SMALLEST_SQUARED = 2.0**-40  # a floor that is far too small to matter, and keeps a square clear of the subnormals
+_ENDLESS_LOG = 2.0**64  # stands in for log₂ ∞, so that an exponent of 0 gives 1 and not NaN
+
 
 def _log1p_near(f: Real, extra_bits: float) -> Real:
     """Written as f - s (f - s² P), which damps the roundings in s."""
@@ -30,11 +34,11 @@ def _log_parts(x: Real, extra_bits: float) -> tuple[Real, Real]:
 
 @custom_derivative(x=reciprocal)
 def log(x: Real) -> Real:
-    if wanted().approximate_hardware:  # whose error is absolute, and so too large near 1
-        return where(abs(x - 1) < 0.25, _log1p_near(x - 1, -1), operation("rough_log2", x) * LN2)
-    e, rest = _log_parts(x, -1)
+    if wanted().approximate_hardware:
+        return where(abs(x - 1) < _NEAR_ONE, _log1p_near(x - 1, extra_bits=-1), operation("rough_log2", x) * LN2)
+    e, log_m = _log_parts(x, extra_bits=-1)
     special = where(x == 0, -math.inf, where(x > 0, math.inf, math.nan))
-    return where((x > 0) & (x < math.inf), fma(e, LN2, rest), special)
+    return where((x > 0) & (x < math.inf), fma(e, LN2, log_m), special)
 
 
 def log_of_sum(high: Real, low: Number) -> Real:
@@ -45,14 +49,18 @@ def log_of_sum(high: Real, low: Number) -> Real:
 
 
 def log1p(x: Real) -> Real:
-    return log_of_sum(where(x > 1, x, 1), where(x > 1, 1, x))
+    larger = where(x > 1, x, 1)
+    smaller = where(x > 1, 1, x)
+    return log_of_sum(larger, smaller)
 
 
 def asinh(x: Real) -> Real:
     """log1p(|x| + x² / (1 + √(1 + x²))), in which nothing cancels; or log 2|x|, where x² would overflow."""
     a = abs(x)
     excess = quotient(a * a, 1 + sqrt(fma(a, a, 1)))
-    return copysign(log1p(where(a > huge(), a, a + excess)) + where(a > huge(), LN2, 0), x)
+    is_huge = a > huge()
+    size = log1p(where(is_huge, a, a + excess)) + where(is_huge, LN2, 0)
+    return copysign(size, x)
 
 
 def atanh(x: Real) -> Real:
@@ -95,15 +103,15 @@ def _atanh_excess(s: Real) -> Real:
 
 @custom_derivative(a=lambda a, gain: -(sigmoid(-a) * gain), gain=lambda a, gain: log1p_exp_negative(a))
 def log1p_exp_negative(a: Real, gain: Gain = 1) -> Real:
-    """gain · log(1 + e^-a), for a ≥ 0."""
+    """gain · log(1 + e^-a), for a ≥ 0. It is 2 atanh(s), with s = e^-a / (2 + e^-a)."""
     if isinstance(gain, Unbounded):
-        tail = unbounded_exp(-a) / (2 + bounded(unbounded_exp(-a)))
-        return bounded(tail * (2 + 2 * _atanh_excess(bounded(tail))) * gain)
+        tail = unbounded_exp(-a)
+        unbounded_s = tail / (2 + bounded(tail))
+        return bounded(unbounded_s * (2 + 2 * _atanh_excess(bounded(unbounded_s))) * gain)
     e = clipped_decay(a, extra_bits=0 if wanted().tight else -1)
     s = quotient(e, plus_scaled(2, e))
-    # A floor that is far too small to matter keeps the square clear of the subnormals.
-    small = maximum(s, 2.0 ** (headroom() - 40)) * 2.0 ** -headroom() if headroom() else s
-    return unscaled(fma(s, _atanh_excess(small), s) * (2 * gain), gain)
+    plain_s = maximum(s, _SMALLEST_SQUARED * 2.0 ** headroom()) * 2.0 ** -headroom() if headroom() else s
+    return unscaled(fma(s, _atanh_excess(plain_s), s) * (2 * gain), gain)
 
 
 def _difference(a: Real, b: Real) -> Real:
@@ -134,9 +142,9 @@ def finite_exponent(exponent: Number) -> Real:
 
 
 @custom_derivative(
-    base=lambda exponent, gain, **same: power(exponent=exponent - 1, gain=exponent * gain, **same),
-    exponent=lambda **same: absorbing(log(same["base"]), power(**same)),
-    gain=lambda gain, **same: power(**same),
+    base=lambda exponent, gain, **others: power(exponent=exponent - 1, gain=exponent * gain, **others),
+    exponent=lambda base, **others: absorbing(log(base), power(base, **others)),
+    gain=lambda gain, **others: power(**others),
 )
 def power(
     base: Real, exponent: Number, *, gain: Gain = 1, exponent_low: Real | None = None, shift: Real | None = None
@@ -146,14 +154,20 @@ def power(
     The first product is the large one, and is carried exactly.
     """
     if wanted().approximate_hardware:
-        log2 = minimum(operation("rough_log2", base), 2.0**64)
-        return exp((log2 if shift is None else log2 - shift) * exponent, LN2, gain=gain)
-    e, rest = _log_parts(base, 3)
-    e = where(base == math.inf, 2.0**64, e if shift is None else e - shift)
-    if is_extreme():  # 2**64 is not infinite enough for a tiny exponent
+        log2 = minimum(operation("rough_log2", base), _ENDLESS_LOG)
+        if shift is not None:
+            log2 -= shift
+        return exp(log2 * exponent, LN2, gain=gain)
+
+    e, log_m = _log_parts(base, extra_bits=3)
+    if shift is not None:
+        e -= shift
+    e = where(base == math.inf, _ENDLESS_LOG, e)
+    if is_extreme():  # that is not infinite enough for a tiny exponent
         exponent = where((base == math.inf) & (exponent != 0), copysign(1, exponent), exponent)
-    small = rest * (exponent * (1 / LN2))
+    small = log_m * (exponent * (1 / LN2))
     if exponent_low is not None:
         small = fma(e, exponent_low, small)
     total = fma(exponent, e, small)
-    return exp(total, LN2, gain=gain, low=fma(exponent, e, -total) + small)
+    lost = fma(exponent, e, -total) + small
+    return exp(total, LN2, gain=gain, low=lost)

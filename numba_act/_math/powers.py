@@ -5,8 +5,8 @@ from .._graph.rules import custom_derivative
 from .arithmetic import divide, huge, quotient, root_of_square_plus, sqrt
 from .systems import System
 
-_RECIPROCAL = System(lambda x: [divide(1, abs(x))], lambda r: [-r * r])
-_ROOT = System(lambda x: [2 * root_slope(x)], lambda r: [-(r**3) / 2])
+_RECIPROCAL = System(lambda x: [divide(1, abs(x))], lambda r: [-r * r])  # r = 1 / x
+_ROOT = System(lambda x: [2 * root_slope(x)], lambda r: [-(r**3) / 2])  # r = 1 / √x
 
 
 def reciprocal(x: Real) -> Real:
@@ -37,11 +37,14 @@ FADE = System(_fade, lambda r, rate: [r * rate, rate * rate])
 
 def _hyperbola(x: Real, b: Real) -> list[Real]:
     """r = 1 / √(x² + b), c = x r, and b. Only a NaN keeps the first two from being finite."""
-    r, largest = divide(1, root_of_square_plus(abs(x), b)), 2.0**x.width.bias
+    largest = 2.0**x.width.bias
+    r = divide(1, root_of_square_plus(abs(x), b))
     r = where(r > largest, largest, r)
     return [r, clip(x, -largest, largest) * r, b]
 
 
 HYPERBOLA = System(
-    _hyperbola, lambda r, c, b: [-c * r * r, (1 - c * c) * r, 0], lambda r, c, b: [-(r**3) / 2, -c * r * r / 2, 1]
+    _hyperbola,
+    lambda r, c, b: [-c * r * r, (1 - c * c) * r, 0],  # by x
+    lambda r, c, b: [-(r**3) / 2, -c * r * r / 2, 1],  # by b
 )

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import Any
 
 from .._graph.accuracy import wanted
-from .._graph.real import FUNCTIONS, Number, Real, copysign, keep_nan, lift, where
+from .._graph.real import FUNCTIONS, Number, Real, as_real, copysign, keep_nan, lift, where
 from .._graph.rules import Partial, Rule, custom_derivative, differentiated_as
 from .._graph.tangents import absorbing
 from . import angles, arithmetic, exponential, logarithm, logistic, normal, rounding, trigonometry
@@ -16,6 +16,7 @@ from .coefficients import LN2, SQRT2, SQRT_2PI
 _LARGEST_UNROLLED_POWER = 16  # that is written out as multiplications, each of which adds a rounding
 
 Function = Callable[..., Real]
+Comparison = Callable[[Real, Real], Real]
 
 
 def _named(name: str, primal: Function, *partials: Partial) -> Function:
@@ -86,7 +87,7 @@ remainder: Function = _named("remainder", rounding.remainder, lambda a, b: 1, _r
 
 def _round(x: Number, decimals: int = 0) -> Real:
     """As NumPy rounds, by way of x · 10^decimals."""
-    (x,) = lift(x)
+    x = as_real(x)
     scale = 10.0 ** abs(decimals)
     if decimals > 0:
         return rint(x * scale) / scale
@@ -96,8 +97,8 @@ def _round(x: Number, decimals: int = 0) -> Real:
 
 
 def _is_integer(x: Real) -> Real:
-    magic = 2.0 ** wanted().width.fraction_bits
-    return (abs(x) >= magic) | (abs(x) + magic - magic == abs(x))
+    all_whole = 2.0 ** wanted().width.fraction_bits  # from here on, so adding it rounds a smaller number
+    return (abs(x) >= all_whole) | (abs(x) + all_whole - all_whole == abs(x))
 
 
 def _by_base(base: Real, exponent: Real) -> Real:
@@ -113,8 +114,10 @@ def _by_exponent(base: Real, exponent: Real) -> Real:
 def _any_power(base: Real, exponent: Real) -> Real:
     general = logarithm.power(abs(base), logarithm.finite_exponent(exponent))
     size = where(base == 0, where(exponent < 0, math.inf, 0), general)
-    of_negative = where(_is_integer(exponent), where(_is_integer(exponent / 2), size, -size), math.nan)
-    return where(exponent == 0, 1, keep_nan(where(base < 0, of_negative, size), base, exponent))
+    is_even = _is_integer(exponent / 2)
+    of_negative = where(_is_integer(exponent), where(is_even, size, -size), math.nan)
+    signed = where(base < 0, of_negative, size)
+    return where(exponent == 0, 1, keep_nan(signed, base, exponent))
 
 
 any_power = _named("pow", _any_power, _by_base, _by_exponent)
@@ -123,34 +126,44 @@ any_power = _named("pow", _any_power, _by_base, _by_exponent)
 def power(base: Number, exponent: Number) -> Real:
     if isinstance(exponent, Real):
         return any_power(base, exponent)
-    (base,) = lift(base)
+    base = as_real(base)
     exponent = float(exponent)
     if exponent == 0.5:
         return sqrt(base)
     if abs(exponent) > _LARGEST_UNROLLED_POWER or exponent % 1:
         return any_power(base, exponent)
-    product = reduce(operator.mul, [base] * int(abs(exponent)), lift(1, base)[0])
+    product = reduce(operator.mul, [base] * int(abs(exponent)), as_real(1, like=base))
     return 1 / product if exponent < 0 else product
 
 
-def _picked(better: Callable[[Any, Any], Any], first: Number, second: Number) -> Real:
+def _picked(better: Comparison, first: Number, second: Number) -> Real:
     """As Python's min and max pick: the first wins a tie, or where either is NaN."""
     first, second = lift(first, second)
     return where(better(second, first), second, first)
 
 
-def _sharing_ties(name: str, better: Callable[[Any, Any], Any]) -> Function:
+def _sharing_ties(name: str, better: Comparison) -> Function:
+    """`_picked`, where each side gets half the slope at a tie."""
+
     def share(first: Real, second: Real) -> Real:
+        """The slope by the second."""
         return where(first == second, 0.5, better(second, first))
 
     return _named(name, partial(_picked, better), lambda a, b: 1 - share(a, b), share)
 
 
-_smaller, _larger = _sharing_ties("min", operator.lt), _sharing_ties("max", operator.gt)
+_smaller = _sharing_ties("min", operator.lt)
+_larger = _sharing_ties("max", operator.gt)
 
 
 def _of_many(pick: Function) -> Function:
-    return lambda *numbers: reduce(pick, lift(*(numbers[0] if len(numbers) == 1 else numbers)))
+    """Like Python's min and max, it takes several numbers, or one iterable of them."""
+
+    def picked(*arguments: Any) -> Real:
+        numbers = arguments[0] if len(arguments) == 1 else arguments
+        return reduce(pick, lift(*numbers))
+
+    return picked
 
 
 def _keeping_nan(pick: Function) -> Callable[[Number, Number], Real]:
@@ -163,12 +176,15 @@ _unless_nan = _named("unless NaN bound", keep_nan, lambda *_: 1, lambda *_: None
 def _clip(x: Number, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Number:
     """x keeps all of the slope at a bound, and a NaN bound gives NaN."""
     for better, bound in ((operator.gt, a_min), (operator.gt, min), (operator.lt, a_max), (operator.lt, max)):
-        x = x if bound is None else _picked(better, x, bound)
-        x = _unless_nan(x, bound) if isinstance(bound, Real) else x
+        if bound is not None:
+            x = _picked(better, x, bound)
+        if isinstance(bound, Real):
+            x = _unless_nan(x, bound)
     return x
 
 
-def _on_reals(function: Callable[..., Any]) -> Callable[..., Any]:
+def _on_reals(function: Function) -> Function:
+    """So that two literals give a `Real` too."""
     return lambda *numbers: function(*lift(*numbers))
 
 

@@ -7,8 +7,8 @@ from .unbounded import Unbounded, binary_parts, bounded
 
 def rint(x: Real) -> Real:
     """The nearest whole number, and the even one at a tie."""
-    magic = 2.0**x.width.fraction_bits
-    return where(abs(x) < magic, copysign(abs(x) + magic - magic, x), x)
+    all_whole = 2.0**x.width.fraction_bits  # from here on, so adding it rounds a smaller number
+    return where(abs(x) < all_whole, copysign(abs(x) + all_whole - all_whole, x), x)
 
 
 def floor(x: Real) -> Real:
@@ -23,8 +23,10 @@ def _less_nearest_multiple(a: Real, b: Real) -> Real:
 
 def _long_division(a: Real, b: Real) -> Real:
     """a, less a multiple of b that is near it, however large the quotient. Each divisor is b times a power of two."""
-    bits, binades = a.width.fraction_bits - 2, 2 * a.width.bias + a.width.fraction_bits
-    (exponent, _), (_, significand) = binary_parts(abs(a)), binary_parts(abs(b))
+    bits = a.width.fraction_bits - 2  # of the quotient, that each round takes away
+    binades = 2 * a.width.bias + a.width.fraction_bits  # between the largest number and the smallest
+    exponent, _ = binary_parts(abs(a))
+    _, significand = binary_parts(abs(b))
     divisor = bounded(Unbounded(significand, exponent - bits))
     for _ in range(binades // bits):
         a = _less_nearest_multiple(a, maximum(divisor, abs(b)))
@@ -38,4 +40,5 @@ def remainder(a: Real, b: Real) -> Real:
     a = where(ordinarily(~needs_more_steps), a, _long_division(a, b))
     for _ in range(2):
         a = _less_nearest_multiple(a, b)
-    return where(a == 0, copysign(0, b), where(a * copysign(1, b) < 0, a + b, a))
+    with_sign_of_b = where(a * copysign(1, b) < 0, a + b, a)
+    return where(a == 0, copysign(0, b), with_sign_of_b)

@@ -16,27 +16,32 @@ _LARGE_ANGLE = {SINGLE: 2.0**20, DOUBLE: 2.0**48}  # beyond it, `_reduced` may m
 
 
 def odd_series(ladder: Sequence[Fit], x: Real, extra_bits: float = 1) -> Real:
+    """x + x³ P(x²)."""
     square = x * x
     return fma(x * square, horner(cheapest(ladder, extra_bits).p, square), x)
 
 
 def _nearest_integer(x: Real, factor: float | Fraction) -> Real:
-    magic = 1.5 * 2 ** wanted().width.fraction_bits
-    return fma(x, factor, magic) - magic
+    """To x · factor."""
+    rounder = wanted().width.rounder
+    return fma(x, factor, rounder) - rounder
 
 
 def _reduced(x: Real, step: Fraction, parts: int) -> tuple[Real, Real]:
     """r and n, where x = r + n · step. The step comes in parts, to keep r's digits."""
-    r, n = x, _nearest_integer(x, 1 / step)
+    n = _nearest_integer(x, 1 / step)
+    r = x
     for _ in range(parts):
         part, _ = split(step)
-        r, step = fma(n, -part, r), step - Fraction(part)
+        r = fma(n, -part, r)
+        step -= Fraction(part)
     return r, n
 
 
 def _within_half_turn(x: Real) -> Real:
     reach = math.sqrt(WIDE_SIN[0].interval[1])
-    return clip(_reduced(x, PI, 2)[0], -reach, reach)
+    r, _ = _reduced(x, PI, parts=2)
+    return clip(r, -reach, reach)
 
 
 def _after_whole_turns(x: Real) -> Real:
@@ -62,9 +67,11 @@ def bounded_sine(x: Real) -> Real:
 
 def _haversine(x: Real) -> Real:
     """sin²(x / 2), from the reduction that `bounded_sine` makes."""
-    r, series = _within_half_turn(x), (1, *cheapest(SIN, 1).p)
-    half = r * horner([c / 2 / 4**power for power, c in enumerate(series)], r * r)
-    return where(_after_whole_turns(x), half * half, fma(half, -half, 1))
+    r = _within_half_turn(x)
+    series = (1, *cheapest(SIN, 1).p)
+    at_half_the_angle = [coefficient / 2 / 4**power for power, coefficient in enumerate(series)]
+    sine = r * horner(at_half_the_angle, r * r)
+    return where(_after_whole_turns(x), sine * sine, fma(sine, -sine, 1))
 
 
 WAVE = System(lambda x: [bounded_sine(x), _haversine(x)], lambda sine, haversine: [1 - 2 * haversine, sine / 2])
@@ -80,14 +87,14 @@ def _turned_sine(r: Real, n: Real, quarter_turns: int) -> Real:
 
 def _sine(x: Real, quarter_turns: int) -> Real:
     """sin(x + quarter_turns · π/2)."""
-    near = _turned_sine(*_reduced(x, PI / 2, 3), quarter_turns)
+    near = _turned_sine(*_reduced(x, PI / 2, parts=3), quarter_turns)
     far = where(abs(x) == math.inf, math.nan, _turned_sine(*reduced_exactly(x), quarter_turns))
     return where(ordinarily(~(abs(x) > _LARGE_ANGLE[x.width])), near, far)
 
 
 def sin(x: Real) -> Real:
-    return _sine(x, 0)
+    return _sine(x, quarter_turns=0)
 
 
 def cos(x: Real) -> Real:
-    return _sine(x, 1)
+    return _sine(x, quarter_turns=1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .._graph.accuracy import Strain, wanted
-from .._graph.real import Number, Real, clip, copysign, fma, lift, maximum, operation, where
+from .._graph.real import Number, Real, as_real, clip, copysign, fma, maximum, operation, where
 
 ENDLESS = 2.0**20  # the exponent of an infinite factor, which 0 and a vanished tail outweigh, as in the limit
 
@@ -31,16 +31,17 @@ class Unbounded:
         return as_unbounded(other) / self
 
     def __add__(self, other: Unbounded) -> Unbounded:
-        exponents = [where(term.significand == 0, -ENDLESS, term.exponent) for term in (self, other)]
-        top = maximum(*exponents)
-        total = bounded(Unbounded(self.significand, exponents[0] - top))
-        total += bounded(Unbounded(other.significand, exponents[1] - top))
-        return Unbounded(*lift(1, top)) * total
+        own = where(self.significand == 0, -ENDLESS, self.exponent)
+        others = where(other.significand == 0, -ENDLESS, other.exponent)
+        larger = maximum(own, others)
+        total = bounded(Unbounded(self.significand, own - larger))
+        total += bounded(Unbounded(other.significand, others - larger))
+        return Unbounded(as_real(1, like=larger), larger) * total
 
     __rmul__ = __mul__
 
 
-Gain: TypeAlias = "Number | Unbounded"
+Gain: TypeAlias = "Number | Unbounded"  # a factor of a result, taken in before that can overflow or underflow
 
 
 def is_extreme() -> bool:
@@ -49,18 +50,22 @@ def is_extreme() -> bool:
 
 def binary_parts(x: Real) -> tuple[Real, Real]:
     """e and m, where x = 2^e m with m in [√½, √2). For a positive and finite x."""
-    subnormal, lift_by = x < x.width.smallest_normal, x.width.fraction_bits + 1
-    normal = where(subnormal, x * 2.0**lift_by, x)
+    is_subnormal = x < x.width.smallest_normal
+    shift = x.width.fraction_bits + 1  # makes any subnormal normal
+    normal = where(is_subnormal, x * 2.0**shift, x)
     e = operation("exponent", normal)
-    return where(subnormal, e - lift_by, e), operation("significand", normal)
+    return where(is_subnormal, e - shift, e), operation("significand", normal)
 
 
 def as_unbounded(number: Gain) -> Unbounded:
     if isinstance(number, Unbounded):
         return number
-    (x,) = lift(number)
+    x = as_real(number)
     exponent, significand = binary_parts(abs(x))
-    return Unbounded(where(abs(x) > 0, copysign(significand, x), x), where(abs(x) == math.inf, ENDLESS, exponent))
+    return Unbounded(
+        significand=where(abs(x) > 0, copysign(significand, x), x),
+        exponent=where(abs(x) == math.inf, ENDLESS, exponent),
+    )
 
 
 def unbounded(number: Number) -> Gain:
@@ -70,17 +75,19 @@ def unbounded(number: Number) -> Gain:
 
 def chosen(condition: Real, a: Gain, b: Gain) -> Unbounded:
     """`where`, for factors of such a product."""
-    a, b = as_unbounded(a), as_unbounded(b)
+    a = as_unbounded(a)
+    b = as_unbounded(b)
     return Unbounded(where(condition, a.significand, b.significand), where(condition, a.exponent, b.exponent))
 
 
 def bounded(number: Gain) -> Real:
-    """Rounded once: the power of two comes in two halves, of which the first is exact."""
+    """As an ordinary number, rounded once: the power of two comes in two halves, of which the first is exact."""
     if not isinstance(number, Unbounded):
-        return lift(number)[0]
+        return as_real(number)
     width = wanted().width
-    magic, limit = 1.5 * 2**width.fraction_bits + width.bias, 3 * width.bias // 2
+    limit = 3 * width.bias // 2  # past every finite result, while each half is still a normal number
     exponent = clip(number.exponent, -limit, limit)
-    first = fma(exponent, 0.5, magic)
-    second = exponent - (first - magic) + magic
+    offset = width.rounder + width.bias  # leaves an exponent field in the low bits
+    first = fma(exponent, 0.5, offset)
+    second = exponent - (first - offset) + offset
     return number.significand * operation("low_bits_as_exponent", first) * operation("low_bits_as_exponent", second)

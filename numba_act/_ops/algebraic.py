@@ -1,9 +1,7 @@
 """Powers, roots and ratios."""
 
-from functools import partial
-
 from .._api.registry import builtin
-from .._graph.accuracy import MODERATE, Strain, is_moderate, strain_from
+from .._graph.accuracy import LARGEST_GAIN, Strain, is_moderate, strain_from
 from .._graph.real import Number, Real, clip, fma, maximum, where, worth_a_branch
 from .._graph.rules import custom_derivative, special_case
 from .._math import arithmetic, logarithm
@@ -15,6 +13,7 @@ from .._math.unbounded import bounded, is_extreme, unbounded
 
 
 def _base(x: Real, alpha: Number, beta: Number) -> Affine:
+    """α + βx, where a β of 0 gives α even at an infinite x."""
     return Affine(alpha, beta, special_case(beta == 0, 0, x))
 
 
@@ -24,11 +23,26 @@ def _is_simple(gamma: Number) -> Real:
 
 def _power_by_base(factor: Number, x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
     """The slope by v, times a factor."""
-    v, finite = _base(x, alpha, beta), logarithm.finite_exponent(gamma)
-    gain, lowered = unbounded(factor) * (gamma if is_extreme() else finite), finite - 1
-    general = logarithm.power(v.scaled, lowered, gain=gain, exponent_low=finite - (lowered + 1), shift=v.shift)
+    v = _base(x, alpha, beta)
+    finite = logarithm.finite_exponent(gamma)
+    gain = unbounded(factor) * (gamma if is_extreme() else finite)
+    lowered = finite - 1
+    lost = finite - (lowered + 1)
+    general = logarithm.power(v.scaled, lowered, gain=gain, exponent_low=lost, shift=v.shift)
     simple = where(finite == 1, bounded(gain), v.times(gain))
     return where(v.exceeds(epsilon), special_case(_is_simple(finite), simple, general), 0)
+
+
+def _power_slope(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
+    return _power_by_base(beta, x, alpha, beta, gamma, epsilon)
+
+
+def _power_by_alpha(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
+    return _power_by_base(1, x, alpha, beta, gamma, epsilon)
+
+
+def _power_by_beta(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
+    return _power_by_base(x, x, alpha, beta, gamma, epsilon)
 
 
 def _power_by_gamma(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> Number:
@@ -39,21 +53,22 @@ def _power_by_gamma(x: Real, alpha: Real, beta: Real, gamma: Real, epsilon: Real
 
 
 def _power_strain(alpha: float, beta: float, gamma: float, epsilon: float) -> Strain:
-    overflows, underflows = abs(beta) > 1 and gamma not in (1, 2), beta % 1 != 0 and alpha == 0 and epsilon <= 0
-    return strain_from(gain=beta * gamma, inner=overflows or underflows)
+    base_may_overflow = abs(beta) > 1 and gamma not in (1, 2)
+    base_may_underflow = beta % 1 != 0 and alpha == 0 and epsilon <= 0
+    return strain_from(gain=beta * gamma, inner=base_may_overflow or base_may_underflow)
 
 
 def _power_is_ordinary(alpha: Real, beta: Real, gamma: Real, epsilon: Real) -> list[Real]:
     factors = [is_moderate(p) | (p == 0) for p in (alpha, beta, gamma)]
-    return [*factors, abs(beta * gamma) <= 16 * MODERATE, epsilon == epsilon]
+    return [*factors, abs(beta * gamma) <= LARGEST_GAIN, epsilon == epsilon]
 
 
 @builtin(
     6,
-    lambda x, alpha, beta, *rest: _power_by_base(beta, x, alpha, beta, *rest),
+    _power_slope,
     strain=_power_strain,
     ordinary=_power_is_ordinary,
-    extreme_slopes=[partial(_power_by_base, 1), lambda x, *rest: _power_by_base(x, x, *rest), _power_by_gamma],
+    extreme_slopes=[_power_by_alpha, _power_by_beta, _power_by_gamma],
     needs_extreme_slopes=Strain.INNER,  # a power may leave the range at any parameters
 )
 def power(x: Real, alpha: Number = 0.0, beta: Number = 1.0, gamma: Number = 1.0, epsilon: Number = 1e-6) -> Number:
@@ -61,7 +76,8 @@ def power(x: Real, alpha: Number = 0.0, beta: Number = 1.0, gamma: Number = 1.0,
 
     This is MIOpen's power, so a negative base gives 0 whatever γ is. For x², use square.
     """
-    v, gamma = _base(x, alpha, beta), logarithm.finite_exponent(gamma)
+    v = _base(x, alpha, beta)
+    gamma = logarithm.finite_exponent(gamma)
     simple = where(gamma == 1, v.rounded, v.rounded * v.rounded)
     general = logarithm.power(v.scaled, gamma, gain=unbounded(1), shift=v.shift)
     return where(v.exceeds(epsilon), special_case(_is_simple(gamma), simple, general), 0)
@@ -105,7 +121,8 @@ def _squareplus_parts(x: Real, b: Number) -> tuple[Real, Real]:
 )
 def _squareplus_slope(x: Real, b: Real) -> Real:
     root, mirrored = _squareplus_parts(x, b)
-    below = where(b == 0, 0.5 * (x == 0), bounded(ratio(ratio(unbounded(b) * 0.25, mirrored), root)))
+    value_below = ratio(unbounded(b) * 0.25, mirrored)
+    below = where(b == 0, 0.5 * (x == 0), bounded(ratio(value_below, root)))
     return where(x < 0, below, 1 - below)
 
 
@@ -119,4 +136,5 @@ def _squareplus_slope(x: Real, b: Real) -> Real:
 def squareplus(x: Real, b: Number = 4.0) -> Real:
     """(x + √(x² + b)) / 2, a softplus that needs no exponential."""
     _, mirrored = _squareplus_parts(x, b)
-    return where(x < 0, where(b == 0, 0, bounded(ratio(unbounded(b) * 0.25, mirrored))), mirrored)
+    below = where(b == 0, 0, bounded(ratio(unbounded(b) * 0.25, mirrored)))
+    return where(x < 0, below, mirrored)

@@ -15,7 +15,8 @@ from .._math.unbounded import Gain, bounded, unbounded
 
 def _left_slope(x: Real, gain: Gain) -> Real:
     """gain · e^x for x ≤ 0, and finite for other x."""
-    return exp_negative(differentiated_as(-abs(x), lambda: x), gain)
+    never_positive = differentiated_as(-abs(x), lambda: x)  # at 0, |x| would give no slope
+    return exp_negative(never_positive, gain)
 
 
 @builtin(
@@ -37,13 +38,14 @@ def elu(x: Real, alpha: Number = 1.0) -> Number:
     slope_from_output=lambda y, alpha, gamma: gamma if y > 0 else y + gamma * alpha,
     output_needs_positive_parameters=True,
     strain=lambda alpha, gamma: strain_from(gain=gamma * alpha),
-    ordinary=lambda alpha, gamma: [is_moderate(gamma * alpha) | (alpha == 0) & (gamma == gamma)],
+    ordinary=lambda alpha, gamma: [is_moderate(gamma * alpha) | ((alpha == 0) & (gamma == gamma))],
 )
 def selu(x: Real, alpha: Number = 1.6732632423543772, gamma: Number = 1.0507009873554805) -> Number:
     """γ · elu(x, α), with the defaults that make a network self-normalising. The slope at 0 is γα."""
     ceiling = special_case(gamma == 0, 1, math.inf)  # so that a γ of 0 gives 0 at infinity too
     below = bounded(unbounded(expm1_negative(x)) * (unbounded(gamma) * alpha))
-    return below if x <= 0 else where(x > ceiling, ceiling, x) * gamma
+    above = where(x > ceiling, ceiling, x) * gamma
+    return below if x <= 0 else above
 
 
 def _check_celu(alpha: float) -> None:

@@ -17,6 +17,7 @@ from .._messages import shown
 
 _TANH_CURVE = Curve(4 / SQRT_2PI, Fraction("0.044715"))
 _QUICK_CURVE = Curve(Fraction("1.702"))
+_PLAIN_REACH = 7.5  # gelu_tanh's σ is about 2^-60 there, so that a product with it is not a slow subnormal
 
 
 class _Gelu(Definition):
@@ -36,6 +37,7 @@ class _Gelu(Definition):
 
 
 def _with_table(whole: Real, x: Real, tail: tables.Pieces) -> Real:
+    """The centre is max(x, 0) - |x| · tail(|x|)."""
     return with_table(whole, x, tail, x, lambda share: fma(-abs(x), share, maximum(0, x)))
 
 
@@ -54,7 +56,7 @@ def gelu(x: Real) -> Number:
 )
 def gelu_tanh(x: Real) -> Number:
     """x σ(2√(2/π) (x + 0.044715 x³)), the tanh form of gelu."""
-    whole = with_plain_centre(lambda x, u: times_sigmoid(x, u, _TANH_CURVE), x, x, 7.5)
+    whole = with_plain_centre(lambda x, u: times_sigmoid(x, u, _TANH_CURVE), x, x, _PLAIN_REACH)
     return _with_table(whole, x, tables.GELU_TANH)
 
 

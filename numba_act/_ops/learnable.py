@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from .._api.registry import builtin
 from .._graph.accuracy import MODERATE, is_moderate, strain_from, wanted
-from .._graph.real import Number, Real, fma, lift, maximum, minimum, where
+from .._graph.real import Number, Real, as_real, fma, lift, maximum, minimum, where
 from .._graph.rules import custom_derivative, differentiated_as
 from .._math.arithmetic import huge, quotient, times
 from .._math.exponential import exp_above_line, expm1_negative, negligible
@@ -15,7 +15,13 @@ from .._math.unbounded import Unbounded, as_unbounded, bounded, chosen, is_extre
 
 _SMALLEST = MODERATE**-2  # a Snake has no tail to protect, so the usual kernel can take its epsilon
 _LOWEST_EPSILON = -20  # of xielu, whose usual exponential reaches no further
-_AT_NO_ALPHA = System(lambda x, alpha: [None, x], lambda alpha, x: [0, 1], lambda alpha, x: [1, 0])
+
+# Polynomials in α and x, and their derivatives, at α = 0
+_AT_NO_ALPHA = System(
+    lambda x, alpha: [None, x],
+    lambda alpha, x: [0, 1],  # by x
+    lambda alpha, x: [1, 0],  # by α
+)
 
 
 def _over(a: Real, divisor: Number) -> Real:
@@ -24,6 +30,7 @@ def _over(a: Real, divisor: Number) -> Real:
 
 
 def _doubled_sine(angle: Real) -> Real:
+    """sin 2θ, which is the slope of sin²θ."""
     return WAVE.value(lambda sine, _: sine, 2 * angle)
 
 
@@ -52,12 +59,14 @@ class _ExtremeWave:
         self._x, self._alpha = lift(x, alpha)
         self._divisor = as_unbounded(beta) + as_unbounded(epsilon)
         angle = times(self._alpha, x)
-        is_small, exact_angle = abs(angle) < 1 / huge(), as_unbounded(alpha) * x
+        is_small = abs(angle) < 1 / huge()  # then the sine is the angle, which may have underflowed
+        exact_angle = as_unbounded(alpha) * x
         self._sine = chosen(is_small, exact_angle, sine_up_to_sign(angle))
         self._doubled_sine = chosen(is_small, 2 * exact_angle, bounded_sine(2 * angle))
 
     @classmethod
     def of_snake(cls, x: Real, alpha: Number, epsilon: Number) -> "_ExtremeWave":
+        """Its β is α; or 1 where the divisor would be 0, as the sine is there."""
         return cls(x, alpha, where((alpha == 0) & (epsilon == 0), 1, alpha), epsilon)
 
     def value(self) -> Real:
@@ -78,11 +87,13 @@ class _ExtremeWave:
 def _snake(wave: Callable[..., Real], series: Callable[..., Real], x: Real, alpha: Number, epsilon: Number) -> Real:
     """Where α and ε are both 0, so is the divisor, and the slopes come from a series in α."""
     is_flat = (alpha == 0) & (epsilon == 0)
-    result = wave(x, alpha, differentiated_as(where(is_flat, 1, alpha + epsilon), lambda: alpha + epsilon))
+    divisor = differentiated_as(where(is_flat, 1, alpha + epsilon), lambda: alpha + epsilon)
+    result = wave(x, alpha, divisor)
     return differentiated_as(result, lambda: where(is_flat, series(_flat_snake, x, alpha), result))
 
 
 def _flat_snake(alpha: Polynomial, x: Polynomial) -> Polynomial:
+    """The Taylor series of x + sin²(αx) / α."""
     return x + alpha * x**2 - alpha**3 * x**4 / 3 + 2 * alpha**5 * x**6 / 45
 
 
@@ -97,11 +108,15 @@ def _snake_by_alpha(x: Real, alpha: Real, epsilon: Real) -> Real:
     return where((alpha == 0) & (epsilon == 0), x * x, bounded(wave.by_alpha() + wave.by_divisor()))
 
 
+def _snake_by_epsilon(x: Real, alpha: Real, epsilon: Real) -> Real:
+    return bounded(_ExtremeWave.of_snake(x, alpha, epsilon).by_divisor())
+
+
 @builtin(
     56,
     _snake_slope,
     smallest_parameter=_SMALLEST,
-    extreme_slopes=[_snake_by_alpha, lambda *numbers: bounded(_ExtremeWave.of_snake(*numbers).by_divisor())],
+    extreme_slopes=[_snake_by_alpha, _snake_by_epsilon],
     ordinary=lambda alpha, epsilon: [is_moderate(alpha + epsilon, 1 / _SMALLEST)],
 )
 def snake(x: Real, alpha: Number = 1.0, epsilon: Number = 1e-9) -> Number:
@@ -117,19 +132,20 @@ def _snake_beta_slope(x: Real, alpha: Real, beta: Real, epsilon: Real) -> Real:
     return _wave_slope(x, alpha, beta + epsilon)
 
 
-def _snake_beta_by_divisor(*numbers: Real) -> Real:
-    return bounded(_ExtremeWave(*numbers).by_divisor())
+def _snake_beta_by_alpha(x: Real, alpha: Real, beta: Real, epsilon: Real) -> Real:
+    return bounded(_ExtremeWave(x, alpha, beta, epsilon).by_alpha())
+
+
+def _snake_beta_by_divisor(x: Real, alpha: Real, beta: Real, epsilon: Real) -> Real:
+    """By β, and by ε."""
+    return bounded(_ExtremeWave(x, alpha, beta, epsilon).by_divisor())
 
 
 @builtin(
     57,
     _snake_beta_slope,
     smallest_parameter=_SMALLEST,
-    extreme_slopes=[
-        lambda *numbers: bounded(_ExtremeWave(*numbers).by_alpha()),
-        _snake_beta_by_divisor,
-        _snake_beta_by_divisor,
-    ],
+    extreme_slopes=[_snake_beta_by_alpha, _snake_beta_by_divisor, _snake_beta_by_divisor],
     ordinary=lambda alpha, beta, epsilon: [abs(alpha) <= 1 / _SMALLEST, is_moderate(beta + epsilon, 1 / _SMALLEST)],
 )
 def snake_beta(x: Real, alpha: Number = 1.0, beta: Number = 1.0, epsilon: Number = 1e-9) -> Number:
@@ -140,7 +156,9 @@ def snake_beta(x: Real, alpha: Number = 1.0, beta: Number = 1.0, epsilon: Number
 
 
 def _xielu_slope(x: Real, alpha_p: Number, alpha_n: Number, beta: Number, epsilon: Number) -> Number:
-    return fma(times(alpha_p, x), 2, beta) if x > 0 else fma(alpha_n, where(x < epsilon, expm1_negative(x), -1), beta)
+    if x > 0:
+        return fma(times(alpha_p, x), 2, beta)
+    return fma(alpha_n, where(x < epsilon, expm1_negative(x), -1), beta)
 
 
 def _xielu_is_ordinary(alpha_p: Real, alpha_n: Real, beta: Real, epsilon: Real) -> list[Real]:
@@ -161,7 +179,7 @@ def _extreme_xielu(x: Real, alpha_p: Real, alpha_n: Real, beta: Real, epsilon: R
 @builtin(
     58,
     _xielu_slope,
-    strain=lambda *p: strain_from(inner=p[-1] < _LOWEST_EPSILON),
+    strain=lambda alpha_p, alpha_n, beta, epsilon: strain_from(inner=epsilon < _LOWEST_EPSILON),
     ordinary=_xielu_is_ordinary,
 )
 def xielu(x: Real, alpha_p: Number = 0.8, alpha_n: Number = 0.8, beta: Number = 0.5, epsilon: Number = -1e-6) -> Number:
@@ -175,10 +193,14 @@ def xielu(x: Real, alpha_p: Number = 0.8, alpha_n: Number = 0.8, beta: Number = 
         return _extreme_xielu(x, *lift(alpha_p, alpha_n, beta, epsilon))
     near = maximum(x, -negligible())  # beyond it the op is a line, whose two terms must not overflow apart
     curve = fma(alpha_n, exp_above_line(minimum(near, epsilon), near), beta * near)
-    gain, run = where(x > 0, times(alpha_p, x) + beta, beta - alpha_n), where(x > 0, x, x - near)
+    # The rest is a product: x (α_p x + β) on the right, and that line on the left.
+    gain = where(x > 0, times(alpha_p, x) + beta, beta - alpha_n)
+    run = where(x > 0, x, x - near)
+    run = where(gain == 0, 0, run)  # even if it is infinite
+    result = fma(gain, run, where(x > 0, 0, curve))
 
     def plainly() -> Real:  # with the slope's own expm1
-        bend = where(x < epsilon, expm1_negative(x), expm1_negative(*lift(epsilon)))
+        bend = where(x < epsilon, expm1_negative(x), expm1_negative(as_real(epsilon)))
         return beta * x + where(x > 0, alpha_p * x * x, alpha_n * (bend - x))
 
-    return differentiated_as(fma(gain, where(gain == 0, 0, run), where(x > 0, 0, curve)), plainly)
+    return differentiated_as(result, plainly)

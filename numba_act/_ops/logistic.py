@@ -1,10 +1,8 @@
 """Ops built on the logistic function σ."""
 
-from typing import Any
-
 from .._api.registry import builtin
-from .._graph.accuracy import MODERATE, is_moderate, strain_from
-from .._graph.real import Number, Real, copysign, lift, minimum, where, worth_a_branch
+from .._graph.accuracy import LARGEST_GAIN, is_moderate, strain_from
+from .._graph.real import Number, Real, as_real, copysign, minimum, where, worth_a_branch
 from .._graph.rules import special_case
 from .._math import logistic
 from .._math import piece_tables as tables
@@ -12,16 +10,15 @@ from .._math.arithmetic import ratio, ratio_or_zero, times, unless_underflowing
 from .._math.centres import with_plain_centre, with_step_table, with_table
 from .._math.exponential import exp, expm1_negative
 from .._math.logarithm import log1p_exp_negative
-from .._math.unbounded import bounded, unbounded
+from .._math.unbounded import Gain, bounded, unbounded
 
 _PLAIN_REACH = 40  # σ stays above 2^-60, so that a product with it is not a slow subnormal
 
 
-def _sigmoid_slope(x: Real, u: Real, rate: int = 1, gain: Any = 1) -> Real:
+def _sigmoid_slope(x: Real, u: Real, rate: int = 1, gain: Gain = 1) -> Real:
     """gain · σ'(rate · u), with u proportional to x."""
-    return with_table(
-        logistic.sigmoid_slope(u, rate, gain), x, tables.SIGMOID_SLOPE, u * rate, lambda bell: bell * gain
-    )
+    whole = logistic.sigmoid_slope(u, rate, gain)
+    return with_table(whole, x, tables.SIGMOID_SLOPE, u * rate, lambda bell: bell * bounded(gain))
 
 
 @builtin(1, lambda x: _sigmoid_slope(x, x), slope_from_output=lambda y: y * (1 - y), aliases=["expit"])
@@ -31,23 +28,29 @@ def sigmoid(x: Real) -> Number:
     return with_step_table(whole, x, tables.SIGMOID, x)
 
 
+def _tanh_slope_from_output(y: Real, alpha: Real, beta: Real) -> Real:
+    """(α / β) (β² - y²), in factors that do not cancel."""
+    return bounded(unbounded(beta - y) * ratio_or_zero(alpha, beta) * (beta + y))
+
+
 def _tanh_by_alpha(x: Real, alpha: Real, beta: Real) -> Real:
-    return logistic.sigmoid_slope(times(alpha, x), 2, 4 * unbounded(beta) * x)
+    return logistic.sigmoid_slope(times(alpha, x), rate=2, gain=4 * unbounded(beta) * x)
 
 
 @builtin(
     2,
-    lambda x, alpha, beta: _sigmoid_slope(x, alpha * x, 2, 4 * unbounded(alpha) * beta),
-    slope_from_output=lambda y, alpha, beta: bounded(unbounded(beta - y) * ratio_or_zero(alpha, beta) * (beta + y)),
+    lambda x, alpha, beta: _sigmoid_slope(x, alpha * x, rate=2, gain=4 * unbounded(alpha) * beta),
+    slope_from_output=_tanh_slope_from_output,
     strain=lambda alpha, beta: strain_from(gain=4 * alpha * beta, inner=abs(beta) > 1),
-    ordinary=lambda alpha, beta: [is_moderate(alpha), is_moderate(beta), abs(alpha * beta) <= 4 * MODERATE],
+    ordinary=lambda alpha, beta: [is_moderate(alpha), is_moderate(beta), abs(alpha * beta) <= LARGEST_GAIN / 4],
     extreme_slopes=[_tanh_by_alpha],
 )
 def tanh(x: Real, alpha: Number = 1.0, beta: Number = 1.0) -> Number:
     """β tanh(αx)."""
     u = x * alpha
     unit = with_table(logistic.tanh(u), x, tables.TANH, u, lambda size: copysign(size, u))
-    return unless_underflowing(u, beta, unit * special_case(alpha == 0, 0, beta), x, alpha, beta)
+    result = unit * special_case(alpha == 0, 0, beta)
+    return unless_underflowing(u, beta, result, x, alpha, beta)
 
 
 def _check_softplus(beta: float) -> None:
@@ -84,7 +87,7 @@ def _silu_slope(x: Real, beta: Real) -> Number:
 
 
 def _silu_by_beta(x: Real, beta: Real) -> Real:
-    return logistic.sigmoid_slope(times(beta, x), 1, unbounded(x) * x)
+    return logistic.sigmoid_slope(times(beta, x), gain=unbounded(x) * x)
 
 
 @builtin(
@@ -97,10 +100,11 @@ def _silu_by_beta(x: Real, beta: Real) -> Real:
 def silu(x: Real, beta: Number = 1.0) -> Number:
     """x σ(βx), also called swish. See also swiglu and silu_and_mul."""
     u = x * beta
-    size = abs(lift(beta, x)[0])
-    reach = where((size >= 1 / MODERATE) & (size <= MODERATE), _PLAIN_REACH / size, 0)  # an array may hold any β
+    beta = as_real(beta, like=x)
+    reach = where(is_moderate(beta), _PLAIN_REACH / abs(beta), 0)  # an array may hold any β
     whole = with_plain_centre(logistic.times_sigmoid, x, u, reach)
-    return special_case(worth_a_branch(beta == 0), x * 0.5, with_step_table(whole, x, tables.SIGMOID, u, x))
+    general = with_step_table(whole, x, tables.SIGMOID, u, factor=x)
+    return special_case(worth_a_branch(beta == 0), x * 0.5, general)
 
 
 @builtin(40, logistic.mish_slope)

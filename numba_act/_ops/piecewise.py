@@ -10,7 +10,7 @@ from .._graph.rules import differentiated_as, special_case
 from .._math.arithmetic import times
 
 
-def _ordered(low_name: str, high_name: str, low: float, high: float) -> None:
+def _check_order(low_name: str, high_name: str, low: float, high: float) -> None:
     if low > high:
         raise ValueError(f"{low_name} is {low} and {high_name} is {high}; {low_name} must not be the larger")
 
@@ -22,7 +22,8 @@ def _above(x: Real, bound: Real) -> Real:
 
 def _clamped(x: Real, low: Number, high: Number) -> Real:
     """x keeps the slope at the high bound, so that bound gets none there."""
-    return differentiated_as(clip(x, low, high), lambda: where(maximum(x, low) > high, high, maximum(x, low)))
+    floored = maximum(x, low)
+    return differentiated_as(clip(x, low, high), lambda: where(floored > high, high, floored))
 
 
 @builtin(0, lambda x: 1, slope_from_output=lambda y: 1, backward_reads="nothing")
@@ -62,7 +63,7 @@ def leaky_relu(x: Real, negative_slope: Number = 0.01) -> Number:
 @builtin(
     10,
     lambda x, low, high: _above(x, low) & (x <= high),
-    check=lambda *bounds: _ordered("low", "high", *bounds),
+    check=lambda *bounds: _check_order("low", "high", *bounds),
     valid=lambda low, high: [low <= high],
 )
 def clamp(x: Real, low: Number = -1.0, high: Number = 1.0) -> Number:
@@ -86,7 +87,15 @@ def hardsigmoid(x: Real) -> Number:
     return _hardsigmoid(x)
 
 
-@builtin(42, lambda x: 0 if x <= -3 else 1 if x >= 3 else fma(x, Fraction(1, 3), 0.5), aliases=["hard_swish"])
+def _hardswish_slope(x: Real) -> Number:
+    if x <= -3:
+        return 0
+    if x >= 3:
+        return 1
+    return fma(x, Fraction(1, 3), 0.5)
+
+
+@builtin(42, _hardswish_slope, aliases=["hard_swish"])
 def hardswish(x: Real) -> Number:
     """x · hardsigmoid(x). The slope is 0 at -3 and 1 at 3."""
     return maximum(x, -3) * _hardsigmoid(x)
@@ -95,7 +104,7 @@ def hardswish(x: Real) -> Number:
 @builtin(
     43,
     lambda x, low, high: _above(x, low) & _above(-x, -high),
-    check=lambda *bounds: _ordered("min_val", "max_val", *bounds),
+    check=lambda *bounds: _check_order("min_val", "max_val", *bounds),
     valid=lambda low, high: [low <= high],
 )
 def hardtanh(x: Real, min_val: Number = -1.0, max_val: Number = 1.0) -> Number:
@@ -116,7 +125,11 @@ def _shrink_slope(x: Real, lambd: Real) -> Number:
 @builtin(49, _shrink_slope)
 def softshrink(x: Real, lambd: Number = 0.5) -> Number:
     """x ∓ λ outside [-λ, λ], else 0. The slope at ±λ is 0."""
-    return x - lambd if x > lambd else x + lambd if x < -lambd else 0
+    if x > lambd:
+        return x - lambd
+    if x < -lambd:
+        return x + lambd
+    return 0
 
 
 @builtin(50, _shrink_slope)

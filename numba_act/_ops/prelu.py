@@ -21,8 +21,9 @@ def _value(_: int, __: Sequence[Real], x: Real, weight: Real) -> list[Real]:
 
 
 def _gradients(_: int, __: Sequence[Real], dy: Real, x: Real, weight: Real) -> list[Real]:
-    left = differentiated_as(minimum(x, 0), lambda: where(x > 0, 0, x))  # which 0 belongs to
-    return [guarded(dy * slope, x) for slope in (where(x > 0, 1, weight), left)]
+    by_x = where(x > 0, 1, weight)
+    by_weight = differentiated_as(minimum(x, 0), lambda: where(x > 0, 0, x))  # 0 belongs to the left side
+    return [guarded(dy * by_x, x), guarded(dy * by_weight, x)]
 
 
 _WEIGHT = Operand("weight", Role.BROADCAST, may_be_wider=True)

@@ -34,14 +34,16 @@ def _total(term: Real) -> Real:
 
 
 def _softmax(x: Real) -> Real:
-    high, low = row_sum(term := _scaled_exp(x - row_max(x)), 2.0 ** headroom())
+    term = _scaled_exp(x - row_max(x))
+    high, low = row_sum(term, largest=2.0 ** headroom())
     return term * (1 / (high + low))
 
 
 def _log_softmax(x: Real) -> Real:
     shifted = x - row_max(x)
-    parts = row_sum(_scaled_exp(shifted), 2.0 ** headroom())
-    return shifted - log_of_sum(*(part * 2.0 ** -headroom() for part in parts))
+    high, low = row_sum(_scaled_exp(shifted), largest=2.0 ** headroom())
+    back = 2.0 ** -headroom()
+    return shifted - log_of_sum(high * back, low * back)
 
 
 def _softmax_backward(dy: Real, y: Real) -> Real:
@@ -85,7 +87,8 @@ def _log_softmax_backward_gradients(array: ArrayFunctions, ddx: Any, dy: Any, y:
 
 def _in_working_width(function: Callable[..., Real]) -> Trace:
     def trace(_: int, __: Sequence[Real], *operands: Real) -> list[Real]:
-        return [convert(function(*(convert(operand, wanted().width) for operand in operands)), operands[0].width)]
+        working = [convert(operand, wanted().width) for operand in operands]
+        return [convert(function(*working), operands[0].width)]
 
     return trace
 
