@@ -4,8 +4,11 @@ An op's gradient is dy times its slope, and is NaN where x is. On a flat part, P
 Models rely on that: the square root of a ReLU hands back an infinite dy at each 0.
 """
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
+
+import torch
 
 from .._api.registry import get
 from .._api.signatures import FORWARD
@@ -16,6 +19,7 @@ from .._dispatch.signature import Signature
 from .._dispatch.steps import step, then
 from .._graph.guards import guarded
 from .._graph.real import Real, convert, fma, where
+from .._hosts.torch.internals import plain_modes
 from .._math.exponential import expm1_negative
 
 # For each op that needs one, by its name: the step below that gives it PyTorch's gradients, with that step's words.
@@ -36,6 +40,16 @@ _STEPS = {
     "xielu": "shared_tie",
 }
 _PASS_AT_NAN = (get("relu").id, get("threshold").id)  # PyTorch asks whether x is below the kink, which NaN is not
+
+
+def _clamp_passes_at_bounds() -> bool:
+    """It does in PyTorch 2.13, and not in 2.16. Calling the node itself starts none of autograd's threads."""
+    with plain_modes():
+        x = torch.ones(1, device="cpu", requires_grad=True)
+        return bool(x.clamp(max=1).grad_fn(torch.ones_like(x)))
+
+
+CLAMP_PASSES_AT_BOUNDS = _clamp_passes_at_bounds()
 
 
 def with_stock_gradients(signature: Signature, op: Definition) -> Signature:
@@ -100,7 +114,8 @@ def flat_beyond_limit(forward: Signature) -> Signature:
         gate, up, *_ = operands
         limit = _parameter("limit", forward, op_id, numbers, operands)
         dgate, dup, *rest = backward.trace(op_id, numbers, dy, *operands)
-        return [where(gate <= limit, dgate, 0), where(abs(up) <= limit, dup, 0), *rest]
+        is_within = operator.le if CLAMP_PASSES_AT_BOUNDS else operator.lt
+        return [where(is_within(gate, limit), dgate, 0), where(is_within(abs(up), limit), dup, 0), *rest]
 
     return replace(forward, gradients=gradients)
 

@@ -17,7 +17,7 @@ from .._dispatch.signature import Signature
 from .._ops.gates import glu
 from .._ops.prelu import prelu
 from .._ops.softmax import log_softmax, softmax
-from .kinks import STOCK_FORWARDS
+from .kinks import CLAMP_PASSES_AT_BOUNDS, STOCK_FORWARDS
 
 _LEAST_THRESHOLD = 20  # from here up, PyTorch's switch from softplus to x is lost in float32's rounding
 
@@ -107,6 +107,7 @@ def timm_hardswish(x: Any) -> Any:
     return _hardswish(x)
 
 
+_CLAMPING_HARDSIGMOID = timm_hardsigmoid if CLAMP_PASSES_AT_BOUNDS else _hardsigmoid
 _TORCH = {
     "CELU": _known("celu", "alpha inplace", in_place_keeps_output=True),
     "ELU": _known("elu", "alpha inplace", in_place_keeps_output=True),
@@ -152,7 +153,7 @@ _TRANSFORMERS = {
 _TIMM = {
     "GELU": _known("gelu"),
     "GELUTanh": _known("gelu_tanh"),
-    "HardSigmoid": _known("hardsigmoid", "inplace", frees_input=True, op_in_place=timm_hardsigmoid),
+    "HardSigmoid": _known("hardsigmoid", "inplace", frees_input=True, op_in_place=_CLAMPING_HARDSIGMOID),
     "HardSwish": _known("hardswish", "inplace"),
     "Mish": _known("mish"),
     "PReLU": _known(prelu),

@@ -132,6 +132,17 @@ def test_a_fused_gate(op, place):
     assert_as_stock(model, stock, columns[:2], columns[2])
 
 
+def test_a_clamped_gate_whose_limit_is_a_tensor():
+    def forward(self, x):
+        return (functional.silu(x[0].clamp(max=self.limit)) * x[1].clamp(-self.limit, self.limit)).clone()
+
+    stock = module_of(forward, limit=nn.Parameter(torch.tensor(3.0)))
+    model = copy.deepcopy(stock)
+    fuse(model)
+    x = torch.tensor([[3.0, 1, 4, 3], [1, 3, -3, -4]])
+    assert_as_stock(model, stock, x, torch.ones(4))
+
+
 def xielu(self, x):
     negative = (torch.expm1(torch.min(x, self.eps)) - x) * 0.8 + 0.5 * x
     return torch.where(x > 0, 0.8 * x * x + 0.5 * x, negative)

@@ -11,6 +11,7 @@ from ..._api.packing import packed
 from ..._api.users import torch_spellings
 from ..._ops.anti_aliasing import anti_aliased
 from ..._ops.gates import gated
+from ..kinks import CLAMP_PASSES_AT_BOUNDS
 from ..reading.operators import may_disturb, spelling_of
 from ..reading.reader import Path
 from . import patterns
@@ -115,7 +116,10 @@ def _gates_at(root: Node, terms: Terms) -> Iterator[Site]:
 
 def _gate_matches(root: Node, terms: Terms) -> Iterator[_Match]:
     """A whole gate, or else a product of data and any activation, in either order."""
-    yield from _matches_among(patterns.whole_gates(), terms[root])
+    for match in _matches_among(patterns.whole_gates(), terms[root]):
+        # Where `clamp` stops a gradient at a number, it shares it with a bound that is a tensor, as no op does.
+        if CLAMP_PASSES_AT_BOUNDS or not isinstance(match.parameters["limit"], Node):
+            yield match
     has_two_factors = len(root.args) == len(root.all_input_nodes) == 2
     if spelling_of(root) is not torch_spellings.multiply or not has_two_factors:
         return
