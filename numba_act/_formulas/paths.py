@@ -10,10 +10,10 @@ from math import nan
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._dispatch.arrays.adapter import adapter_of
 from .._graph.branches import every_path
 from .._graph.real import lift
 from .expressions import Expression, Recording, Term
+from .gradient_modes import pytorch_if_imported
 from .numpy_spellings import choose
 from .rebinding import rebound
 from .recorder import GENERAL_WAY_OUT, Recorder, Refusal, recording_with
@@ -37,7 +37,7 @@ Outcome = tuple[Expression, ...] | Exception  # a path gives results, or ends in
 
 def _plain_modes() -> AbstractContextManager[None]:
     """A formula may be recorded anywhere, such as under `no_grad` or among fake tensors, and must read the same."""
-    return adapter_of(getattr(sys.modules.get("torch"), "Tensor", object)).plain_modes()
+    return pytorch_if_imported().plain_modes()
 
 
 def _called(function: Callable[..., Any], lead: Any, given: Mapping[str, Any]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +14,7 @@ from .._graph.branches import decide
 from .._graph.real import Real
 from .dtypes import asked, dtype_object, promoted
 from .expressions import Expression
-from .gradient_modes import are_gradients_off, refuse_custom_function
+from .gradient_modes import Asking, are_gradients_off, refuse_asking_by_custom_function, refuse_inside_custom_function
 from .nan import spoilers_of
 from .recorder import GENERAL_WAY_OUT, recorder, refusal, unsupported
 
@@ -78,12 +79,13 @@ class _AnyShape:
 class Symbol:
     """What is done to it is looked up in the tables of spellings, and recorded."""
 
-    __slots__ = ("_expression", "_memory", "_writes")
+    __slots__ = ("_asked", "_expression", "_memory", "_writes")
 
     def __init__(self, expression: Expression, memory: Memory | None = None) -> None:
         self._expression = expression
         self._memory = memory or Memory()
         self._writes = self._memory.writes
+        self._asked: Asking | None = None
 
     __add__ = __radd__ = _operator("add")
     __mul__ = __rmul__ = _operator("multiply")
@@ -163,7 +165,7 @@ class Symbol:
         @property
         def __class__(self) -> type:
             """`autograd.Function.apply` asks for it, and so is caught even if its forward pass does nothing."""
-            refuse_custom_function()
+            self._asked = refuse_asking_by_custom_function(sys._getframe(1), self._asked)
             return Symbol
 
         @property
@@ -248,7 +250,7 @@ def recorded(function: Callable[..., Any], *numbers: Any) -> Expression:
 def result_of(expression: Expression, memory: Memory | None = None) -> Symbol:
     """The result of a spelling. Under `torch.no_grad()` it passes no gradient."""
     if are_gradients_off():
-        refuse_custom_function()
+        refuse_inside_custom_function()
         expression = _without_gradient(expression)
     return Symbol(expression, memory)
 

@@ -53,6 +53,14 @@ class Adapter(ABC):
         """Sets aside the modes that the caller has put the library in, while a user's formula is traced."""
         return nullcontext()
 
+    def nodes_made(self) -> int:
+        """How many nodes the library's autograd has made on this thread."""
+        return 0
+
+    def is_in_custom_function(self) -> bool:
+        """Whether this is the forward pass of a function that has a backward pass of its own."""
+        return False
+
     def stream(self, array: Any) -> int:
         """The handle of the CUDA stream on which work on the array is ordered."""
         return 0

@@ -34,6 +34,8 @@ class Torch(Adapter):
     team = staticmethod(torch.get_num_threads)
     address = staticmethod(torch.Tensor.data_ptr)
     plain_modes = staticmethod(internals.plain_modes)
+    nodes_made = staticmethod(internals.nodes_made)
+    is_in_custom_function = staticmethod(internals.is_in_custom_function)
 
     def guard(self, array: torch.Tensor, *, written: bool) -> Guard | None:
         if torch.compiler.is_dynamo_compiling():

@@ -192,6 +192,16 @@ def plain_modes() -> Iterator[None]:
         yield
 
 
+def nodes_made() -> int:
+    """How many nodes autograd has made on this thread. A custom Function makes one, whatever its inputs are."""
+    return torch.autograd._get_sequence_nr()
+
+
+def is_in_custom_function() -> bool:
+    """Its forward pass runs with forward mode off too, unlike code under `no_grad`."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
 def break_graph(reason: str) -> None:
     torch._dynamo.graph_break(msg=reason)
 

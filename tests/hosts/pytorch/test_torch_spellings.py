@@ -158,6 +158,12 @@ class _Round(torch.autograd.Function):
         return dy
 
 
+class _RoundFirst(_Round):
+    @staticmethod
+    def forward(ctx, xs):
+        return xs[0].round()
+
+
 class _Reverse(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -183,6 +189,7 @@ def _changes_in_place_unseen(x):
     [
         (lambda x: _Round.apply(x), "autograd.Function.*slope="),
         (lambda x: _HELD.reverse(x), "autograd.Function.*slope="),
+        (lambda x: _RoundFirst.apply([x]), "autograd.Function.*slope="),
         (_changes_in_place_unseen, "in place under no_grad"),
         (lambda x: x.type(torch.LongTensor), "a cast to integers"),
         (lambda x: x.to(torch.float8_e4m3fn).float(), "a cast to float8_e4m3fn"),
