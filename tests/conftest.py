@@ -23,6 +23,8 @@ class Device:
         self.name = name
 
     def put(self, value):
+        if type(value) is tuple:
+            return tuple(map(self.put, value))
         on_gpu = self.name == "cuda" and isinstance(value, np.ndarray)
         return na.to_device(value, device="cuda") if on_gpu else value
 

@@ -216,7 +216,7 @@ def in_a_loop(device, op, x, *parameters):
         from numba import cuda
 
         on_gpu = cuda.jit(device=True)(element)
-        kernel = cuda.jit(lambda *arrays: on_gpu(cuda.blockIdx.x, *arrays))
+        kernel = cuda.jit(lambda out, xs, given: on_gpu(cuda.blockIdx.x, out, xs, given))
         kernel[len(x), 1](results, device.put(x), device.put(padded))
     else:
         inlined = numba.njit(inline="always")(element)
