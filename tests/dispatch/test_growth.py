@@ -18,7 +18,9 @@ from numba_act._kernels import tasks
 from numba_act._runtime import cuda
 
 SMALL_MEMO = 8
-EARLY, LATE = range(130, 150), range(150, 250)  # lengths that need the same kernels
+# Lengths that need the same kernels. The early ones are enough to fill Dask's own cache of 128 chunk sums.
+EARLY = range(130, 170)
+LATE = range(170, 250)
 
 
 def with_autograd(x, bias):
@@ -61,9 +63,15 @@ def counted(monkeypatch, owner, name):
 
 @pytest.mark.parametrize("kind", CALLS)
 def test_new_shapes_leave_no_objects_and_make_no_formula_or_kernel(device, monkeypatch, kind):
+    def ones(shape):
+        """Tensors on a GPU, since numba-cuda itself keeps a few objects for each shape of its arrays."""
+        if device.name == "cuda":
+            return pytest.importorskip("torch").ones(shape, device="cuda")
+        return np.ones(shape, np.float32)
+
     def run(lengths):
         for length in lengths:
-            CALLS[kind](*(device.put(np.ones(shape, np.float32)) for shape in [(4, length), length]))
+            CALLS[kind](ones((4, length)), ones(length))
 
     use_memos(monkeypatch, SMALL_MEMO)
     run(EARLY)
