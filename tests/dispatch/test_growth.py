@@ -45,8 +45,12 @@ CALLS = {
 
 
 def live_objects():
-    gc.collect()
-    return len(gc.get_objects())
+    """A collection stops tracking only one level of nested tuples, so it is repeated until the count settles."""
+    earlier, count = None, len(gc.get_objects())
+    while earlier is None or count < earlier:
+        gc.collect()
+        earlier, count = count, len(gc.get_objects())
+    return count
 
 
 def use_memos(monkeypatch, *size):
