@@ -93,7 +93,7 @@ def run(
     out: Any = None,
     may_delegate: bool = True,
 ) -> Any:
-    """The results: one array, or a tuple of several. Without `may_delegate`, no tracer or host gets the call.
+    """The results: one array, or a tuple of several. Without `may_delegate`, only a compiler that is reading gets it.
 
     It takes the fields of a `Call` one by one, because making one would slow a shortcut down.
     """

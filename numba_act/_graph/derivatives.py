@@ -161,7 +161,7 @@ def _unwrapped(derivatives: Sequence[Derivative], variables: Sequence[Real]) -> 
 
 
 def _is_temporary(node: Real) -> bool:
-    """Whether it is one of the two wrappers that stage 1 adds: a rule's node, or a `passive` one."""
+    """Whether it is a wrapper that rules.py adds during tracing: a `passive` node, or a rule that is not permanent."""
     if isinstance(node.detail, Rule):  # `detail` is what a node holds besides its operands
         return not node.detail.permanent
     return node.kind == "passive"

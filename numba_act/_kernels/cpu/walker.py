@@ -15,7 +15,9 @@ The first half of this file runs in Python, once for each layout, and writes a j
 all ops, and follows that job at each call. By then, `par_ford` has put the call's own numbers after it:
 
     WalkerJob | each array's address | the parameters | the rest of the kernel's job
-              ^ from here on it is the kernel's job. A field of the type `Rest` reads as this address
+              ^ from here on it is the kernel's job
+
+A field of the type `Rest` is not stored. It reads as the address just past its record.
 """
 
 from collections.abc import Sequence

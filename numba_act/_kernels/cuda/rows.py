@@ -132,7 +132,7 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
                 places = locate_tile(share, start, first)
                 write(first, places, finish(load(places), known))
                 first = index(first + members * tile_vectors)
-        keep_loops_rolled()
+        keep_loops_rolled()  # the `while` loop above
 
     return kernel
 
@@ -169,7 +169,7 @@ def _pass(reduction: Reduction, term: Formula, access: Access, work: Teamwork, l
 
     @cuda.jit(device=True)
     def run_pass(share: Share, held: Tile, known: Parameters) -> tuple[Parameters, Tile]:
-        """Gives `known` with the row's result added, and the terms of the tile that is held."""
+        """Gives the tuple `known` with the row's result appended, and the terms of the tile that is held."""
         length = share.geometry.length
 
         def add_within_row(states: States, terms: Tile, first: int) -> States:
@@ -194,7 +194,7 @@ def _pass(reduction: Reduction, term: Formula, access: Access, work: Teamwork, l
                 if length > _LONGEST_UNSETTLED_ROW:
                     states = settle(states)
                 first = index(first + share.members * tile_vectors)
-        keep_loops_rolled()
+        keep_loops_rolled()  # the `while` loop above
 
         merged = merge_team(states, share.member, share.members)
         return known + as_parameters(merged), held_terms
