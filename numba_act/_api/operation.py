@@ -154,7 +154,7 @@ class Backward(metaclass=presentation.ShownAsFunction):
         forward = self._forward
         definition = forward._definition
         axis = -1
-        if forward._takes_axis:  # it follows x, or comes by name
+        if forward._takes_axis:  # as in the forward call. A shared function would slow every small softmax
             if len(args) == 2:
                 x, axis = args
                 args = (x,)

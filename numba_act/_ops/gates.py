@@ -32,11 +32,7 @@ def _inner_value(op_id: int, parameters: Sequence[Number], gate: Number, up: Num
 
 
 GATE = root(Signature("gate", (Operand("gate"), Operand("up")), (Operand("gate"),), _value, _gradients))
-GATE_BACKWARD = then(GATE, "backward")
-PACKED = then(GATE, "packed", [2])
-PACKED_BACKWARD = then(PACKED, "backward")
 GLU = root(replace(GATE, name="glu", inputs=(Operand("x", Role.PACKED, parts=(1, 0)),)))
-GLU_BACKWARD = then(GLU, "backward")
 
 
 inner.TRACES[GATE] = _inner_value

@@ -7,7 +7,7 @@ from .._api.operation import Operation
 from .._definitions.scalars import opaque
 from .._dispatch.operands import Operand, Role, X
 from .._dispatch.signature import Signature
-from .._dispatch.steps import root, then
+from .._dispatch.steps import root
 from .._graph.guards import guarded
 from .._graph.real import Number, Real, lift, minimum, where
 from .._graph.rules import differentiated_as
@@ -28,7 +28,6 @@ def _gradients(_: int, __: Sequence[Real], dy: Real, x: Real, weight: Real) -> l
 
 _WEIGHT = Operand("weight", Role.BROADCAST, may_be_wider=True)
 PRELU = root(Signature("prelu", (X, _WEIGHT), (X,), _value, _gradients, takes_op=False))
-PRELU_BACKWARD = then(PRELU, "backward")
 
 
 def _inner_value(_: int, __: Sequence[Number], x: Number, weight: Number) -> list[Real]:
