@@ -8,7 +8,7 @@ from collections.abc import Container, Sequence
 from functools import reduce
 
 from .accuracy import TRUTH
-from .real import Real, rebuilt
+from .real import Real, rebuilt, walk
 
 _USUALLY = "usually"
 _ALIKE = "usually, with arms alike"
@@ -54,13 +54,21 @@ def usual_path(roots: Sequence[Real]) -> tuple[list[Real], Real | None]:
 
 
 def _assuming(roots: Sequence[Real], marks: Container[str]) -> tuple[list[Real], Real | None]:
+    def is_assumed(node: Real) -> bool:
+        return node.kind == "select" and node.operands[0].detail in marks
+
+    def needed_operands(node: Real) -> tuple[Real, ...]:
+        return node.operands[:2] if is_assumed(node) else node.operands
+
+    needed = {node.key for node in walk(roots, operands=needed_operands)}  # a skipped arm has conditions of its own
     conditions: dict[bytes, Real] = {}
 
     def first_arm(node: Real, operands: tuple[Real, ...]) -> Real | None:
-        if node.kind != "select" or operands[0].detail not in marks:
+        if not is_assumed(node):
             return None
         marked, if_true, _ = operands
-        conditions[marked.key] = marked.operands[0]
+        if node.key in needed:
+            conditions[marked.key] = marked.operands[0]
         return if_true
 
     simplified = rebuilt(roots, first_arm)

@@ -38,43 +38,57 @@ def _reduced(x: Real, step: Fraction, parts: int) -> tuple[Real, Real]:
     return r, n
 
 
-def _within_half_turn(x: Real) -> Real:
-    reach = math.sqrt(WIDE_SIN[0].interval[1])
-    r, _ = _reduced(x, PI, parts=2)
-    return clip(r, -reach, reach)
+def _is_small(angle: Real) -> Real:
+    return ordinarily(abs(angle) <= _LARGE_ANGLE[angle.width])
 
 
-def _after_whole_turns(x: Real) -> Real:
-    """Whether `_within_half_turn` takes away an even number of half turns."""
-    half_turns = _nearest_integer(x, 1 / PI)
-    return 2 * _nearest_integer(half_turns, 0.5) == half_turns
+def _quarter_turns(angle: Real) -> tuple[Real, Real]:
+    """`reduced_exactly`. An angle that is not finite has no place in its turn, and counts as 0."""
+    return reduced_exactly(where(abs(angle) < math.inf, angle, 0))
+
+
+def _is_even(n: Real) -> Real:
+    return 2 * _nearest_integer(n, 0.5) == n
+
+
+def _wide_sine(r: Real) -> Real:
+    """Of an angle within about a quarter turn."""
+    extra_bits = 9 if wanted().absolute else 2  # a large factor, in a sum that cancels, would break an absolute bound
+    return odd_series(WIDE_SIN, r, extra_bits)
 
 
 def sine_up_to_sign(x: Real) -> Real:
-    """±sin x, which is all that its square needs.
-
-    Beyond 2²¹ it is that of an x within one rounding. It is finite even if x is not.
-    """
-    extra_bits = 9 if wanted().absolute else 2  # a large factor, in a sum that cancels, would break an absolute bound
-    return odd_series(WIDE_SIN, _within_half_turn(x), extra_bits)
-
-
-def bounded_sine(x: Real) -> Real:
-    """The same with its sign, and never beyond ±1."""
-    sine = clip(sine_up_to_sign(x), -1, 1)
-    return where(_after_whole_turns(x), sine, -sine)
+    """±sin x, which is all that its square needs. It is finite even if x is not."""
+    near, _ = _reduced(x, PI, parts=2)
+    r, n = _quarter_turns(x)
+    far = where(_is_even(n), r, PI / 2 - abs(r))
+    return _wide_sine(where(_is_small(x), near, far))
 
 
-def _haversine(x: Real) -> Real:
-    """sin²(x / 2), from the reduction that `bounded_sine` makes."""
-    r = _within_half_turn(x)
+def _doubled(x: Real) -> tuple[Real, Real]:
+    """r and n, where 2x is r + n · π and some whole turns. A large x is reduced first, since 2x may overflow."""
+    near_r, near_n = _reduced(2 * x, PI, parts=2)
+    far_r, far_n = _quarter_turns(x)
+    return where(_is_small(x), near_r, 2 * far_r), where(_is_small(x), near_n, far_n)
+
+
+def doubled_sine(x: Real) -> Real:
+    """sin 2x, which is never beyond ±1, and is finite even if x is not."""
+    r, n = _doubled(x)
+    sine = clip(_wide_sine(r), -1, 1)
+    return where(_is_even(n), sine, -sine)
+
+
+def _squared_sine(x: Real) -> Real:
+    """sin²x, from the reduction that `doubled_sine` makes."""
+    r, n = _doubled(x)
     series = (1, *cheapest(SIN, 1).p)
     at_half_the_angle = [coefficient / 2 / 4**power for power, coefficient in enumerate(series)]
     sine = r * horner(at_half_the_angle, r * r)
-    return where(_after_whole_turns(x), sine * sine, fma(sine, -sine, 1))
+    return where(_is_even(n), sine * sine, fma(sine, -sine, 1))
 
 
-WAVE = System(lambda x: [bounded_sine(x), _haversine(x)], lambda sine, haversine: [1 - 2 * haversine, sine / 2])
+WAVE = System(lambda x: [doubled_sine(x), _squared_sine(x)], lambda doubled, squared: [2 - 4 * squared, doubled])
 
 
 def _turned_sine(r: Real, n: Real, quarter_turns: int) -> Real:

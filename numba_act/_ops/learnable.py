@@ -5,12 +5,12 @@ from collections.abc import Callable
 from .._api.registry import builtin
 from .._graph.accuracy import MODERATE, is_moderate, strain_from, wanted
 from .._graph.real import Number, Real, as_real, fma, lift, maximum, minimum, where
-from .._graph.rules import custom_derivative, differentiated_as
+from .._graph.rules import differentiated_as
 from .._math.arithmetic import huge, quotient, times
 from .._math.exponential import exp_above_line, expm1_negative, negligible
 from .._math.polynomial import Polynomial
 from .._math.systems import System
-from .._math.trigonometry import WAVE, bounded_sine, sine_up_to_sign
+from .._math.trigonometry import WAVE, doubled_sine, sine_up_to_sign
 from .._math.unbounded import Unbounded, as_unbounded, bounded, chosen, is_extreme
 
 _SMALLEST = MODERATE**-2  # a Snake has no tail to protect, so the usual kernel can take its epsilon
@@ -31,13 +31,12 @@ def _over(a: Real, divisor: Number) -> Real:
 
 def _doubled_sine(angle: Real) -> Real:
     """sin 2θ, which is the slope of sin²θ."""
-    return WAVE.value(lambda sine, _: sine, 2 * angle)
+    return WAVE.value(lambda doubled, _: doubled, angle)
 
 
-@custom_derivative(angle=_doubled_sine)
 def _squared_sine(angle: Real) -> Real:
     """For a parameter's slope, which is computed beside x's, and so starts from the same doubled angle."""
-    return WAVE.value(lambda _, haversine: haversine, 2 * angle)
+    return WAVE.value(lambda _, squared: squared, angle)
 
 
 def _wave(x: Real, alpha: Number, divisor: Number) -> Real:
@@ -62,7 +61,7 @@ class _ExtremeWave:
         is_small = abs(angle) < 1 / huge()  # then the sine is the angle, which may have underflowed
         exact_angle = as_unbounded(alpha) * x
         self._sine = chosen(is_small, exact_angle, sine_up_to_sign(angle))
-        self._doubled_sine = chosen(is_small, 2 * exact_angle, bounded_sine(2 * angle))
+        self._doubled_sine = chosen(is_small, 2 * exact_angle, doubled_sine(angle))
 
     @classmethod
     def of_snake(cls, x: Real, alpha: Number, epsilon: Number) -> "_ExtremeWave":

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from ._arithmetic import Arithmetic, Numbers
-from ._references import PI, REFERENCES, Reference
+from ._references import REFERENCES, Reference
 
 DTYPES = tuple(map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)))
 PRECISIONS = ("default", "high", "fast")
@@ -22,7 +22,6 @@ ROUNDED_ULPS = 0.51
 FAST_TOLERANCE = 1e-4
 CROSSING_RANGE = (-3, 0)
 CROSSING_FLOOR = 1 / 8
-LARGEST_ANGLE = 2**20  # beyond it, a slope that oscillates need only stay in its range
 
 
 class Verdict(NamedTuple):
@@ -69,8 +68,6 @@ class Contract:
 
     def judge(self, m: Arithmetic, x: Numbers, exact: Numbers, result: Numbers, precision: str) -> Verdict:
         got = m.number(result)
-        if self.backward and self.reference.oscillates:
-            exact = m.where(self._is_far_out(m, x), self._nearest_in_range(m, got), exact)
         error = m.divide(self._distance(m, exact, got), self._unit(m, x, exact, got, precision))
         error = m.where(m.isnan(error), np.inf, error)
 
@@ -87,15 +84,6 @@ class Contract:
             low = -np.inf
             high = np.inf
         return Verdict(m.where(special, 0, error), wrong_special, (got < low) | (got > high))
-
-    def _is_far_out(self, m: Arithmetic, x: Numbers) -> Numbers:
-        return abs(self.arguments(m)["alpha"] * x) > LARGEST_ANGLE
-
-    def _nearest_in_range(self, m: Arithmetic, slope: Numbers) -> Numbers:
-        """A Snake's slope swings about 1, and has its crest an eighth of a turn along."""
-        arguments = self.arguments(m)
-        crest = self.reference.formula(m, m.divide(m.number(PI) / 4, arguments["alpha"]), **arguments)[1]
-        return m.clip(slope, 1 - abs(crest - 1), 1 + abs(crest - 1))
 
     def _distance(self, m: Arithmetic, exact: Numbers, got: Numbers) -> Numbers:
         """|got − exact|, where an infinite result stands for every number from one step past the largest float."""

@@ -34,16 +34,13 @@ class HigherOrder(Contract):
         return TOLERANCES[self.dtype.name] / float(np.finfo(self.dtype).eps) if self.dtype.itemsize > 2 else 1.0
 
     def exact(self, m: Arithmetic, x: Numbers, arguments: dict[str, Numbers] | None = None) -> Numbers:
-        at = m.where(m.isnan(x), 1, m.where(m.isinf(x), m.clip(x, -_FAR, _FAR), x))
+        far = 0 if self.reference.oscillates else m.clip(x, -_FAR, _FAR)  # a wave has no limit, so 0 stands in
+        at = m.where(m.isnan(x), 1, m.where(m.isinf(x), far, x))
         line = Series(m, [at, m.number(1)], self.order)
         slope = line.like(self.reference.formula(series_arithmetic(line), line, **(arguments or self.arguments(m)))[1])
         result = slope.derivative(self.order - 1)
         limit = m.where(abs(result) < 1e-50, 0, m.where(abs(result) > 1e50, result * inf, result))
         return m.where(m.isnan(x) | m.isnan(slope.derivative(0)), nan, m.where(m.isinf(x), limit, result))
-
-    def _nearest_in_range(self, m: Arithmetic, slope: Numbers) -> Numbers:
-        """At default parameters a Snake's slope is 1 + sin 2x."""
-        return m.clip(slope, -(2 ** (self.order - 1)), 2 ** (self.order - 1))
 
     def _unit(self, m: Arithmetic, x: Numbers, exact: Numbers, got: Numbers, precision: str) -> Numbers:
         info = ml_dtypes.finfo(self.dtype)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,6 +20,7 @@ from numba_act._dispatch.steps import signature_named
 from numba_act._graph.accuracy import Strain, strained
 from numba_act._graph.formula import ITEMSIZE
 from numba_act._graph.real import walk
+from numba_act._graph.usual import ordinary_path
 from numba_act._kernels.axes import Axis
 from numba_act._kernels.cpu.map import map_kernel
 from numba_act._kernels.cpu.resample import resample_kernel
@@ -300,6 +302,8 @@ def test_a_parameter_in_a_users_kernel_has_its_careful_arm_out_of_line(compile_p
 @pytest.mark.skipif(processor().vector_bytes < 32, reason="without AVX there may be no fused multiply-add")
 def test_cpu_loops_are_vectors_with_no_library_call(op):
     gate_backward = traced("gate, backward", op, "float32", on_gpu=False)
+    ordinary, _ = ordinary_path(gate_backward.outputs)  # a careful arm may use float64
+    gate_backward = replace(gate_backward, outputs=tuple(ordinary))
     code = assembly(compiled(map_kernel(gate_backward, prefetching=True), f"probe_{op.name}"))
     (kernel,) = re.findall(r"^_ZN\w*probe\w*:.*?^\.Lfunc_end", code, re.DOTALL | re.MULTILINE)
     once = 2 * len(op._definition.defaults)  # what parameters alone give, such as 1 / β, is a scalar before a loop
