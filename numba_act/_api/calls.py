@@ -6,6 +6,7 @@ from typing import Any
 
 from .._definitions.definition import Definition
 from .._definitions.parameters import is_array, is_mask, real_scalar
+from .._dispatch.arrays.layout import Axes
 from .._dispatch.call import run, tracers
 from .._dispatch.checks import named_outs
 from .._dispatch.signature import Signature
@@ -68,7 +69,7 @@ def bound(
     return signature, definition, inputs, numbers
 
 
-def run_from_output(forward: Bound, dy: Any, precision: str, axis: int, out: Any) -> Any:
+def run_from_output(forward: Bound, dy: Any, precision: str, axis: Axes, out: Any) -> Any:
     """The backward pass of a call that was given y in the place of x."""
     signature, definition, inputs, numbers = forward
     if signature.gradients_from_output is None:  # the step `arrays` has dropped it
@@ -90,7 +91,7 @@ def given_dys(dy: Any, results: int) -> dict[int, Any]:
     return {k: each for k, each in enumerate(dy) if each is not None} or {0: 0.0}
 
 
-def run_backward(forward: Bound, dy: Any, precision: str, axis: int, out: Any) -> Any:
+def run_backward(forward: Bound, dy: Any, precision: str, axis: Axes, out: Any) -> Any:
     """The gradient of each input of a forward call, or None for a mask."""
     signature, definition, inputs, numbers = forward
     if signature.gradients:  # it is stated, so there is one dy and no mask

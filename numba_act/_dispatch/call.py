@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, Protocol
 
 from .._definitions.definition import Definition
 from .arrays.adapter import TakeOver, adapter_of
+from .arrays.layout import Axes
 from .arrays.numpy import NUMBERS, is_scalar
 from .checks import named_outs
 from .guards import guards_for
@@ -35,7 +36,7 @@ class Call(NamedTuple):
     inputs: tuple[Any, ...]  # as the caller gave them: arrays of any library, lists or numbers
     parameters: tuple[float, ...] = ()
     precision: str = "default"
-    axis: int = -1
+    axis: Axes = -1
     out: Any = None  # an array; or, if there are several results, a tuple with an array or None for each
 
     def compute(self) -> Any:
@@ -89,7 +90,7 @@ def run(
     inputs: tuple[Any, ...],
     parameters: tuple[float, ...] = (),
     precision: str = "default",
-    axis: int = -1,
+    axis: Axes = -1,
     out: Any = None,
     may_delegate: bool = True,
 ) -> Any:

@@ -8,9 +8,9 @@ import numpy as np
 
 from .._messages import shown
 from .arrays.adapter import check_dtype
-from .arrays.layout import MOST_DIMENSIONS, Layout, Shape, broadcasts, device_name, result_like
+from .arrays.layout import MOST_DIMENSIONS, Axes, Layout, Shape, broadcasts, device_name, listed, result_like
 from .arrays.overlap import overlaps_itself
-from .operands import Operand, Role
+from .operands import Operand, Role, numbered
 from .signature import Signature
 
 
@@ -24,7 +24,7 @@ def check_axis(axis: Any) -> int:
     raise TypeError(f"axis is {shown(axis)}; it must be an integer")
 
 
-def check_inputs(signature: Signature, layouts: Sequence[Layout], axis: int) -> list[Layout]:
+def check_inputs(signature: Signature, layouts: Sequence[Layout], axis: Axes) -> list[Layout]:
     """The layouts of the results, if the inputs fit together."""
     for name, layout in zip(signature.names, layouts, strict=True):
         check_dtype(name, layout.dtype)
@@ -36,16 +36,18 @@ def check_inputs(signature: Signature, layouts: Sequence[Layout], axis: int) -> 
     as_looped_over = signature.loop.as_looped_over(signature.inputs, layouts)
     for k, layout in enumerate(as_looped_over):
         if k != signature.lead:
-            _check_beside_lead(signature.inputs[k], layout, lead_name, lead, looped_shape)
+            operand = signature.inputs[k]
+            _check_beside_lead(operand, layout, lead_name, lead, operand.largest_shape(looped_shape, axis))
     signature.loop.check(signature.inputs, signature.results, layouts)
 
+    shapes = [layout.shape for layout in layouts]
     results = []
-    for k, like in enumerate(signature.likes):
-        results.append(result_like(layouts[like], signature.result_shape(k, layouts[like].shape, axis)))
+    for k in range(len(signature.results)):
+        results.append(result_like(signature.result_model(k, layouts, axis), signature.result_shape(k, shapes, axis)))
     return results
 
 
-def _check_lead(signature: Signature, lead: Layout, axis: int) -> None:
+def _check_lead(signature: Signature, lead: Layout, axis: Axes) -> None:
     name = signature.names[signature.lead]
     parts = signature.parts
     rank = len(lead.shape)
@@ -57,14 +59,17 @@ def _check_lead(signature: Signature, lead: Layout, axis: int) -> None:
         if not -rank <= whole < rank:
             valid = f"use {-rank} to {rank - 1}" if rank else "it needs an axis to split"
             raise ValueError(f"axis is {shown(whole)}, but {name} has shape {lead.shape}; {valid}")
-    if parts > 1 and lead.shape[axis] % parts:
-        length = f"length {lead.shape[axis]} on axis {axis}"
+    if isinstance(axis, tuple) and len(set(numbered(axis, rank))) < len(axis):
+        raise ValueError(f"axis is {axis}, which names an axis of {name} twice; name each once")
+    split_axis = listed(axis)[0]
+    if parts > 1 and lead.shape[split_axis] % parts:
+        length = f"length {lead.shape[split_axis]} on axis {axis}"
         if parts == 2:
             raise ValueError(f"{name} has the odd {length}; it must split into two halves")
         raise ValueError(f"{name} has the {length}; it must split into {parts} equal parts")
 
 
-def _check_beside_lead(operand: Operand, layout: Layout, lead_name: str, lead: Layout, looped_shape: Shape) -> None:
+def _check_beside_lead(operand: Operand, layout: Layout, lead_name: str, lead: Layout, largest_shape: Shape) -> None:
     """An input's device, dtype and shape."""
     name = operand.name
     if layout.device != lead.device:
@@ -75,19 +80,19 @@ def _check_beside_lead(operand: Operand, layout: Layout, lead_name: str, lead: L
     if operand.may_be_wider and lead.real.endswith("16"):
         dtypes.append("float32")
     is_mask = operand.may_be_mask and layout.dtype == "bool"
-    if layout.real not in dtypes and not is_mask:
+    if layout.real not in dtypes and not (is_mask or operand.is_discrete):
         found = f"{name} has dtype {layout.dtype}, but {lead_name} has {lead.dtype}"
         raise TypeError(f"{found}; make it {' or '.join(dtypes)}")
 
     if operand.role is Role.BROADCAST:
-        if not broadcasts(layout.shape, looped_shape):
-            raise ValueError(
-                f"{name} has shape {layout.shape}; it must broadcast to {looped_shape}, from the last axis"
-            )
-    else:
-        needed = lead.shape if operand.role is Role.PACKED else looped_shape
-        if layout.shape != needed:
-            raise ValueError(f"{name} has shape {layout.shape}, but {lead_name} has {needed}; they must be the same")
+        if not broadcasts(layout.shape, largest_shape):
+            needed = f"it must broadcast to {largest_shape}, from the last axis"
+            raise ValueError(f"{name} has shape {layout.shape}; {needed}")
+    elif layout.shape != largest_shape:
+        if operand.lacks_axes:
+            needed = f"it must have {largest_shape}, which is {lead_name}'s without the axis"
+            raise ValueError(f"{name} has shape {layout.shape}; {needed}")
+        raise ValueError(f"{name} has shape {layout.shape}, but {lead_name} has {largest_shape}; they must be the same")
 
 
 def named_outs(out: Any, count: int) -> list[tuple[str, Any]]:

@@ -19,7 +19,7 @@ from .._kernels.axes import Launch
 from .._runtime import cuda
 from .._runtime.processor import processor
 from .._runtime.threads import Team
-from .arrays.layout import HOST, Layout, Shape, View, memory_order, stretched
+from .arrays.layout import HOST, Axes, Layout, Shape, View, listed, memory_order, stretched, with_axes
 from .arrays.overlap import Hazard
 from .operands import Operand, Role
 from .planner import Planner, Stage
@@ -42,7 +42,7 @@ class Plan:
         op: Definition,
         parameters: int,
         precision: str,
-        axis: int,
+        axis: Axes,
         layouts: Sequence[Layout],
         backend: Cpu | Gpu,
     ) -> None:
@@ -54,8 +54,7 @@ class Plan:
         formula = traced(signature, op, parameters, precision, on_gpu, lead.real, dtypes, processor().avx512)
 
         if 0 in planner.shape:
-            for view in planner.sums:
-                planner.add_zeros(view.array)
+            signature.loop.plan_for_no_elements(planner, formula)
         else:
             signature.loop.plan(planner, formula)
 
@@ -82,7 +81,7 @@ class Plan:
         return found
 
 
-def _planner_for(signature: Signature, axis: int, layouts: Sequence[Layout], backend: Cpu | Gpu) -> Planner:
+def _planner_for(signature: Signature, axis: Axes, layouts: Sequence[Layout], backend: Cpu | Gpu) -> Planner:
     """It sees each array as views in the shape that is looped over."""
     lead = signature.lead
     operands = signature.inputs + signature.results
@@ -91,26 +90,32 @@ def _planner_for(signature: Signature, axis: int, layouts: Sequence[Layout], bac
     writes: list[View] = []
     sums: list[View] = []
     for k, layout in enumerate(signature.loop.as_looped_over(operands, layouts)):
-        views = _views(operands[k], k, layout, shape, axis)
+        operand = operands[k]
+        if lacked := operand.lacked(axis, len(shape)):
+            layout = with_axes(layout, lacked, len(shape))
+        views = _views(operand, k, layout, shape, axis)
         if k < len(signature.inputs):
             reads += views
             continue
         writes += views
-        if operands[k].role is Role.BROADCAST and prod(layout.shape) != prod(shape):
+        if operand.role is Role.BROADCAST and prod(layout.shape) != prod(shape) * len(operand.parts):
             sums += views
 
-    # The loops follow the memory order of the first result that is no sum, or else that of the lead.
-    guides = [view for view in writes if view not in sums] or [view for view in reads if view.array == lead]
+    # The loops follow the memory order of the first result that has every element, or else that of the lead.
+    partial = [k for k, operand in enumerate(operands) if operand.per_row or operand.lacks_axes]
+    guides = [view for view in writes if view not in sums and view.array not in partial]
+    guides += [view for view in reads if view.array == lead]
     order = memory_order(shape, guides[0].strides)
     return Planner(backend, operands, layouts, shape, axis, order, reads, writes, sums)
 
 
-def _views(operand: Operand, array: int, layout: Layout, shape: Shape, axis: int) -> list[View]:
+def _views(operand: Operand, array: int, layout: Layout, shape: Shape, axis: Axes) -> list[View]:
     """The kernel's operands within one array: the whole of it, or each part of a packed one."""
     view = stretched(array, layout, len(shape))
     count = len(operand.parts)
     if count == 1:
         return [view]
+    (axis,) = listed(axis)
     stride = view.strides[axis]
     if not operand.interleaved:
         return [view._replace(offset=part * shape[axis] * stride) for part in operand.parts]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._graph.formula import ITEMSIZE, Formula, copying, zeroing
 from .._kernels.axes import Axis, Launch, ceiling, merged
-from .arrays.layout import Layout, Shape, View, dense_strides, stretched
+from .arrays.layout import Axes, Layout, Shape, View, dense_strides, stretched
 from .operands import Operand
 
 if TYPE_CHECKING:  # each is imported only when its device is first used
@@ -34,7 +34,7 @@ class Planner:
     operands: Sequence[Operand]  # for each input and result
     layouts: Sequence[Layout]  # likewise
     shape: Shape  # that is looped over
-    axis: int  # the call's
+    axis: Axes  # the call's
     order: Sequence[int]  # the axes, from outermost to innermost
     reads: list[View]  # in the order that the formula takes them
     writes: list[View]  # in the order that it gives them

@@ -14,7 +14,7 @@ from .._kernels.axes import Launch
 from .._runtime import cuda
 from .._runtime.numba_internals import COMPILER_LOCK
 from .arrays.adapter import adapter_of
-from .arrays.layout import HOST, Layout
+from .arrays.layout import HOST, Axes, Layout
 from .arrays.overlap import Hazard
 from .checks import check_inputs, check_out, named_outs, refuse_overlap
 from .memo import new_memo
@@ -44,7 +44,7 @@ def runner_for(
     inputs: tuple[Any, ...],
     parameters: tuple[float, ...],
     precision: str,
-    axis: int,
+    axis: Axes,
     out: Any,
 ) -> Runner:
     """For a call whose arrays have been adopted. Only the first with their types and layouts is checked and planned."""
@@ -70,7 +70,7 @@ def new_runner(
     op: Definition,
     parameters: int,
     precision: str,
-    axis: int,
+    axis: Axes,
     inputs: Sequence[Any],
     out: Any,
     given_layouts: Sequence[Any],

@@ -10,7 +10,7 @@ from .._definitions.definition import Definition
 from .._graph.accuracy import accuracy_for, wanting
 from .._graph.formula import Formula, unwoven
 from .._graph.real import Real, argument
-from .arrays.layout import Shape
+from .arrays.layout import Axes, Layout, Shape, listed, without_axes
 from .loops.loop import Loop
 from .loops.map import MAP
 from .operands import Operand, Role, X
@@ -41,17 +41,31 @@ class Signature:
         self.parts = len(self.inputs[self.lead].parts)  # how many times longer than the loop the lead is
         self.works_from_output_alone = self.gradients_from_output is not None and self.gradients is None
 
-    def whole_axes(self, axis: int) -> tuple[int, ...]:
+    def whole_axes(self, axis: Axes) -> tuple[int, ...]:
         """The axes that the call needs the whole of: those of its loop, and one that it splits into parts."""
         of_loop = self.loop.whole_axes(axis)
-        return (*of_loop, axis) if self.parts > 1 else of_loop
+        return (*of_loop, *listed(axis)) if self.parts > 1 else of_loop
 
-    def result_shape(self, k: int, like: Shape, axis: int) -> Shape:
-        """Of result k, from that of the input that it is like. The sizes may be symbolic."""
+    def result_shape(self, k: int, shapes: Sequence[Shape], axis: Axes) -> Shape:
+        """Of result k, from those of the inputs. The sizes may be symbolic."""
         result = self.results[k]
-        if self.parts > 1 and result.role is Role.FULL:
-            like = self.inputs[self.likes[k]].shape_of_part(like, axis)
-        return self.loop.result_shape(result, like, axis)
+        if result.role is Role.BROADCAST:
+            return shapes[self.likes[k]]
+        looped = self.inputs[self.lead].shape_of_part(shapes[self.lead], axis)
+        return result.largest_shape(looped, axis)
+
+    def result_model(self, k: int, layouts: Sequence[Layout], axis: Axes) -> Layout:
+        """A layout with result k's rank, device and memory order, whose `real` is its dtype."""
+        result = self.results[k]
+        model = layouts[self.likes[k]]
+        if result.lacks_axes and result.role is not Role.BROADCAST:
+            lead = layouts[self.lead]
+            model = without_axes(lead, result.lacked(axis, len(lead.shape)))._replace(
+                dtype=model.dtype, real=model.real
+            )
+        if result.is_wider and model.real.endswith("16"):
+            model = model._replace(real="float32")
+        return model
 
     def op_for(self, op: Definition, dtypes: Sequence[str]) -> Definition:
         """What a kernel is made from, if the inputs have these dtypes. A user's formula may ask for them."""

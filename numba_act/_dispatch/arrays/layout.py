@@ -9,6 +9,7 @@ HOST = -1  # the CPU, as a device's number
 MOST_DIMENSIONS = 64  # NumPy's own limit
 
 Shape = tuple[int, ...]
+Axes = int | tuple[int, ...]  # those of a call: one, or several that a reduction runs along
 
 
 class Layout(NamedTuple):
@@ -28,6 +29,10 @@ class View(NamedTuple):
     offset: int  # in bytes
     dtype: str
     strides: tuple[int, ...]
+
+
+def listed(axis: Axes) -> tuple[int, ...]:
+    return axis if isinstance(axis, tuple) else (axis,)
 
 
 def device_name(device: int) -> str:
@@ -63,6 +68,24 @@ def result_like(like: Layout, shape: Shape) -> Layout:
     if is_alike and all(size == 1 or strides[k] == like.strides[k] for k, size in enumerate(shape)):
         return like
     return Layout(like.real, like.real, shape, strides, like.device)
+
+
+def without_axes(layout: Layout, axes: Sequence[int]) -> Layout:
+    kept = [k for k in range(len(layout.shape)) if k not in axes]
+    return layout._replace(
+        shape=tuple([layout.shape[k] for k in kept]), strides=tuple([layout.strides[k] for k in kept])
+    )
+
+
+def with_axes(layout: Layout, axes: Sequence[int], rank: int) -> Layout:
+    """With `rank` axes. The listed ones have length 1, and the array's own are the last of the others."""
+    shape = [1] * rank
+    strides = [0] * rank
+    others = [k for k in range(rank) if k not in axes]
+    for k, size, stride in zip(others[::-1], layout.shape[::-1], layout.strides[::-1], strict=False):
+        shape[k] = size
+        strides[k] = stride
+    return layout._replace(shape=tuple(shape), strides=tuple(strides))
 
 
 def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..._graph.accuracy import Accuracy, Width, carrier
 from ..._graph.formula import Formula
-from ..arrays.layout import Layout, Shape
+from ..arrays.layout import Axes, Layout
 from ..operands import Operand
 from ..planner import Planner
 
@@ -40,7 +40,7 @@ class Loop(ABC):
 
     # Shapes
 
-    def whole_axes(self, axis: int) -> tuple[int, ...]:
+    def whole_axes(self, axis: Axes) -> tuple[int, ...]:
         """The axes along which elements depend on each other, given the call's. Dask joins its blocks along them."""
         return ()
 
@@ -50,10 +50,6 @@ class Loop(ABC):
 
     def check(self, inputs: Sequence[Operand], results: Sequence[Operand], layouts: Sequence[Layout]) -> None:  # noqa: B027
         """Raise if the inputs' layouts, which have passed the checks that all loops share, do not suit this one."""
-
-    def result_shape(self, result: Operand, usual: Shape, axis: int) -> Shape:
-        """`usual` is what the result's role gives it. Only the lengths of the `whole_axes` may differ from that."""
-        return usual
 
     # The formula
 
@@ -74,3 +70,8 @@ class Loop(ABC):
     @abstractmethod
     def plan(self, planner: Planner, formula: Formula) -> None:
         """Add the launches that compute the formula. There is at least one element."""
+
+    def plan_for_no_elements(self, planner: Planner, formula: Formula) -> None:
+        """The same if the lead is empty. Some results may not be."""
+        for view in planner.sums:
+            planner.add_zeros(view.array)

@@ -8,7 +8,7 @@ from ..._graph.accuracy import Accuracy, Width
 from ..._graph.formula import ITEMSIZE, Formula, copying
 from ..._kernels.axes import Axis, merged, size_of
 from ..._kernels.resampling import TAPS, Filter
-from ..arrays.layout import Layout, View, dense_strides
+from ..arrays.layout import Axes, Layout, View, dense_strides
 from ..operands import Operand, Role
 from ..planner import Planner
 from .loop import Loop
@@ -37,7 +37,7 @@ class Resample(Loop):
     why_not_on_scalars = "filters an array"
     works_in_place = False  # each element of a result is mixed from its neighbours
 
-    def whole_axes(self, axis: int) -> tuple[int, ...]:
+    def whole_axes(self, axis: Axes) -> tuple[int, ...]:
         return (-1,)
 
     def as_looped_over(self, operands: Sequence[Operand], layouts: Sequence[Layout]) -> Sequence[Layout]:

@@ -2,6 +2,7 @@
 
 from ..._graph.formula import Formula
 from ..._kernels.axes import Axis, merged
+from ..arrays.layout import Axes, listed
 from ..planner import Planner
 from .loop import ArrayRule, Loop
 
@@ -18,8 +19,8 @@ class Rows(Loop):
         self.array_rule = rule
         self._backward_rule = backward_rule
 
-    def whole_axes(self, axis: int) -> tuple[int, ...]:
-        return (axis,)
+    def whole_axes(self, axis: Axes) -> tuple[int, ...]:
+        return listed(axis)
 
     def accurate_as(self, dtype: str, precision: str) -> tuple[str, str]:
         """A row's error bound is float32's for 16-bit data too, and "fast" does not loosen it."""
@@ -35,7 +36,8 @@ class Rows(Loop):
         views = planner.reads + planner.writes
         axes = planner.axes_of(views)
         row = Axis(1, formula.itemsizes)  # one of a single element counts as contiguous, whatever its strides
-        if shape and shape[planner.axis] > 1:
-            row = axes.pop(planner.axis % len(shape))
+        (axis,) = listed(planner.axis)
+        if shape and shape[axis] > 1:
+            row = axes.pop(axis % len(shape))
         across_rows = merged(axes.values(), len(views))
         planner.add(planner.backend.rows(formula, across_rows, row), views)

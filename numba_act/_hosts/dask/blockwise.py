@@ -12,10 +12,12 @@ from dask.tokenize import tokenize
 
 from ..._definitions.definition import Definition
 from ..._dispatch.arrays.adapter import adapter_of
+from ..._dispatch.arrays.layout import Axes, Shape
 from ..._dispatch.arrays.numpy import NUMBERS
 from ..._dispatch.call import Call
 from ..._dispatch.checks import check_inputs
-from ..._dispatch.operands import Role
+from ..._dispatch.operands import Operand, Role
+from ..._dispatch.runner import as_tuple
 from ..._dispatch.signature import Signature
 from ..._dispatch.steps import signature_named
 from ..._graph.accuracy import check_precision
@@ -31,7 +33,7 @@ class _Task:
     op: Definition
     parameters: tuple[float, ...]
     precision: str
-    axis: int
+    axis: Axes
     unverified: tuple[tuple[int, int], ...]  # each input and axis, from the last, whose blocks' sizes were unknown
 
     def __call__(self, *blocks: Any) -> Any:
@@ -43,8 +45,13 @@ class _Task:
                     f"a block of {signature.names[k]} has shape {blocks[k].shape}, "
                     f"but {signature.names[signature.lead]}'s has {lead.shape}; call compute_chunk_sizes() on both"
                 )
+        pairs = zip(blocks, signature.inputs, strict=True)
+        inputs = tuple(_as_it_is(block, operand, self.axis, lead.ndim) for block, operand in pairs)
         with threads.serially():  # Dask already runs a task on each core
-            return Call(signature, self.op, blocks, self.parameters, self.precision, self.axis).compute()
+            results = Call(signature, self.op, inputs, self.parameters, self.precision, self.axis).compute()
+        pairs = zip(as_tuple(results), signature.results, strict=True)
+        results = tuple(_with_every_axis(result, operand, self.axis, lead.ndim) for result, operand in pairs)
+        return results if len(results) > 1 else results[0]
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
         return "numba_act", self.signature, self.op.token, self.parameters, self.precision, self.axis
@@ -61,7 +68,9 @@ def run_blockwise(call: Call) -> Any:
     # A meta is an empty array, which tells Dask the library and the dtype of the blocks.
     metas = [meta_from_array(arrays[k]).astype(like.dtype) for k, like in zip(signature.likes, layouts, strict=True)]
 
-    arrays = lined_up(signature, arrays, call.axis)
+    rank = arrays[signature.lead].ndim
+    pairs = zip(arrays, signature.inputs, strict=True)
+    arrays = lined_up(signature, [_with_every_axis(*pair, call.axis, rank) for pair in pairs], call.axis)
     lead = arrays[signature.lead]
     sums = [k for k in range(len(layouts)) if _is_sum(signature, k, arrays, call.axis)]
     for k in sums:
@@ -72,16 +81,35 @@ def run_blockwise(call: Call) -> Any:
     task = _Task(signature.name, call.op, call.parameters, precision, call.axis, unverified(lead, arrays))
     label = signature.label(call.op).replace(" ", "_")
     computed = _map(task, label, arrays, chunks[0], metas[0])
-    if len(layouts) == 1:
-        return computed
 
     results = []  # each block of `computed` is a tuple, with an item for each of them
     for k, meta in enumerate(metas):
-        if k in sums:
-            results.append(_total(computed, k, arrays[signature.likes[k]], meta))
+        if len(metas) == 1:
+            result = computed
+        elif k in sums:
+            result = _total(computed, k, arrays[signature.likes[k]], meta)
         else:
-            results.append(_map(itemgetter(k), f"{label}_{k}", [computed], chunks[k], meta))
-    return tuple(results)
+            result = _map(itemgetter(k), f"{label}_{k}", [computed], chunks[k], meta)
+        result = _as_it_is(result, signature.results[k], call.axis, rank)
+        added_axes = result.ndim - len(layouts[k].shape)
+        results.append(result[(0,) * added_axes] if added_axes else result)
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _with_every_axis(array: Any, operand: Operand, axis: Axes, rank: int) -> Any:
+    """Blocks line up from the last axis, so an operand that lacks some of the lead's is lent them, with length 1."""
+    if not (lacked := operand.lacked(axis, rank)):
+        return array
+    others = [k for k in range(rank) if k not in lacked]
+    own = others[len(others) - array.ndim :]
+    return array[tuple(slice(None) if k in own else None for k in range(rank))]
+
+
+def _as_it_is(array: Any, operand: Operand, axis: Axes, rank: int) -> Any:
+    """Without the axes that it lacks."""
+    if not (lacked := operand.lacked(axis, rank)):
+        return array
+    return array[(*[0 if k in lacked else slice(None) for k in range(rank)], ...)]
 
 
 def _adopted(signature: Signature, inputs: Sequence[Any]) -> list[Any]:
@@ -110,19 +138,27 @@ def _adopted(signature: Signature, inputs: Sequence[Any]) -> list[Any]:
     return arrays
 
 
-def _is_sum(signature: Signature, k: int, arrays: Sequence[da.Array], axis: int) -> bool:
+def _is_sum(signature: Signature, k: int, arrays: Sequence[da.Array], axis: Axes) -> bool:
     """Whether result k is the gradient of an input that is broadcast, or may be, where a size is unknown."""
     if signature.results[k].role is not Role.BROADCAST:
         return False
-    looped = signature.inputs[signature.lead].shape_of_part(arrays[signature.lead].shape, axis)
+    largest = _largest_shape(signature, k, arrays, axis)
     shape = arrays[signature.likes[k]].shape
-    return len(shape) != len(looped) or any(size != other for size, other in zip(shape, looped, strict=True))
+    return len(shape) != len(largest) or any(size != other for size, other in zip(shape, largest, strict=True))
 
 
-def _chunks_of(signature: Signature, k: int, arrays: Sequence[da.Array], axis: int) -> Chunks:
+def _largest_shape(signature: Signature, k: int, arrays: Sequence[da.Array], axis: Axes) -> Shape:
+    """Result k's shape if it is no sum, with the axes that it is lent."""
+    looped = signature.inputs[signature.lead].shape_of_part(arrays[signature.lead].shape, axis)
+    lacked = signature.results[k].lacked(axis, len(looped))
+    sizes = iter(signature.results[k].largest_shape(looped, axis))
+    return tuple(1 if each in lacked else next(sizes) for each in range(len(looped)))
+
+
+def _chunks_of(signature: Signature, k: int, arrays: Sequence[da.Array], axis: Axes) -> Chunks:
     """Of result k, which is no sum. They are the lead's, but an axis that is in one block may have another length."""
     chunks = list(arrays[signature.lead].chunks)
-    shape = signature.result_shape(k, arrays[signature.likes[k]].shape, axis)
+    shape = _largest_shape(signature, k, arrays, axis)
     if shape:
         for whole in signature.whole_axes(axis):
             chunks[whole] = (shape[whole],)

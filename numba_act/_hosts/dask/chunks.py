@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.utils import parse_bytes
 
+from ..._dispatch.arrays.layout import Axes
 from ..._dispatch.signature import Signature
 
 Chunks = tuple[tuple[float, ...], ...]  # the blocks' sizes along each axis
@@ -20,7 +21,7 @@ def is_known(size: float) -> bool:
     return size == size
 
 
-def lined_up(signature: Signature, arrays: Sequence[Any], axis: int) -> list[da.Array]:
+def lined_up(signature: Signature, arrays: Sequence[Any], axis: Axes) -> list[da.Array]:
     """The inputs as Dask arrays with the lead's chunks, so that the call can be made on each block by itself."""
     lead = arrays[signature.lead]
     if not isinstance(lead, da.Array):

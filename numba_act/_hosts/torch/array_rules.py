@@ -9,7 +9,7 @@ from torch import Tensor
 from ..._dispatch.loops.loop import ArrayFunctions
 
 
-def _run(function: Callable[..., Any], axis: int, lead: Tensor, tensors: Sequence[Tensor | None]) -> Any:
+def _run(function: Callable[..., Any], axis: Any, lead: Tensor, tensors: Sequence[Tensor | None]) -> Any:
     """Each tensor is first given the lead's shape, in float32 or better. None stands for zeros."""
     dtype = torch.promote_types(lead.dtype, torch.float32)
     widened = []
@@ -22,13 +22,13 @@ def _run(function: Callable[..., Any], axis: int, lead: Tensor, tensors: Sequenc
 
 
 def tangent(
-    rule: Callable[..., Tensor], inputs: Sequence[Tensor], lead: int, axis: int, tangents: Sequence[Tensor | None]
+    rule: Callable[..., Tensor], inputs: Sequence[Tensor], lead: int, axis: Any, tangents: Sequence[Tensor | None]
 ) -> Tensor:
     return _run(rule, axis, inputs[lead], [*tangents, *inputs]).to(inputs[lead].dtype)
 
 
 def gradients(
-    rule: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], lead: int, axis: int, dys: Sequence[Tensor]
+    rule: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], lead: int, axis: Any, dys: Sequence[Tensor]
 ) -> list[Tensor]:
     found = _run(rule, axis, inputs[lead], [*dys, *inputs])
     return [gradient.sum_to_size(x.shape).to(x.dtype) for gradient, x in zip(found, inputs, strict=True)]

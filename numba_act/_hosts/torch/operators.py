@@ -41,9 +41,10 @@ def _empty_results(call: Call) -> Any:
         check_inputs(signature, layouts, call.axis)
     results = []
     for k, like in enumerate(signature.likes):
-        shape = signature.result_shape(k, tuple(tensors[like].shape), call.axis)
-        order = memory_order(layouts[like].shape, layouts[like].strides)
-        dtype = getattr(torch, layouts[like].real)
+        shape = signature.result_shape(k, [tuple(tensor.shape) for tensor in tensors], call.axis)
+        model = signature.result_model(k, layouts, call.axis)
+        order = memory_order(model.shape, model.strides)
+        dtype = getattr(torch, model.real)
         results.append(torch.empty_permuted(shape, order, dtype=dtype, device=tensors[like].device))
     return tuple(results) if len(results) > 1 else results[0]
 
@@ -97,9 +98,18 @@ def define(
     return getattr(torch.ops.numba_act, name).default
 
 
-def call_named(inputs: Sequence[Any], signature: str, op: str, parameters: Sequence[float], *settings: Any) -> Call:
-    """From the arguments of `numba_act::call`. The settings are the precision and the axis."""
-    return Call(signature_named(signature), op_named(op), tuple(inputs), tuple(parameters), *settings)
+def call_named(
+    inputs: Sequence[Any],
+    signature: str,
+    op: str,
+    parameters: Sequence[float],
+    precision: str,
+    axis: int,
+    more_axes: Sequence[int] | None = None,
+) -> Call:
+    """From the arguments of `numba_act::call`."""
+    axes = (axis, *more_axes) if more_axes else axis
+    return Call(signature_named(signature), op_named(op), tuple(inputs), tuple(parameters), precision, axes)
 
 
 def _backward(context: Any, dys: Sequence[Any]) -> tuple[Any, ...]:
@@ -112,4 +122,5 @@ def _as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, tuple) else [results]
 
 
-CALL = define("call", f"(Tensor[] inputs, str signature, {SETTINGS}) -> Tensor[]", call_named, _backward, _as_list)
+_SCHEMA = f"(Tensor[] inputs, str signature, {SETTINGS}, int[]? more_axes=None) -> Tensor[]"
+CALL = define("call", _SCHEMA, call_named, _backward, _as_list)

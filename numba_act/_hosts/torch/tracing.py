@@ -8,6 +8,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from ..._api.users.definition import variant_name
+from ..._dispatch.arrays.layout import listed
 from ..._dispatch.call import Call
 from ..._dispatch.steps import signature_named
 from ..._graph.accuracy import check_precision
@@ -46,13 +47,14 @@ class TorchCompiler:
         lead = _as_tensor(call.inputs[call.signature.lead], None)
         inputs = [_as_tensor(value, lead) for value in call.inputs]
         op = name_of(operator.index(call.op.id))  # `index` pins a number that Dynamo would leave symbolic
-        settings = op, list(call.parameters), check_precision(call.precision), operator.index(call.axis)
+        axis, *more_axes = [operator.index(k) for k in listed(call.axis)]
+        settings = op, list(call.parameters), check_precision(call.precision), axis, more_axes or None
         if internals.is_transformed():
             results = _transformed(inputs, call.signature.name, *settings)
         else:
-            listed = CALL(inputs, call.signature.name, *settings)
+            returned = CALL(inputs, call.signature.name, *settings)
             count = len(call.signature.results)  # a proxy for the list would not know its length
-            results = tuple([listed[k] for k in range(count)]) if count > 1 else listed[0]
+            results = tuple([returned[k] for k in range(count)]) if count > 1 else returned[0]
         if call.out is None:
             return results
         return written(call, results, refuse_overlaps_in_graph if is_dynamo_compiling() else refuse_overlaps)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
 from ..._dispatch.arrays.adapter import adapter_of
-from ..._dispatch.arrays.layout import Shape
+from ..._dispatch.arrays.layout import Shape, listed
 from ..._dispatch.call import Call, run
 from ..._dispatch.checks import check_inputs, named_outs
 from ..._dispatch.operands import Role
@@ -52,15 +52,16 @@ def batched(call: Call, size: int, dims: Sequence[int | None]) -> Any:
     shapes = _shapes_of_results(call, batch_first)
 
     rank = max(batch_first[signature.lead].ndim, 2)  # a 0-d sample is a row of one element
+    axes = tuple(k + 1 if k >= 0 else k for k in listed(call.axis))
     inputs = []
     for k, x in enumerate(batch_first):
         # An input that the samples share can be broadcast, unless a result is like it: each sample needs its own.
         is_broadcast = dims[k] is None and signature.inputs[k].role is Role.BROADCAST and k not in signature.likes
         x = x.expand(1 if is_broadcast else size, *x.shape[1:])
-        missing_axes = (None,) * (rank - x.ndim)
+        missing_axes = (None,) * (rank - len(signature.inputs[k].lacked(axes, rank)) - x.ndim)
         inputs.append(x[:, *missing_axes])
 
-    axis = call.axis + 1 if call.axis >= 0 else call.axis
+    axis = axes if len(axes) > 1 else axes[0]
     results = run(*call._replace(inputs=tuple(inputs), axis=axis))
     if len(shapes) == 1:
         return results.reshape(size, *shapes[0])
