@@ -19,6 +19,7 @@ from torch.nn import Module
 
 from .._hosts.torch.internals import REPLICATE, replica_of, saved_tensor_hooks
 from .checkpoints import repeatable
+from .members import ChangedMembers, set_members
 
 # It computes a method's result from the module, and the method's arguments as a tuple and a dict.
 Implementation = Callable[[Module, tuple[Any, ...], dict[str, Any]], Any]
@@ -48,22 +49,21 @@ class StandIn:
 
     def install(self) -> None:
         module = self._living_module()
-        members = vars(module)
+        members = ChangedMembers(vars(module), self)
+        set_members(module, members)
         method = _method_for(self.stock, self.method_name)
         members[_slot_of(module, self.method_name)] = MethodType(method, self)
         members[_STAND_IN] = self
         members[_BEFORE_SCRIPTING] = self._refuse_scripting
-        # These two would otherwise hand a shallow copy the original's stand-in, and with it the original's weights.
+        # These two give a copy a stand-in of its own.
         members["__reduce_ex__"] = self._reduce_module
         members[REPLICATE] = self._replicate_module
 
     def remove_from(self, module: Module) -> None:
         """Whoever has wrapped the method still calls it, and gets the stock code from now on."""
-        if module is self.module():  # and not one that was made from its `__dict__`
-            self.is_active = False
-        members = vars(module)
-        for name in self._added_names(members):
-            del members[name]
+        self.is_active = False
+        members = vars(module).copy()
+        set_members(module, members)
         if self.owns(members.get(_HOOKED_FORWARD)):
             members[_HOOKED_FORWARD] = MethodType(type(module).forward, module)
 
@@ -79,7 +79,7 @@ class StandIn:
             )
         return module
 
-    def _added_names(self, members: dict[str, Any]) -> list[str]:
+    def added_names(self, members: dict[str, Any]) -> list[str]:
         """Those that `install` added, unless something else has taken their place."""
         method_names = (self.method_name, "__reduce_ex__", REPLICATE, _BEFORE_SCRIPTING)
         still_ours = [name for name in method_names if self.owns(members.get(name))]
@@ -91,19 +91,14 @@ class StandIn:
 
     # Copies. Each gets a stand-in of its own.
 
-    def _without_added(self, members: dict[str, Any]) -> dict[str, Any]:
-        added = self._added_names(members)
-        return {name: value for name, value in members.items() if name not in added}
-
     def _reduce_module(self, protocol: int) -> tuple[Any, ...]:
         module = self._living_module()
-        state = self._without_added(module.__getstate__())
-        return blank, (type(self), type(module)), state
+        return blank, (type(self), type(module)), module.__getstate__()
 
     def _replicate_module(self) -> Module:
         """As a pickle loads: the stand-in goes on a blank module, and then the state."""
         replica = replica_of(self._living_module())
-        state = self._without_added(vars(replica))
+        state = vars(replica).copy()
         vars(replica).clear()
         twin = type(self)(replica)
         twin.cache = self.cache

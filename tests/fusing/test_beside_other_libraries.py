@@ -115,12 +115,31 @@ def test_restore_disarms_a_method_that_is_held_elsewhere(case, kernels_in):
     assert kernels_in(forward, case[1]) == 0
 
 
-def test_restoring_a_module_made_from_anothers_dict_leaves_that_one_changed(case, kernels_in):
-    model, stock = changed(*case), case[1]
-    twin = object.__new__(type(model))
-    vars(twin).update(vars(model))
-    assert restore(twin) == 1
-    assert (kernels_in(twin, stock), kernels_in(model, stock)) == (0, 1)
+WAYS_TO_COPY_A_DICT = {
+    "copy": lambda members: members.copy(),
+    "dict": dict,
+    "unpacked": lambda members: {**members},
+    "union": lambda members: members | {},
+    "items": lambda members: dict(members.items()),
+    "names": lambda members: {name: members[name] for name in members},
+    "copy.copy": copy.copy,
+    "copy.deepcopy": copy.deepcopy,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_COPY_A_DICT)
+@pytest.mark.parametrize(("change", "kind"), [(fuse, Snake), (swap, nn.PReLU)])
+def test_a_module_made_from_anothers_dict_uses_its_own_weights(change, kind, way):
+    stock, x = kind(), normal(3, 4)
+    model = changed(change, stock)
+    twin = object.__new__(kind)
+    twin.__dict__ = WAYS_TO_COPY_A_DICT[way](vars(model))
+    twin._parameters = {name: 3 * weight for name, weight in stock.named_parameters()}
+    expected = torch.func.functional_call(stock, twin._parameters, x)
+    assert not torch.allclose(model(x), expected)
+    assert_same(twin(x), expected)
+    assert_same(twin.forward(x), expected)
+    assert (restore(twin), restore(model)) == (0, 1)
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
