@@ -27,7 +27,7 @@ Bound = tuple[Signature, Definition, tuple[Any, ...], tuple[float, ...]]
 
 
 def numbers_and_arrays(
-    definition: Definition, args: Sequence[Any], named: Mapping[str, Any]
+    definition: Definition, args: Sequence[Any], named: Mapping[str, Any], gives_gradients: bool = False
 ) -> tuple[Definition, tuple[float, ...], dict[str, Any]]:
     """The definition that the options choose, its parameters as checked numbers, and those that are arrays.
 
@@ -36,7 +36,7 @@ def numbers_and_arrays(
     """
     definition, values = definition.match(args, named)
     if tracers.compiler and tracers.compiler.is_reading():
-        values = tracers.compiler.with_python_numbers(values)
+        values = tracers.compiler.with_python_numbers(values, gives_gradients)
     arrays = {}
     unknown = {}  # by position: those whose values only a kernel will see
     for k, value in enumerate(values):
@@ -56,11 +56,16 @@ def numbers_and_arrays(
 
 
 def bound(
-    signature: Signature, definition: Definition, inputs: tuple[Any, ...], args: Sequence[Any], named: Mapping[str, Any]
+    signature: Signature,
+    definition: Definition,
+    inputs: tuple[Any, ...],
+    args: Sequence[Any],
+    named: Mapping[str, Any],
+    gives_gradients: bool = False,
 ) -> Bound:
     if not args and not named:
         return signature, definition, inputs, definition.default_values
-    definition, numbers, arrays = numbers_and_arrays(definition, args, named)
+    definition, numbers, arrays = numbers_and_arrays(definition, args, named, gives_gradients)
     if arrays:
         inputs += tuple(arrays.values())
         if len(inputs) > MOST_ARGUMENTS:

@@ -168,7 +168,7 @@ class Backward(metaclass=presentation.ShownAsFunction):
         if self._from_inputs and has_x and len(args) == forward._arity and not named:
             return run(self._from_inputs, definition, (dy, *args), definition.default_values, precision, axis, out)
         signature, inputs, args = forward._sorted(args, named) if has_x else self._sorted(args, y, named)
-        call = calls.bound(signature, definition, inputs, args, named)
+        call = calls.bound(signature, definition, inputs, args, named, y is None or not self._takes_output)
         if y is not None and self._takes_output:
             return calls.run_from_output(call, dy, precision, axis, out)
         return calls.run_backward(call, dy, precision, axis, out)
@@ -223,9 +223,9 @@ class ActivationBackward(Backward):
             return run(BIASED_BACKWARD, definition, (dy, x, bias), definition.default_values, precision, -1, out)
         lead = x if y is None else y
         if bias is None:
-            call = calls.bound(FORWARD, definition, (lead,), args, named)
+            call = calls.bound(FORWARD, definition, (lead,), args, named, y is None)
         else:
-            call = calls.bound(BIASED, definition, (lead, bias), args, named)
+            call = calls.bound(BIASED, definition, (lead, bias), args, named, y is None)
         if y is None:
             return calls.run_backward(call, dy, precision, -1, out)
         return calls.run_from_output(call, dy, precision, -1, out)

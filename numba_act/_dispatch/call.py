@@ -64,7 +64,7 @@ class Compiler(Protocol):
     def capture(self, call: Call) -> Any:
         """Add the call to the program, and give what stands for its results."""
 
-    def with_python_numbers(self, parameters: list[Any]) -> list[Any]:
+    def with_python_numbers(self, parameters: list[Any], gives_gradients: bool) -> list[Any]:
         """Replace NumPy's scalars with Python's numbers, since it takes them for arrays while it reads."""
 
 

@@ -36,8 +36,10 @@ class TorchCompiler:
             return True
         return isinstance(value, torch.Tensor) and (value.is_meta or internals.is_traced())
 
-    def with_python_numbers(self, parameters: list[Any]) -> list[Any]:
-        return _as_python_numbers(parameters) if any(map(_is_numpy_scalar, parameters)) else parameters
+    def with_python_numbers(self, parameters: list[Any], gives_gradients: bool) -> list[Any]:
+        if any(map(_is_numpy_scalar, parameters)):
+            return _as_python_numbers(parameters, gives_gradients)
+        return parameters
 
     def capture(self, call: Call) -> Any:
         if not any(isinstance(value, _TENSORS) for value in call.inputs):
@@ -73,14 +75,19 @@ def _is_numpy_scalar(value: Any) -> bool:
     return isinstance(value, (np.ndarray, np.generic)) and value.ndim == 0
 
 
-def _is_the_callers_array(value: Any) -> bool:
-    """Dynamo hands back a scalar that it has computed as a 0-d array too, but as one that views a tensor."""
-    return isinstance(value, np.ndarray) and not isinstance(value.base, torch.Tensor)
+def _may_be_either(value: Any) -> bool:
+    """Dynamo hands back both a scalar and a 0-d array that it has computed as a 0-d array that views a tensor."""
+    return isinstance(value, np.ndarray) and value.ndim == 0 and isinstance(value.base, torch.Tensor)
 
 
 @torch.compiler.disable(reason="a parameter that is a NumPy scalar breaks the graph; pass it as a Python float")
-def _as_python_numbers(parameters: list[Any]) -> list[Any]:
-    return [x.item() if _is_numpy_scalar(x) and not _is_the_callers_array(x) else x for x in parameters]
+def _as_python_numbers(parameters: list[Any], gives_gradients: bool) -> list[Any]:
+    if gives_gradients and any(map(_may_be_either, parameters)):
+        raise TypeError(
+            "under torch.compile, backward cannot tell whether a parameter that NumPy computed is a 0-d array, which "
+            "has a gradient, or a scalar, which has none; pass a tensor or a Python float"
+        )
+    return [x.item() if isinstance(x, np.generic) or _may_be_either(x) else x for x in parameters]
 
 
 @torch.compiler.disable

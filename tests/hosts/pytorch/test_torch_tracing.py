@@ -115,7 +115,7 @@ def test_a_result_that_is_not_used_adds_nothing_to_a_compiled_gradient():
 
 def test_numpy_scalars_are_numbers_in_compiled_code_too():
     half, x = np.float64(0.5), -torch.ones(1)
-    function = torch.compile(lambda x: na.leaky_relu.backward(na.leaky_relu(x, half), x, np.sqrt(9.0)), backend="eager")
+    function = torch.compile(lambda x: na.leaky_relu.backward(na.leaky_relu(x, np.sqrt(9.0)), x, half), backend="eager")
     assert function(x).item() == -1.5
     with pytest.raises(Exception, match="pass it as a Python float"):
         compiled(lambda x: na.leaky_relu(x, half))(x)
@@ -125,6 +125,15 @@ def test_a_0d_numpy_array_has_its_gradient_in_compiled_code_too():
     function = torch.compile(lambda x, slope: na.leaky_relu.backward(x, x, slope), backend="eager")
     dx, by_slope = function(torch.tensor([-3.0, 2.0]), np.array(0.5, np.float32))
     assert (dx.tolist(), by_slope.item()) == ([-1.5, 2], 9)
+
+
+@pytest.mark.parametrize("make", [np.array, np.sqrt], ids=["array", "scalar"])
+def test_backward_refuses_a_numpy_parameter_that_the_compiler_computes(make):
+    x = torch.tensor([-3.0, 2.0])
+    with pytest.raises(TypeError, match="pass a tensor or a Python float"):
+        torch.compile(lambda x: na.leaky_relu.backward(x, x, make(np.float32(1))), backend="eager")(x)
+    as_float = torch.compile(lambda x: na.leaky_relu.backward(x, x, 2 * float(make(1.0))), backend="eager")
+    assert as_float(x).tolist() == [-6, 2]
 
 
 def test_compile_an_activation_that_was_defined_wrongly_first():
