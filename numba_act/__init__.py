@@ -46,11 +46,12 @@ from ._migrations import pickles as _pickles  # noqa: F401
 from ._ops.anti_aliasing import anti_aliased
 from ._ops.gates import clamped_swiglu, gated, geglu, gelu_and_mul, gelu_tanh_and_mul, glu, reglu, silu_and_mul, swiglu
 from ._ops.prelu import prelu
+from ._ops.scanning import scan
 from ._ops.softmax import log_softmax, softmax
 
 __version__ = "0.3.0"
 
-_FUNCTIONS = activation, activations, anti_aliased, cuda_available, detach, gated, get, packed, to_device, to_host
+_FUNCTIONS = activation, activations, anti_aliased, cuda_available, detach, gated, get, packed, scan, to_device, to_host
 for _function in (_checked_stamp, _unpickle, *_FUNCTIONS):
     _function.__module__ = __name__  # a pickle names it, and so must not name a private module
 
@@ -78,6 +79,7 @@ __all__ = [
     "packed",
     "prelu",
     "reglu",
+    "scan",
     "silu_and_mul",
     "softmax",
     "swiglu",

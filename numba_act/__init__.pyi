@@ -16,6 +16,7 @@ from ._api.users.activation import activation as activation
 from ._formulas.symbol import detach as detach
 from ._ops.anti_aliasing import anti_aliased as anti_aliased
 from ._ops.gates import gated as gated
+from ._ops.scanning import scan as scan
 
 __version__: str
 

@@ -1,7 +1,7 @@
 """How an op presents itself to `help`, to editors and to `inspect.signature`."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
@@ -33,6 +33,12 @@ def forward_parameters(signature: Signature, definition: Definition, *, takes_ax
     parameters = [_positional(name, default) for name, default in defaults.items()]
     bias = [_keyword("bias")] if signature is FORWARD else []
     return inspect.Signature([*inputs, *parameters, *bias, _keyword("out"), _keyword("precision", "default")])
+
+
+def with_keywords(signature: inspect.Signature, defaults: Mapping[str, Any]) -> inspect.Signature:
+    """They come before `out` and `precision`."""
+    *own, out, precision = signature.parameters.values()
+    return inspect.Signature([*own, *[_keyword(*each) for each in defaults.items()], out, precision])
 
 
 def backward_parameters(forward: inspect.Signature, *, takes_output: bool) -> inspect.Signature:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from .._definitions.definition import Definition
 from .._graph.accuracy import accuracy_for, wanting
 from .._graph.formula import Formula, unwoven
-from .._graph.real import Real, argument
+from .._graph.real import argument
 from .arrays.layout import Axes, Layout, Shape, listed, without_axes
-from .loops.loop import Loop
+from .loops.loop import Loop, Trace
 from .loops.map import MAP
 from .operands import Operand, Role, X
-
-Trace = Callable[..., Sequence[Real]]  # (op ID, parameters, *each input's parts) gives each result's parts
 
 _STEPS_IN_A_LABEL = 3  # enough to tell kernels apart in a profile
 
@@ -103,7 +101,8 @@ def traced(
     numbers = tuple(argument(f"parameter {k}", accuracy.width) for k in range(parameters))
     op = signature.op_for(op, _dtypes_of_inputs(signature, dtypes))
     with wanting(accuracy._replace(unchecked=op.policy.calls_ops)):
-        outputs = tuple(signature.trace(op.id, numbers, *operands))
+        trace = loop.trace_for(signature.trace, signature.inputs, signature.results)
+        outputs = tuple(trace(op.id, numbers, *operands))
     return Formula(f"{signature.label(op)} {real}", operands, numbers, outputs, dtypes)
 
 

@@ -120,7 +120,7 @@ def only(signature: Signature, *words: str) -> Signature:
     return _changed(signature, trace, results=results, likes=likes)
 
 
-def _terms(
+def terms_of(
     forward: Signature, op_id: int, parameters: Sequence[Real], inputs: Sequence[Real], by: Sequence[int]
 ) -> Callable[[Real, int, int], Real | None]:
     """A function that gives a factor times the slope of result y by input x, or None if there is no such slope.
@@ -138,7 +138,7 @@ def _terms(
     return term
 
 
-def _total(terms: Iterable[Real | None], like: Real) -> Real:
+def total_of(terms: Iterable[Real | None], like: Real) -> Real:
     """Their sum; or 0, in the width of `like`, if all are None."""
     present = [term for term in terms if term is not None]
     return guarded(reduce(Real.__add__, present)) if present else lift(0, like)[0]
@@ -170,11 +170,11 @@ def backward(forward: Signature, *words: str) -> Signature:
     def trace(op_id: int, parameters: Sequence[Real], *operands: Real) -> list[Real]:
         dys = operands[: len(places)]
         inputs = operands[len(places) :]
-        term = _terms(forward, op_id, parameters, inputs, range(len(inputs)))
+        term = terms_of(forward, op_id, parameters, inputs, range(len(inputs)))
         gradients = []
         for x in range(len(inputs)):
             terms = [term(dy, y, x) for dy, y in zip(dys, places, strict=True)]
-            gradients.append(_total(terms, dys[0]))
+            gradients.append(total_of(terms, dys[0]))
         return gradients
 
     dys = [replace(forward.results[k], name="dy" if len(forward.results) == 1 else f"dy[{k}]") for k in given]
@@ -198,11 +198,11 @@ def tangent(forward: Signature, *words: str) -> Signature:
     def trace(op_id: int, parameters: Sequence[Real], *operands: Real) -> list[Real]:
         tangents = operands[: len(places)]
         inputs = operands[len(places) :]
-        term = _terms(forward, op_id, parameters, inputs, places)
+        term = terms_of(forward, op_id, parameters, inputs, places)
         results = []
         for y in _places(forward.results, range(len(forward.results))):
             terms = [term(dx, y, x) for dx, x in zip(tangents, places, strict=True)]
-            results.append(_total(terms, tangents[0]))
+            results.append(total_of(terms, tangents[0]))
         return results
 
     tangents = [replace(forward.inputs[k], name=f"the tangent of {forward.names[k]}") for k in moving]

@@ -121,6 +121,11 @@ class Formula:
         dtypes = tuple(self.dtypes[k] for k in operands)
         return replace(self, outputs=outputs, dtypes=self.dtypes[: self.reads] + dtypes)
 
+    def of_operands(self, first: int, stop: int) -> Formula:
+        """With only these operands, none of them woven. It serves to load or store them, and cannot be computed."""
+        outputs = self.outputs[max(first - self.reads, 0) : max(stop - self.reads, 0)]
+        return Formula(self.name, self.inputs[first:stop], (), outputs, self.dtypes[first:stop])
+
     @cache  # noqa: B019
     def storing_last_as(self, dtype: str, count: int) -> Formula:
         """With another dtype for its last `count` operands."""

@@ -159,6 +159,13 @@ TARGETS = [
     Target("`anti_aliased`, both passes, against PyTorch eager", "cpu_anti_aliased", None, "both"),
     Target("The same two against `torch.compile`, worst", "cpu_anti_aliased", of=("torch.compile",), summary="worst"),
     ceiling("Memory beyond the gradients of `anti_aliased`", "cpu_anti_aliased_memory", 5, "", MEMORY, "%"),
+    *(Target(f"A spiking layer of {case}, both passes, against a Python loop", "cpu_scan", goal, case)
+      for case, goal in {"4-steps": 4, "100-steps": 15, "1000-steps": 20}.items()),
+    Target("`scan` against `jax.lax.scan`, worst", "cpu_scan", 1, of=("jax",), summary="worst"),
+    Target("`scan` with time last, over time first, worst", "cpu_scan", 2.5,
+           of=("ours time last",), summary="worst", at_most=True),
+    Target("A spiking network's training step against the faster of snnTorch and SpikingJelly", "cpu_spiking_network",
+           of=("snntorch", "spikingjelly")),
     *(Target(f"A physics-informed step with {name}, after `swap`", "cpu_physics_informed", {"AVX-512": goal}, name)
       for name, goal in PHYSICS_SPEED.items()),
 
@@ -222,6 +229,13 @@ TARGETS = [
     Target("GPU `anti_aliased`, both passes, against PyTorch eager", "gpu_anti_aliased", None, "both"),
     Target("GPU `anti_aliased` against the memory limit, worst case", "gpu_anti_aliased",
            of=("copy",), summary="worst", unit="%"),
+    *(Target(f"GPU spiking layer of {case}, kernels alone, against SpikingJelly's", "gpu_scan", goal, case,
+             of=("spikingjelly",))
+      for case, goal in {"4-steps": 1.1, "100-steps": 2, "1000-steps": 4}.items()),
+    Target("GPU `scan` with time last, over time first, worst", "gpu_scan", 2.5,
+           of=("ours time last",), summary="worst", at_most=True),
+    Target("GPU spiking network's training step against the faster of snnTorch and SpikingJelly",
+           "gpu_spiking_network", of=("snntorch", "spikingjelly")),
     *(Target(f"GPU physics-informed step with {name}, after `swap`", "gpu_physics_informed", goal, name)
       for name, goal in PHYSICS_SPEED.items()),
     *(ceiling(f"Its peak memory with {name}", "gpu_physics_informed", goal, name, "peak memory of stock's (%)", "%")

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cells import lif, oscillator
 from fresh_process import PACKAGE
 from own_ops import lstm_cell
 
@@ -154,7 +155,7 @@ def test_gpu_softmax_over_channels_moves_vectors_across_its_rows(ptx_of, form, d
     assert 0 < sum(map(int, re.findall(r"\.shared .*\[(\d+)\];", ptx))) <= 48 * 1024  # the most that a block may have
 
 
-def planned(monkeypatch, name, op, *inputs):
+def planned(monkeypatch, name, op, *inputs, axis=-1):
     """The GPU's kernels for a call on dense arrays, each given as its dtype and shape."""
     kernels, named = [], signature_named(name)
     monkeypatch.setattr("numba_act._kernels.cuda.launch.Kernel.launcher", lambda kernel, *_: kernels.append(kernel))
@@ -167,11 +168,40 @@ def planned(monkeypatch, name, op, *inputs):
         op._definition,
         len(op._definition.defaults),
         "default",
-        -1,
-        layouts + check_inputs(named, layouts, -1),
+        axis,
+        layouts + check_inputs(named, layouts, axis),
         gpu(),
     )
     return kernels
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis", "lanes", "along"),
+    [
+        ("float32", (1000, 8192), 0, 1, False),
+        ("float32", (4, 1 << 22), 0, 4, False),
+        ("bfloat16", (8192, 1000), 1, 8, True),
+    ],
+)
+def test_a_gpu_scan_keeps_its_states_in_registers(ptx_of, monkeypatch, dtype, shape, axis, lanes, along):
+    x, state = (dtype, shape), (dtype, (shape[1 - axis],))
+    name = "forward, several 2 x v, scanned 1 1 down"
+    (forward,) = planned(monkeypatch, name, lif, x, state, axis=axis)
+    (backward,) = planned(monkeypatch, f"{name}, backward 0", lif, x, x, state, axis=axis)
+    for kernel in forward, backward:
+        assert (kernel.access.lanes, kernel.options[0].along) == (lanes, along)
+        ptx = ptx_of(kernel)
+        assert moves_vectors(ptx) == (lanes > 1)
+        assert_lean(ptx)
+
+
+def test_a_gpu_scan_of_several_states_compiles_with_its_sums(ptx_of, monkeypatch):
+    name = "forward, several 3 x gate reset u v, arrays_or_masks 0=damping, scanned 3 2 up, backward 0 2, only 1 4 5"
+    x, state = ("float64", (50, 8, 64)), ("float64", (64,))
+    inputs = x, state, x, ("float64", (50, 1, 64)), ("bool", (50, 8, 1)), state, state, state
+    scan, *sums = planned(monkeypatch, name, oscillator, *inputs, axis=0)
+    assert len(sums) == 3
+    assert ".local" not in ptx_of(scan)
 
 
 AUDIO, FLAT, STATE = ("float32", (8, 96, 16000)), ("bfloat16", (1 << 24,)), ("float32", (1024, 1024))

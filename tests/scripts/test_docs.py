@@ -31,7 +31,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "name",
-    ["", *"relu prelu reglu silu_and_mul clamped_swiglu glu softmax gated packed activation anti_aliased".split()],
+    [
+        "",
+        "scan",
+        *"relu prelu reglu silu_and_mul clamped_swiglu glu softmax gated packed activation anti_aliased".split(),
+    ],
 )
 def test_each_kind_of_op_has_an_example_in_its_help(name):
     text = (getattr(na, name) if name else na).__doc__

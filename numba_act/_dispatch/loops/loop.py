@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 from ..._graph.accuracy import Accuracy, Width, carrier
 from ..._graph.formula import Formula
+from ..._graph.real import Real
 from ..arrays.layout import Axes, Layout
 from ..operands import Operand
 from ..planner import Planner
+
+Trace = Callable[..., Sequence[Real]]  # (op ID, parameters, *each input's parts) gives each result's parts
 
 
 class ArrayFunctions(NamedTuple):
@@ -60,6 +63,10 @@ class Loop(ABC):
     def operand_width(self, dtype: str, accuracy: Accuracy) -> Width:
         """The width in which the kernel hands its numbers to the formula."""
         return carrier(dtype)
+
+    def trace_for(self, usual: Trace, inputs: Sequence[Operand], results: Sequence[Operand]) -> Trace:
+        """What the formula of a call with these operands is traced from. `usual` is the signature's own trace."""
+        return usual
 
     def differentiated(self, *, backward: bool) -> "Loop":
         """The loop of this one's backward pass, or else of its tangent."""

@@ -5,17 +5,20 @@ from functools import cache
 from typing import NamedTuple
 
 from ..._graph.formula import Formula
-from ..._runtime.threads import Team
+from ..._runtime.threads import Team, most_for
 from ..axes import Axis, Launch, kept_and_summed, size_of
 from ..entry import launcher
 from ..primitives.cpu_vectors import Spacing
 from ..records import encoded
+from ..recurrence import Recurrence, Time
 from ..resampling import Filter
 from ..tasks import task
 from . import resample, table
 from .map import MapJob, map_task, native_lanes
 from .par_ford import spread
 from .rows import RowsJob, rows_kernel
+from .scan import run_scan
+from .scan_job import scan_job, tiling_of
 from .sum import add_up, sum_job
 from .walker import TILE, Route, run_tiles
 
@@ -232,3 +235,15 @@ class Cpu(NamedTuple):
         tiles = size_of(loops)
         elements = _ELEMENTS_PER_RESAMPLED_SAMPLE * tiles * min(row.size, resample.TILE)
         return self._launch(tasks.kernel, formula, job, count=tiles, elements=elements)
+
+    def steps_in_a_segment(self, op: Recurrence, axes: Sequence[Axis], time: Axis) -> int:
+        """From one checkpoint to the next."""
+        return tiling_of(op, axes, time, most_for(self.team)).segment
+
+    def scan(self, op: Recurrence, axes: Sequence[Axis], time: Time) -> Launch:
+        """`axes` lead from lane to lane."""
+        tiling = tiling_of(op, axes, time.axis, most_for(self.team))._replace(segment=time.segment)
+        job = scan_job(op, tiling, time)
+        elements = size_of(axes) * time.axis.size
+        scanner = task("run_scan", lambda: run_scan)
+        return self._launch(scanner, op, b"", count=size_of(tiling.loops), elements=elements, outer_jobs=job)

@@ -3,13 +3,25 @@
 Each side is an address, a stride from one column to the next, and a pitch from one row to the next, all in bytes.
 """
 
+from dataclasses import replace
+
 from numba import njit
 
+from ..._graph.formula import FLOATS, ITEMSIZE, copying
 from ..._runtime.numba_internals import BARE, Jitted
-from ..primitives.memory import load_bytes, store_bytes
+from ..primitives.cpu_vectors import Spacing, Vectors, prefetcher, square_transposer
+from ..primitives.functions import on_cpu_vectors
+from ..primitives.memory import CACHE_LINE, load_bytes, store_bytes
 from ..tasks import task
 
 _PIECE = 16  # bytes, which every processor moves in one instruction
+_CONVERTED_LANES = 8
+
+# Squares are transposed in registers.
+_LARGE_SQUARE = 8  # items along a side
+_SMALL_SQUARE = 4
+_SQUARE_BYTES = 32  # along a side, at most
+_COLUMNS_AHEAD = 8  # of a prefetch. A column is too short for the processor to learn its way
 
 
 def _copy_kernel(itemsize: int, is_broadcast: bool, is_contiguous: bool, by_columns: bool) -> Jitted:
@@ -55,3 +67,100 @@ def copy_task(itemsize: int, stride: int, row_length: int) -> int:
     is_contiguous = stride == itemsize and not is_short
     variant = itemsize, is_broadcast, is_contiguous, is_short
     return task("copy", lambda: _copy_kernel(*variant), variant)
+
+
+def _transposing_kernel(itemsize: int, side: int, reading: bool) -> Jitted:
+    transpose_square = square_transposer(itemsize, side)
+    prefetch = prefetcher([1])
+
+    @njit(**BARE)
+    def copy(
+        target: int,
+        target_stride: int,
+        target_pitch: int,
+        source: int,
+        source_stride: int,
+        source_pitch: int,
+        rows: int,
+        columns: int,
+    ) -> int:
+        array, stride, pitch = (
+            (source, source_stride, source_pitch) if reading else (target, target_stride, target_pitch)
+        )
+        buffer, buffer_pitch = (target, target_pitch) if reading else (source, source_pitch)
+        if pitch < 0:  # the same copy, from the last row up
+            array += (rows - 1) * pitch
+            buffer += (rows - 1) * buffer_pitch
+            buffer_pitch = -buffer_pitch
+
+        if rows < side or columns < side:
+            for column in range(columns):
+                for row in range(rows):
+                    in_array = column * stride + row * itemsize
+                    in_buffer = row * buffer_pitch + column * itemsize
+                    if reading:
+                        store_bytes(buffer, in_buffer, load_bytes(array, in_array, itemsize))
+                    else:
+                        store_bytes(array, in_array, load_bytes(buffer, in_buffer, itemsize))
+            return 0
+
+        for first_column in range(0, columns, side):
+            column = min(first_column, columns - side)  # the last square may overlap the one before
+            for first_row in range(0, rows, side):
+                row = min(first_row, rows - side)
+                in_array = array + column * stride + row * itemsize
+                in_buffer = buffer + row * buffer_pitch + column * itemsize
+                if first_row * itemsize % CACHE_LINE == 0:
+                    for ahead in range(_COLUMNS_AHEAD, _COLUMNS_AHEAD + side):
+                        prefetch((in_array + ahead * stride,))
+                if reading:
+                    transpose_square(in_buffer, buffer_pitch, in_array, stride)
+                else:
+                    transpose_square(in_array, stride, in_buffer, buffer_pitch)
+        return 0
+
+    return copy
+
+
+def transposing_task(itemsize: int, rows: int, *, reading: bool) -> int:
+    """The copy from or to an array of so many rows, in which each column is contiguous, upwards or downwards."""
+    side = min(_LARGE_SQUARE if rows >= _LARGE_SQUARE else _SMALL_SQUARE, _SQUARE_BYTES // itemsize)
+    variant = itemsize, side, reading
+    return task("transpose", lambda: _transposing_kernel(*variant), variant)
+
+
+def _converting_kernel(source_dtype: str, target_dtype: str, spacing: Spacing) -> Jitted:
+    loaded_as = source_dtype if source_dtype in FLOATS else target_dtype  # float32 would not hold every integer
+    conversion = replace(copying(loaded_as, target_dtype), dtypes=(source_dtype, target_dtype))
+    converted = on_cpu_vectors(conversion)
+    vectors = Vectors(conversion, _CONVERTED_LANES, spacing)
+    load = vectors.load
+    store = vectors.store
+
+    @njit(**BARE)
+    def copy(
+        target: int,
+        target_stride: int,
+        target_pitch: int,
+        source: int,
+        source_stride: int,
+        source_pitch: int,
+        rows: int,
+        columns: int,
+    ) -> int:
+        strides = source_stride, target_stride
+        for column in range(0, columns, _CONVERTED_LANES):
+            places = source + column * source_stride, target + column * target_stride
+            count = columns - column
+            store(places, converted(load(places, count, strides), ()), count, strides)
+        return 0
+
+    return copy
+
+
+def converting_task(source_dtype: str, source_stride: int, target_dtype: str, target_stride: int) -> int:
+    """The copy of a single row, which changes its dtype."""
+    source_spacing = source_stride if source_stride in (0, ITEMSIZE[source_dtype]) else None
+    target_spacing = target_stride if target_stride == ITEMSIZE[target_dtype] else None
+    variant = source_dtype, target_dtype, (source_spacing, target_spacing)
+    return task("convert", lambda: _converting_kernel(*variant), variant)

@@ -11,12 +11,15 @@ from typing import NamedTuple
 from ..._graph.formula import ITEMSIZE, Formula
 from ..axes import Axis, Launch, ceiling, kept_and_summed, size_of
 from ..primitives.cuda_vectors import VECTOR_BYTES
+from ..recurrence import Recurrence, Time
 from ..resampling import Filter
 from .launch import Kernel, launch_by_alignment
 from .map import MapGeometry, map_kernel
 from .places import Access
 from .resample import TILE, ResampleGeometry, resample_kernel
 from .rows import RowGeometry, rows_kernel
+from .scan import ScanGeometry, ScanWork, scan_backward_kernel, scan_kernel
+from .scan_choices import most_lanes_across, steps_in_a_tile
 from .sum import SumGeometry, sum_kernel
 from .teams import FEWEST_TEAMS_ACROSS, teams_across, teams_along
 from .threads import THREADS, WARP
@@ -43,6 +46,8 @@ _INPUT_BYTES_PER_SCRATCH_BYTE = 24  # which keeps the scratch memory under 5% of
 # Across rows, each lane has a state of its own in the thread's registers.
 _MOST_LANES_ACROSS = 4
 _MOST_FLOAT64_LANES_ACROSS = 2
+
+_THREADS_IN_A_SCANS_BLOCK = 64  # a scan may have few threads, which small blocks spread over more multiprocessors
 
 
 def _lanes(
@@ -103,8 +108,27 @@ def _inputs_to_prefetch(formula: Formula, summed: Sequence[Axis]) -> tuple[int, 
     return tuple(k for k in range(formula.reads) if any(axis.strides[k] for axis in summed))
 
 
+def _steps_in_a_vector(op: Recurrence, axes: Sequence[Axis], time: Axis, most: int) -> int:
+    """As `_lanes`, for vectors along time. Only the operands that move with it have those."""
+    moving = [k for k, stride in enumerate(time.strides) if stride]
+    steps = min([most, *[VECTOR_BYTES // op.itemsizes[k] for k in moving]])
+    if not moving or time.size % steps:
+        return 1
+    for k in moving:
+        is_aligned = all(axis.strides[k] % (steps * op.itemsizes[k]) == 0 for axis in axes)
+        if time.strides[k] != op.itemsizes[k] or not is_aligned:
+            return 1
+    return steps
+
+
+def _lanes_of_scan(op: Recurrence, axes: Sequence[Axis], time: Axis) -> int:
+    *outer, inner = axes
+    most = min(most_lanes_across(op, axes), VECTOR_BYTES // max(op.itemsizes))
+    return _lanes(op, inner, [*outer, time], most=most)
+
+
 class Gpu(NamedTuple):
-    """`map`, `sum`, `rows` and `resample` each give the launch of a formula over a loop nest.
+    """`map`, `sum`, `rows`, `resample` and `scan` each give the launch of a formula over a loop nest.
 
     Each has a method such as `map_kernel`, which makes the choice, and needs no GPU. Its `aligned` says whether every
     address is a multiple of 16.
@@ -131,6 +155,14 @@ class Gpu(NamedTuple):
         kernel = self.resample_kernel(formula, filters, loops, row)  # it moves single elements, aligned or not
         in_bytes = [Axis(axis.size, axis.strides[:-1]) for axis in loops]  # a loop's last stride counts samples
         return launch_by_alignment(lambda aligned: kernel, [*in_bytes, row], self.device)
+
+    def scan(self, op: Recurrence, axes: Sequence[Axis], time: Time) -> Launch:
+        choose = partial(self.scan_kernel, op, axes, time)
+        return launch_by_alignment(choose, [*axes, time.axis], self.device)
+
+    def steps_in_a_segment(self, op: Recurrence, axes: Sequence[Axis], time: Axis) -> int:
+        """From one checkpoint to the next. They are a tile's, whether or not the addresses turn out to be aligned."""
+        return steps_in_a_tile(op, time.size, _lanes_of_scan(op, axes, time))
 
     def chunks_for(self, formula: Formula, axes: Sequence[Axis], sums: int) -> int:
         """How many chunks the terms of each total are split into. `sums` operands will need scratch memory."""
@@ -228,6 +260,37 @@ class Gpu(NamedTuple):
         access = self._access(row, [], lanes=1, also_reaches=max(tiles, _largest_stride(loops)))
         geometry = ResampleGeometry(tiles, access.nest(loops), row.size, row.strides)
         return Kernel(resample_kernel, formula, access, (filters,), tiles, (THREADS, 1), geometry)
+
+    def scan_kernel(self, op: Recurrence, axes: Sequence[Axis], time: Time, aligned: bool) -> Kernel:
+        """`axes` lead from lane to lane. Vectors lie along time only if they cannot lie across lanes."""
+        *outer, inner = axes
+        steps = time.axis
+        checkpoint_strides = tuple(size_of(axes) * size for size in op.itemsizes[op.first_checkpoint :])
+        also_reaches = max([size_of(axes), *checkpoint_strides])
+        lanes = _lanes_of_scan(op, axes, steps) if aligned else 1
+        vector_steps = _steps_in_a_vector(op, axes, steps, time.segment) if aligned and lanes == 1 else 1
+
+        along = vector_steps > 1
+        if along:
+            access = self._access(steps, axes, vector_steps, also_reaches)
+            steps = _whole_vectors(steps, vector_steps)
+        else:
+            access = self._access(inner, [*outer, steps], lanes, also_reaches)
+            axes = [*outer, _whole_vectors(inner, lanes)]
+
+        direction = -1 if time.reverse else 1
+        geometry = ScanGeometry(
+            threads=size_of(axes),
+            nest=access.nest(axes),
+            length=steps.size,
+            strides=tuple(direction * stride for stride in steps.strides),
+            first_step=1 - steps.size if time.reverse else 0,
+            checkpoint_strides=checkpoint_strides,
+        )
+        work = ScanWork(time.segment // vector_steps, along, last_lane_first=along and time.reverse)
+        define = scan_backward_kernel if op.is_backward else scan_kernel
+        blocks = ceiling(geometry.threads, _THREADS_IN_A_SCANS_BLOCK)
+        return Kernel(define, op, access, (work,), blocks, (_THREADS_IN_A_SCANS_BLOCK, 1), geometry)
 
     def _access(self, inner: Axis, outer: Sequence[Axis], lanes: int, also_reaches: int = 0) -> Access:
         """For vectors along `inner`. An index must hold any count or stride of the nest, and `also_reaches` too."""

@@ -231,3 +231,27 @@ def exchanged(builder: ir.IRBuilder, vectors: Each, distance: ir.Value) -> Each:
         pairs = zip(vectors, results, strict=True)
         results = [builder.select(chosen, picked(builder, vector, partners), so_far) for vector, so_far in pairs]
     return results
+
+
+def square_transposer(itemsize: int, side: int) -> Primitive:
+    """`transpose(target, target_pitch, source, source_pitch)` moves a square of items. Its side is a power of two."""
+    kind = ir.VectorType(ir.IntType(8 * itemsize), side)
+
+    def transpose(
+        builder: ir.IRBuilder, target: ir.Value, target_pitch: ir.Value, source: ir.Value, source_pitch: ir.Value
+    ) -> None:
+        def pointer(address: ir.Value, pitch: ir.Value, row: int) -> ir.Value:
+            return builder.inttoptr(builder.add(address, builder.mul(pitch, INT64(row))), kind.as_pointer())
+
+        rows = [builder.load(pointer(source, source_pitch, row), align=1) for row in range(side)]
+        for level in range(side.bit_length() - 1):  # each swaps one bit of an item's row with that bit of its column
+            bit = 1 << level
+            low_lanes = [side + lane - bit if lane & bit else lane for lane in range(side)]
+            for low in (row for row in range(side) if not row & bit):
+                pair = rows[low], rows[low + bit]
+                rows[low] = picked(builder, pair[0], low_lanes, pair[1])
+                rows[low + bit] = picked(builder, pair[0], [lane + bit for lane in low_lanes], pair[1])
+        for row, items in enumerate(rows):
+            builder.store(items, pointer(target, target_pitch, row), align=1)
+
+    return primitive(transpose)

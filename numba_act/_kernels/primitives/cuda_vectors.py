@@ -38,6 +38,8 @@ class Vectors:
 
     An operand that is `repeated` has the same element in every lane. `rounds_pairs` says that the GPU can round two
     numbers to 16 bits at once.
+
+    `load` is also there in two halves: `load_as_stored(places)`, and `widened` for what that gives of one place.
     """
 
     def __init__(self, formula: Formula, lanes: int, repeated: Sequence[bool], rounds_pairs: bool) -> None:
@@ -46,6 +48,8 @@ class Vectors:
         self._repeated = repeated
         self._rounds_pairs = rounds_pairs
         self.load = primitive(self._load)
+        self.load_as_stored = primitive(self._load_as_stored)
+        self.widened = primitive(self._as_inputs)
         self.store = self.storing(range(formula.reads, len(formula.dtypes)))
 
     def storing(self, operands: range) -> Primitive:
@@ -72,18 +76,17 @@ class Vectors:
 
     def _load(self, builder: ir.IRBuilder, places: list[Place]) -> list[list[Vector]]:
         """All the loads come before any conversion, so that they are in flight together."""
+        return [self._as_inputs(builder, loaded) for loaded in self._load_as_stored(builder, places)]
 
-        def load_operands(place: Place) -> list[ir.Value]:
-            return [self._load_operand(builder, place, operand) for operand in range(self._formula.reads)]
+    def _load_as_stored(self, builder: ir.IRBuilder, places: list[Place]) -> list[list[ir.Value]]:
+        operands = range(self._formula.reads)
+        return [[self._load_operand(builder, place, operand) for operand in operands] for place in places]
 
-        def as_inputs(loaded: list[ir.Value]) -> list[Vector]:
-            inputs = []
-            for operand, stored in enumerate(loaded):
-                inputs += self._widened(builder, operand, stored)
-            return inputs
-
-        stored_tile = [load_operands(place) for place in places]
-        return [as_inputs(loaded) for loaded in stored_tile]
+    def _as_inputs(self, builder: ir.IRBuilder, loaded: list[ir.Value]) -> list[Vector]:
+        inputs = []
+        for operand, stored in enumerate(loaded):
+            inputs += self._widened(builder, operand, stored)
+        return inputs
 
     def _load_operand(self, builder: ir.IRBuilder, place: Place, operand: int) -> ir.Value:
         lanes = 1 if self._repeated[operand] else self._lanes
@@ -178,6 +181,18 @@ def replaced(builder: ir.IRBuilder, items: list[Nested], index: ir.Value, item: 
         is_chosen = builder.icmp_signed("==", index, index.type(k))
         result.append(nested(partial(builder.select, is_chosen), item, old))
     return result
+
+
+@primitive
+def split_lanes(builder: ir.IRBuilder, vectors: list[Vector]) -> list[list[Vector]]:
+    """For each lane, the same vectors with that lane alone."""
+    return [[[number] for number in lane] for lane in zip(*vectors, strict=True)]
+
+
+@primitive
+def joined_lanes(builder: ir.IRBuilder, lanes: list[list[Vector]]) -> list[Vector]:
+    """The reverse."""
+    return [list(chain.from_iterable(pieces)) for pieces in zip(*lanes, strict=True)]
 
 
 @primitive

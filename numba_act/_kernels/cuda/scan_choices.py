@@ -1,0 +1,37 @@
+"""Chooses how the GPU's threads share the lanes of a scan, and how many steps each loads at once."""
+
+from collections.abc import Sequence
+
+from ..axes import Axis, size_of
+from ..recurrence import Recurrence
+
+_MOST_LANES = 4  # that a thread takes, each with its states in registers
+_THREADS_THAT_FILL_A_GPU = 1 << 17  # with fewer, each lane had better have a thread of its own
+
+# A thread's steps are written out, a tile of them, and it holds two tiles.
+_MOST_STEPS = 16
+_FEWEST_STEPS = 2
+_SHORT_TIME = 4  # steps. So few get a kernel with a tile of their own length
+_MOST_REGISTERS_FOR_TILES = 80
+_MOST_INSTRUCTIONS_IN_A_TILE = 2400  # which bounds the time to compile
+
+
+def most_lanes_across(op: Recurrence, axes: Sequence[Axis]) -> int:
+    """How many neighbouring lanes a thread should take, if the layout lets it."""
+    fills_the_gpu = size_of(axes) >= _MOST_LANES * _THREADS_THAT_FILL_A_GPU
+    return _MOST_LANES if fills_the_gpu and _fits(op, _MOST_LANES * _FEWEST_STEPS) else 1
+
+
+def steps_in_a_tile(op: Recurrence, length: int, lanes: int) -> int:
+    """A power of two, for a thread with so many lanes."""
+    steps = _SHORT_TIME if length <= _SHORT_TIME else _MOST_STEPS
+    while steps > _FEWEST_STEPS and not _fits(op, steps * lanes):
+        steps //= 2
+    return steps
+
+
+def _fits(op: Recurrence, elements: int) -> bool:
+    """Whether a tile can have so many of each moving input."""
+    numbers = 2 * op.moving + (len(op.states) if op.is_backward else 0)
+    registers = elements * numbers * op.inputs[0].width.size // 32
+    return registers <= _MOST_REGISTERS_FOR_TILES and elements * op.cost <= _MOST_INSTRUCTIONS_IN_A_TILE
