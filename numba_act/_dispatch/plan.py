@@ -67,17 +67,21 @@ class Plan:
     def hazards(self, fresh: Container[int]) -> list[Hazard]:
         """The ways in which a result may overlap another operand. The `fresh` arrays overlap nothing."""
         planner = self._planner
-        if 0 in planner.shape:
-            return []
-        found = []
+        shape = planner.shape
+        reads = planner.reads
         writes = [view for view in planner.writes if view.array not in fresh]
+        if 0 in shape:  # an operand that lacks the empty axis still has elements
+            shape = tuple([size or 1 for size in shape])
+            reads = [view for view in reads if 0 not in planner.layouts[view.array].shape]
+            writes = [view for view in writes if 0 not in planner.layouts[view.array].shape]
+        found = []
         for k, written in enumerate(writes):
             may_overwrite = self._works_in_place and written not in planner.sums
-            for read in planner.reads:
-                found.append(Hazard(planner.shape, written, read, in_place_is_safe=may_overwrite))
+            for read in reads:
+                found.append(Hazard(shape, written, read, in_place_is_safe=may_overwrite))
             for earlier in writes[:k]:
                 if earlier.array != written.array:  # the parts of one array lie apart
-                    found.append(Hazard(planner.shape, written, earlier, in_place_is_safe=False))
+                    found.append(Hazard(shape, written, earlier, in_place_is_safe=False))
         return found
 
 

@@ -291,12 +291,14 @@ def test_results_keep_the_memory_order_of_x():
 
 @pytest.mark.parametrize("length", [0, 40])
 def test_an_out_may_lie_on_an_input_or_across_it(device, length):
-    x, h = normal((length + 1, 50), (51,))
-    expected = device.call(smoothed, x[1:], h[1:])
-    for shift in 1, 0:
-        own_x, own_h = device.put((x.copy(), h.copy()))
-        outs = own_x[shift:][:length], own_h[shift:][:50]
-        smoothed(own_x[1:], own_h[1:], out=outs)
+    lanes = 3000
+    x, h = normal((length + 1, lanes), (lanes + 1,))
+    expected = device.call(smoothed, x[:-1], h[:-1])
+    library = np if device.name == "cpu" else pytest.importorskip("cupy")
+    for shift in 0, 1:
+        own_x, own_h = library.array(x), library.array(h)
+        outs = own_x[shift:][:length], own_h[shift:][:lanes]
+        smoothed(own_x[:-1], own_h[:-1], out=outs)
         assert_same_bits(map(na.to_host, outs), expected)
 
 

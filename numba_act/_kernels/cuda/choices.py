@@ -18,8 +18,9 @@ from .map import MapGeometry, map_kernel
 from .places import Access
 from .resample import TILE, ResampleGeometry, resample_kernel
 from .rows import RowGeometry, rows_kernel
-from .scan import ScanGeometry, ScanWork, scan_backward_kernel, scan_kernel
-from .scan_choices import most_lanes_across, steps_in_a_tile
+from .scan import scan_backward_kernel, scan_kernel
+from .scan_choices import most_lanes_across, steps_in_a_tile, steps_in_a_vector
+from .scan_parts import ScanGeometry, ScanWork
 from .sum import SumGeometry, sum_kernel
 from .teams import FEWEST_TEAMS_ACROSS, teams_across, teams_along
 from .threads import THREADS, WARP
@@ -106,19 +107,6 @@ def _inputs_to_prefetch(formula: Formula, summed: Sequence[Axis]) -> tuple[int, 
     if _adds_partial_sums(formula):
         return ()
     return tuple(k for k in range(formula.reads) if any(axis.strides[k] for axis in summed))
-
-
-def _steps_in_a_vector(op: Recurrence, axes: Sequence[Axis], time: Axis, most: int) -> int:
-    """As `_lanes`, for vectors along time. Only the operands that move with it have those."""
-    moving = [k for k, stride in enumerate(time.strides) if stride]
-    steps = min([most, *[VECTOR_BYTES // op.itemsizes[k] for k in moving]])
-    if not moving or time.size % steps:
-        return 1
-    for k in moving:
-        is_aligned = all(axis.strides[k] % (steps * op.itemsizes[k]) == 0 for axis in axes)
-        if time.strides[k] != op.itemsizes[k] or not is_aligned:
-            return 1
-    return steps
 
 
 def _lanes_of_scan(op: Recurrence, axes: Sequence[Axis], time: Axis) -> int:
@@ -268,7 +256,7 @@ class Gpu(NamedTuple):
         checkpoint_strides = tuple(size_of(axes) * size for size in op.itemsizes[op.first_checkpoint :])
         also_reaches = max([size_of(axes), *checkpoint_strides])
         lanes = _lanes_of_scan(op, axes, steps) if aligned else 1
-        vector_steps = _steps_in_a_vector(op, axes, steps, time.segment) if aligned and lanes == 1 else 1
+        vector_steps = steps_in_a_vector(op, axes, steps, time.segment) if aligned and lanes == 1 else 1
 
         along = vector_steps > 1
         if along:

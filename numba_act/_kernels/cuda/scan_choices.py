@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..axes import Axis, size_of
+from ..primitives.cuda_vectors import VECTOR_BYTES
 from ..recurrence import Recurrence
 
 _MOST_LANES = 4  # that a thread takes, each with its states in registers
@@ -27,6 +28,19 @@ def steps_in_a_tile(op: Recurrence, length: int, lanes: int) -> int:
     steps = _SHORT_TIME if length <= _SHORT_TIME else _MOST_STEPS
     while steps > _FEWEST_STEPS and not _fits(op, steps * lanes):
         steps //= 2
+    return steps
+
+
+def steps_in_a_vector(op: Recurrence, axes: Sequence[Axis], time: Axis, most: int) -> int:
+    """How many a vector along time can have, given aligned addresses. Only the operands that move have such vectors."""
+    moving = [k for k, stride in enumerate(time.strides) if stride]
+    steps = min([most, *[VECTOR_BYTES // op.itemsizes[k] for k in moving]])
+    if not moving or time.size % steps:
+        return 1
+    for k in moving:
+        is_aligned = all(axis.strides[k] % (steps * op.itemsizes[k]) == 0 for axis in axes)
+        if time.strides[k] != op.itemsizes[k] or not is_aligned:
+            return 1
     return steps
 
 
