@@ -90,7 +90,7 @@ def _derived(definition: Definition, part: Part, by: By, count: int, accuracy: A
     if order > 1:
         accuracy = accuracy.without_fast()
     if definition.policy.handles_extremes:  # what a strain adds only guards the range of the steps, and has no slope
-        accuracy = accuracy._replace(strain=Strain.NONE)
+        accuracy = accuracy._replace(strain=Strain.NONE, large_gains=accuracy.strain is Strain.EXTREME)
     function = partial(_traced, getattr(definition, part))
     with wanting(accuracy):
         return partial_derivative(function, placeholders, by, rescale=definition.policy.may_overflow)

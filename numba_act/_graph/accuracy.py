@@ -76,6 +76,7 @@ class Accuracy(NamedTuple):
     widened: bool = False  # only the parameters have made the width float64
     tables: bool = False  # one instruction picks each lane's number from 32, and that beats computing
     unchecked: bool = False  # the host has not seen the values of the parameters
+    large_gains: bool = False  # the parameters are extreme, though the chain rule is given the formula with no strain
 
     @property
     def tight(self) -> bool:

@@ -122,7 +122,7 @@ class _ChainRule:
 def _rescaled_derivative(chain_rule: _ChainRule, result: Real, variables: Sequence[Real]) -> Derivative:
     """The derivative, made safe from a tangent that overflows on the way.
 
-    Where it is not finite at run time, the graph selects `from_seed(s) / s**order` instead, for a tiny s such as 2⁻⁶⁴.
+    Where it is not finite at run time, the steps that overflow are taken again from a tiny seed, such as 2⁻⁶⁴.
     """
     derivative = chain_rule.derivative(result, variables)
     if derivative is None or not any(may_overflow_midway(result, variable) for variable in variables):

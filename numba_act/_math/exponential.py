@@ -146,7 +146,7 @@ def plus_scaled(constant: float, scaled: Real) -> Real:
 @custom_derivative(x=lambda x, gain: exp_negative(x, gain), gain=lambda x, gain: exp_negative(x))
 def exp_negative(x: Real, gain: Gain = 1) -> Real:
     """gain · e^x, for x ≤ 0."""
-    if isinstance(gain, Unbounded):
+    if isinstance(gain, Unbounded) or wanted().large_gains:
         return exp(x, gain=gain)
     return unscaled(clipped_decay(-x) * gain, gain)
 
@@ -157,7 +157,7 @@ def exp_negative(x: Real, gain: Gain = 1) -> Real:
 )
 def exp(x: Real, rate: Rate = 1, *, gain: Gain = 1, low: Real | None = None) -> Real:
     """gain · e^(rate · (x + low)) for any x. It overflows and underflows only where that product does."""
-    if isinstance(gain, Unbounded):
+    if isinstance(gain, Unbounded) or wanted().large_gains:
         return bounded(unbounded_exp(x, rate, low) * gain)
     room = wanted().width.headroom
     ceiling = _reach() / rate

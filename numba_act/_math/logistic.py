@@ -75,7 +75,8 @@ class Curve(NamedTuple):
             e = decay(high, rate, low=low, extra_bits=extra_bits)
             r = quotient(1, plus_scaled(1, e))
             tail = where(a < end, e, 0) if self.cubic else e  # the cubic's high powers would bring it back into range
-            tanh_of_half = fma(e, -(2.0 ** -headroom()), 1) * r
+            half = (high if low is None else high + low) * (Fraction(rate) / 2)
+            tanh_of_half = _with_digits_near_zero(fma(e, -(2.0 ** -headroom()), 1) * r, half)
             return [tail * r * r, copysign(tanh_of_half, u), copysign(a, u)]
 
         def slopes(s: Polynomial, t: Polynomial, u: Polynomial) -> list[Polynomial | int]:
@@ -85,6 +86,12 @@ class Curve(NamedTuple):
 
 
 STRAIGHT = Curve()
+
+
+def _with_digits_near_zero(tanh_of_a: Real, a: Real) -> Real:
+    """That tanh comes from 1 - e^-2a, which cancels. Two terms of its series take over where they err less."""
+    reach = 2.0 ** (-wanted().bits / 5)
+    return where(a < reach, fma(a * a, a * Fraction(-1, 3), a), tanh_of_a)
 
 
 def _spare_bits() -> int:

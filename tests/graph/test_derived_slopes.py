@@ -74,14 +74,17 @@ def test_ties_at_zero(device, case):
         (lambda x, m: m.log(1 + m.exp(100 * x)), np.float32, [0.86, 0.887]),
         (lambda x, m: m.sinh(4 * x) / m.cosh(4 * x) + x, np.float32, [-22.3, 22.3]),
         (lambda x, m: 1 / (1 + x**-2), np.float32, [1e-13]),
+        (lambda x, m: 1e30 * (x / (1 + m.exp(2 * x))), np.float32, [44.2]),
+        (lambda x, m: m.log(1 / (1 + m.exp(2 * x)) + m.exp(-1.5 * x)), np.float32, [44.2]),
+        (lambda x, m: m.log(1 / (1 + m.exp(2 * x))), np.float64, [354.7]),
     ],
 )
 def test_a_step_whose_slope_overflows_does_not_spoil_the_whole(device, formula, dtype, x):
     x = np.array(x, dtype)
-    with mpmath.workdps(60):
+    with mpmath.workdps(400):
         exact = np.array([float(mpmath.diff(lambda v: formula(v, mpmath), float(v))) for v in x])
     slopes = device.call(na.activation(lambda x: formula(x, math)).backward, 1.0, x)
-    assert_within(slopes, exact, 1e-5 * abs(exact) + 1e-25)
+    assert_within(slopes, exact, 1e-5 * abs(exact) + np.finfo(dtype).smallest_subnormal)
 
 
 def test_ops_that_differ_in_their_slope_alone_stay_apart(device):
