@@ -44,10 +44,13 @@ from ._formulas.symbol import detach
 from ._hosts.numba_cache import _checked_stamp
 from ._migrations import pickles as _pickles  # noqa: F401
 from ._ops.anti_aliasing import anti_aliased
+from ._ops.cross_entropy import cross_entropy
 from ._ops.gates import clamped_swiglu, gated, geglu, gelu_and_mul, gelu_tanh_and_mul, glu, reglu, silu_and_mul, swiglu
+from ._ops.norms import group_norm, layer_norm, rms_norm
 from ._ops.prelu import prelu
+from ._ops.rotary import rotary
 from ._ops.scanning import scan
-from ._ops.softmax import log_softmax, softmax
+from ._ops.softmax import log_softmax, logsumexp, softmax
 
 __version__ = "0.3.0"
 
@@ -67,6 +70,7 @@ __all__ = [
     "activations",
     "anti_aliased",
     "clamped_swiglu",
+    "cross_entropy",
     "cuda_available",
     "detach",
     "gated",
@@ -75,10 +79,15 @@ __all__ = [
     "gelu_tanh_and_mul",
     "get",
     "glu",
+    "group_norm",
+    "layer_norm",
     "log_softmax",
+    "logsumexp",
     "packed",
     "prelu",
     "reglu",
+    "rms_norm",
+    "rotary",
     "scan",
     "silu_and_mul",
     "softmax",
@@ -89,6 +98,6 @@ __all__ = [
 __all__ += list(_OPS)
 
 for _op in {globals()[_name] for _name in __all__}:
-    if isinstance(_op, _Operation):
-        _example = _example_of(_op.name, _op._signature.names, from_output=not _op.backward._takes_inputs)
+    if isinstance(_op, _Operation) and ">>>" not in str(_op.__doc__):
+        _example = _example_of(_op.name, _op._signature.names, from_output=_op._signature.works_from_output_alone)
         _op.__doc__ = f"{_op.__doc__}\n\n{_example}"

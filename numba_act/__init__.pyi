@@ -92,6 +92,39 @@ class _ClampedSwiglu(_Operation):
 
 clamped_swiglu: _ClampedSwiglu
 
+class _CrossEntropy(_Operation):
+    def __call__(
+        self,
+        logits: Any,
+        labels: Any,
+        axis: int = -1,
+        ignore_index: int = -100,
+        label_smoothing: Any = 0.0,
+        *,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """One loss for each row: -log_softmax(logits) at its label.
+
+        The labels are integers, shaped as logits without the axis. A row whose label is `ignore_index` has loss 0 and
+        gradient 0. The loss of 16-bit logits is float32."""
+
+    def backward(
+        self,
+        dy: Any,
+        logits: Any,
+        labels: Any,
+        axis: int = -1,
+        ignore_index: int = -100,
+        label_smoothing: Any = 0.0,
+        *,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
+
+cross_entropy: _CrossEntropy
+
 class _Geglu(_Operation):
     def __call__(
         self, gate: Any, up: Any, approximate: str = "none", *, out: Any = None, precision: str = "default"
@@ -134,16 +167,111 @@ class _Glu(_Operation):
 
 glu: _Glu
 
+class _GroupNorm(_Operation):
+    def __call__(
+        self,
+        x: Any,
+        groups: Any,
+        weight: Any = None,
+        bias: Any = None,
+        epsilon: Any = 1e-05,
+        activation: Any = None,
+        *,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """layer_norm over each group of x's axis 1 and all later axes, with a weight and a bias for each channel.
+
+        `activation` is any elementwise op of one input, or its name. It is applied in the same pass."""
+
+    def backward(
+        self,
+        dy: Any,
+        x: Any,
+        groups: Any,
+        weight: Any = None,
+        bias: Any = None,
+        epsilon: Any = 1e-05,
+        activation: Any = None,
+        *,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
+
+group_norm: _GroupNorm
+
+class _LayerNorm(_Operation):
+    def __call__(
+        self,
+        x: Any,
+        weight: Any = None,
+        bias: Any = None,
+        epsilon: Any = 1e-05,
+        axis: int = -1,
+        *,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """(x - mean) / √(variance + ε) · weight + bias, along an axis or a tuple of them. Both broadcast to x."""
+
+    def backward(
+        self,
+        dy: Any,
+        x: Any,
+        weight: Any = None,
+        bias: Any = None,
+        epsilon: Any = 1e-05,
+        axis: int = -1,
+        *,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
+
+layer_norm: _LayerNorm
+
 class _LogSoftmax(_Operation):
-    def __call__(self, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:
+    def __call__(
+        self,
+        x: Any,
+        axis: int = -1,
+        *,
+        scale: Any = None,
+        mask: Any = None,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
         """The logarithm of softmax, which keeps its digits near zero."""
 
     def backward(
-        self, dy: Any, x: Any = None, axis: int = -1, *, y: Any = None, out: Any = None, precision: str = "default"
+        self,
+        dy: Any,
+        x: Any = None,
+        axis: int = -1,
+        *,
+        y: Any = None,
+        scale: Any = None,
+        mask: Any = None,
+        out: Any = None,
+        precision: str = "default",
     ) -> Any:
         """The gradient of x, from the output y."""
 
 log_softmax: _LogSoftmax
+
+class _Logsumexp(_Operation):
+    def __call__(
+        self, x: Any, axis: int = -1, keepdims: bool = False, *, out: Any = None, precision: str = "default"
+    ) -> Any:
+        """log Σ e^x, along an axis or a tuple of them. It is -inf for a row of only -inf."""
+
+    def backward(
+        self, dy: Any, x: Any, axis: int = -1, keepdims: bool = False, *, out: Any = None, precision: str = "default"
+    ) -> Any:
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
+
+logsumexp: _Logsumexp
 
 class _Prelu(_Operation):
     def __call__(self, x: Any, weight: Any, *, out: Any = None, precision: str = "default") -> Any:
@@ -163,6 +291,57 @@ class _Reglu(_Operation):
 
 reglu: _Reglu
 
+class _RmsNorm(_Operation):
+    def __call__(
+        self,
+        x: Any,
+        weight: Any = None,
+        epsilon: Any = 1e-06,
+        axis: int = -1,
+        *,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """x / √(mean(x²) + ε) · weight, along an axis or a tuple of them. The weight broadcasts to x."""
+
+    def backward(
+        self,
+        dy: Any,
+        x: Any,
+        weight: Any = None,
+        epsilon: Any = 1e-06,
+        axis: int = -1,
+        *,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
+
+rms_norm: _RmsNorm
+
+class _Rotary(_Operation):
+    def __call__(
+        self, x: Any, cos: Any, sin: Any, interleaved: bool = False, *, out: Any = None, precision: str = "default"
+    ) -> Any:
+        """x · cos + turned(x) · sin, where turned makes (-b, a) of the halves (a, b) of x's last axis.
+
+        With `interleaved`, it does that to each neighbouring pair. cos and sin broadcast to x."""
+
+    def backward(
+        self,
+        dy: Any,
+        x: Any,
+        cos: Any,
+        sin: Any,
+        interleaved: bool = False,
+        *,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """The gradient of each input, and then of each parameter that is an array. Several results take a tuple dy."""
+
+rotary: _Rotary
+
 class _SiluAndMul(_Operation):
     def __call__(self, x: Any, beta: Any = 1.0, *, out: Any = None, precision: str = "default") -> Any:
         """swiglu, where the last axis of x is [gate | up]. So is its gradient's."""
@@ -173,11 +352,31 @@ class _SiluAndMul(_Operation):
 silu_and_mul: _SiluAndMul
 
 class _Softmax(_Operation):
-    def __call__(self, x: Any, axis: int = -1, *, out: Any = None, precision: str = "default") -> Any:
-        """e^x over its sum along an axis. -inf gives 0; a row with NaN, +inf or only -inf gives NaN."""
+    def __call__(
+        self,
+        x: Any,
+        axis: int = -1,
+        *,
+        scale: Any = None,
+        mask: Any = None,
+        out: Any = None,
+        precision: str = "default",
+    ) -> Any:
+        """e^(x · scale) over its sum along an axis. -inf gives 0; a row with NaN, +inf or only -inf gives NaN.
+
+        Only the entries where the boolean `mask` is true take part. The others give 0."""
 
     def backward(
-        self, dy: Any, x: Any = None, axis: int = -1, *, y: Any = None, out: Any = None, precision: str = "default"
+        self,
+        dy: Any,
+        x: Any = None,
+        axis: int = -1,
+        *,
+        y: Any = None,
+        scale: Any = None,
+        mask: Any = None,
+        out: Any = None,
+        precision: str = "default",
     ) -> Any:
         """The gradient of x, from the output y."""
 

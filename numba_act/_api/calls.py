@@ -97,20 +97,21 @@ def given_dys(dy: Any, results: int) -> dict[int, Any]:
 
 
 def run_backward(forward: Bound, dy: Any, precision: str, axis: Axes, out: Any) -> Any:
-    """The gradient of each input of a forward call, or None for a mask."""
+    """The gradient of each input of a forward call: None for one that happens to be a mask, and none if it must be."""
     signature, definition, inputs, numbers = forward
     if signature.gradients:  # it is stated, so there is one dy and no mask
         backward = _BACKWARD.get(signature) or then(signature, "backward")
         return run(backward, definition, (dy, *inputs), numbers, precision, axis, out)
     dys = given_dys(dy, len(signature.results))
-    wanted = [k for k in range(len(inputs)) if not (signature.inputs[k].may_be_mask and _is_mask(inputs[k]))]
+    listed = [k for k, operand in enumerate(signature.inputs) if not operand.discrete]
+    wanted = [k for k in listed if not (signature.inputs[k].may_be_mask and _is_mask(inputs[k]))]
     backward = backward_of(signature, list(dys), wanted)
-    if len(wanted) == len(inputs):
+    if len(wanted) == len(listed):
         return run(backward, definition, (*dys.values(), *inputs), numbers, precision, axis, out)
     wanted_out = _outs_without_masks(signature, wanted, out)
     results = run(backward, definition, (*dys.values(), *inputs), numbers, precision, axis, wanted_out)
     by_input = dict(zip(wanted, results if len(wanted) > 1 else (results,), strict=True))
-    return tuple([by_input.get(k) for k in range(len(inputs))])
+    return tuple([by_input.get(k) for k in listed])
 
 
 def _is_mask(value: Any) -> bool:

@@ -12,7 +12,6 @@ import numpy as np
 
 from .._definitions.definition import Definition
 from .._dispatch.call import run
-from .._dispatch.checks import check_axis
 from .._dispatch.signature import Signature
 from .._dispatch.steps import then
 from .._messages import shown
@@ -26,7 +25,7 @@ Sorted = tuple[Signature, tuple[Any, ...], tuple[Any, ...]]  # with the inputs, 
 
 
 class Operation(metaclass=presentation.ShownAsFunction):
-    """An op. Activations, gates, softmax and users' formulas differ only in what they are made with.
+    """An op. Activations, gates and users' formulas differ only in what they are made with.
 
     `definition` has the scalar maths and its parameters, and `signature` says how arrays reach it. So `silu` and
     `swiglu` share a definition, and `silu` and `gelu` a signature.
@@ -39,7 +38,6 @@ class Operation(metaclass=presentation.ShownAsFunction):
         definition: Definition,
         signature: Signature,
         *,
-        takes_axis: bool = False,
         made_by: Reduced | Callable[[], Reduced] | None = None,
     ) -> None:
         """`made_by` is what it pickles as, or a function that gives that. Without it, it pickles by its name."""
@@ -50,7 +48,6 @@ class Operation(metaclass=presentation.ShownAsFunction):
         self._definition = definition
         self._signature = signature
         self._arity = len(signature.inputs)
-        self._takes_axis = takes_axis
         self._is_elementwise = signature is FORWARD  # and of one input, so it takes a bias and has `derivative`
         self._made_by = made_by or name
         self._made: dict[Any, Operation] = {}  # from this one, such as its gate. torch.compile ignores `cache`
@@ -59,20 +56,11 @@ class Operation(metaclass=presentation.ShownAsFunction):
 
     def __call__(self, *args: Any, out: Any = None, precision: str = "default", **named: Any) -> Any:
         definition = self._definition
-        axis = -1
-        if self._takes_axis:  # it follows x, or comes by name
-            if len(args) == 2:
-                x, axis = args
-                args = (x,)
-            elif named:
-                axis = named.pop("axis", -1)
-            if named or len(args) > 1 or type(axis) is not int:
-                axis = self._checked_axis(axis, args, named)
         if not named and len(args) == self._arity:
-            return run(self._signature, definition, args, definition.default_values, precision, axis, out)
+            return run(self._signature, definition, args, definition.default_values, precision, -1, out)
         signature, inputs, args = self._sorted(args, named)
         signature, definition, inputs, numbers = calls.bound(signature, definition, inputs, args, named)
-        return run(signature, definition, inputs, numbers, precision, axis, out)
+        return run(signature, definition, inputs, numbers, precision, -1, out)
 
     def _sorted(self, args: tuple[Any, ...], named: dict[str, Any]) -> Sorted:
         """A call's signature, its inputs and its parameters by position. Only parameters are left in `named`."""
@@ -96,13 +84,6 @@ class Operation(metaclass=presentation.ShownAsFunction):
                 raise TypeError(f"{self.name} {fault}; it takes {', '.join(names)}, once each")
         return (*by_position, *[named.pop(name) for name in names[len(by_position) :]])
 
-    def _checked_axis(self, axis: Any, args: tuple[Any, ...], named: dict[str, Any]) -> int:
-        """Only x may be left in `args` and `named`, because an op that takes an axis takes no parameters."""
-        if len(args) > 1 or (named and list(named) != ["x"]):
-            surplus = f"the unknown parameter {min(named)!r}" if named else f"{len(args) - 1} parameters by position"
-            raise TypeError(f"{self.name} got {surplus}; it takes axis, once")
-        return check_axis(axis)
-
     def derivative(
         self, x: Any, *args: Any, order: Any = None, out: Any = None, precision: str = "default", **named: Any
     ) -> Any:
@@ -121,7 +102,7 @@ class Operation(metaclass=presentation.ShownAsFunction):
 
     @cached_property
     def __signature__(self) -> inspect.Signature:
-        return presentation.forward_parameters(self._signature, self._definition, takes_axis=self._takes_axis)
+        return presentation.forward_parameters(self._signature, self._definition)
 
     def __deepcopy__(self, memo: Any) -> Operation:
         return self
@@ -143,35 +124,22 @@ class Backward(metaclass=presentation.ShownAsFunction):
         self.__doc__ = presentation.backward_doc(signature)
         self._forward = forward
         self._takes_output = signature.gradients_from_output is not None
-        self._takes_inputs = not signature.works_from_output_alone
-        # The passes of calls that give nothing but arrays, where those need no checks of their own.
+        # The pass of a call that gives nothing but arrays, where those need no checks of their own.
         self._from_inputs = then(signature, "backward") if signature.gradients else None
-        self._from_output = then(signature, "from_output") if signature.works_from_output_alone else None
 
     def __call__(
         self, dy: Any, *args: Any, y: Any = None, out: Any = None, precision: str = "default", **named: Any
     ) -> Any:
         forward = self._forward
         definition = forward._definition
-        axis = -1
-        if forward._takes_axis:  # as in the forward call. A shared function would slow every small softmax
-            if len(args) == 2:
-                x, axis = args
-                args = (x,)
-            elif named:
-                axis = named.pop("axis", -1)
-            if named or len(args) > 1 or type(axis) is not int:
-                axis = forward._checked_axis(axis, args, named)
-        if self._from_output and y is not None and not args and not named:
-            return run(self._from_output, definition, (dy, y), definition.default_values, precision, axis, out)
-        has_x = y is None and self._takes_inputs and args and args[0] is not None
+        has_x = y is None and args and args[0] is not None
         if self._from_inputs and has_x and len(args) == forward._arity and not named:
-            return run(self._from_inputs, definition, (dy, *args), definition.default_values, precision, axis, out)
+            return run(self._from_inputs, definition, (dy, *args), definition.default_values, precision, -1, out)
         signature, inputs, args = forward._sorted(args, named) if has_x else self._sorted(args, y, named)
         call = calls.bound(signature, definition, inputs, args, named, y is None or not self._takes_output)
         if y is not None and self._takes_output:
-            return calls.run_from_output(call, dy, precision, axis, out)
-        return calls.run_backward(call, dy, precision, axis, out)
+            return calls.run_from_output(call, dy, precision, -1, out)
+        return calls.run_backward(call, dy, precision, -1, out)
 
     def _sorted(self, args: tuple[Any, ...], y: Any, named: dict[str, Any]) -> Sorted:
         """As for the forward call, with the output y in the place of x if that is given."""
@@ -180,8 +148,6 @@ class Backward(metaclass=presentation.ShownAsFunction):
                 named["y"] = y
             return self._forward._sorted(args, named)
         x = args[0] if args else named.pop("x", None)
-        if not self._takes_inputs and (x is not None or y is None):
-            raise ValueError(f"{self.name} works from the output alone; pass y={self._forward.name}(x), and no x")
         if (x is None) == (y is None):
             self._refuse_x_and_y(x)
         return self._forward._sorted((y if x is None else x, *args[1:]), named)

@@ -2,6 +2,7 @@
 
 import operator
 
+from .._dispatch.loops.map import MAP
 from .._dispatch.steps import then
 from .._messages import shown
 from .operation import Operation
@@ -28,8 +29,8 @@ def packed(op: Operation, parts: int | None = None, interleaved: bool = False) -
     """
     if not isinstance(op, Operation) or op._signature.parts > 1 or op._arity < 2:
         raise TypeError(f"op is {shown(op)}; it must be an op of several inputs, such as swiglu, and not yet packed")
-    if op._takes_axis:
-        raise TypeError(f"{op.name} runs along an axis of its own, so it cannot be packed; pass slices of the array")
+    if op._signature.loop is not MAP:
+        raise TypeError(f"{op.name} {op._signature.loop.why_not_on_scalars}, so it cannot be packed; pass it slices")
     if parts is not None and (isinstance(parts, bool) or not hasattr(parts, "__index__")):
         raise TypeError(f"parts is {shown(parts)}; it must be an integer, or None for all the inputs")
     if not isinstance(interleaved, bool):

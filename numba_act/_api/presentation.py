@@ -1,7 +1,7 @@
 """How an op presents itself to `help`, to editors and to `inspect.signature`."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
@@ -27,10 +27,9 @@ def _keyword(name: str, default: Any = None) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default)
 
 
-def forward_parameters(signature: Signature, definition: Definition, *, takes_axis: bool) -> inspect.Signature:
-    defaults = {"axis": -1} if takes_axis else definition.shown
+def forward_parameters(signature: Signature, definition: Definition) -> inspect.Signature:
     inputs = [_positional(name) for name in signature.names]
-    parameters = [_positional(name, default) for name, default in defaults.items()]
+    parameters = [_positional(name, default) for name, default in definition.shown.items()]
     bias = [_keyword("bias")] if signature is FORWARD else []
     return inspect.Signature([*inputs, *parameters, *bias, _keyword("out"), _keyword("precision", "default")])
 
@@ -39,6 +38,11 @@ def with_keywords(signature: inspect.Signature, defaults: Mapping[str, Any]) -> 
     """They come before `out` and `precision`."""
     *own, out, precision = signature.parameters.values()
     return inspect.Signature([*own, *[_keyword(*each) for each in defaults.items()], out, precision])
+
+
+def parameters_of_sorter(sort: Callable[..., Any]) -> inspect.Signature:
+    own = [each.replace(annotation=Parameter.empty) for each in inspect.signature(sort).parameters.values()]
+    return inspect.Signature([*own, _keyword("out"), _keyword("precision", "default")])
 
 
 def backward_parameters(forward: inspect.Signature, *, takes_output: bool) -> inspect.Signature:

@@ -1,5 +1,6 @@
 """An op's parameters: matching a call's arguments to them, and checking their values."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from numbers import Real as RealNumber
 from typing import Any
@@ -41,6 +42,19 @@ def real_scalar(name: str, value: Any) -> float:
     if number != number:
         raise ValueError(f"{name} is NaN; it must be a number")
     return number
+
+
+def whole_number(name: str, value: Any) -> int:
+    if isinstance(value, (bool, np.bool_)) or not (isinstance(value, int) or hasattr(value, "__index__")):
+        raise TypeError(f"{name} is {shown(value)}; it must be an integer")
+    return operator.index(value)
+
+
+def shape_of(value: Any) -> Any:
+    """Of an array of any library, a list or a number."""
+    if isinstance(value, (float, int)):
+        return ()
+    return value.shape if hasattr(value, "shape") else np.shape(value)
 
 
 def _is_real(value: Any) -> bool:

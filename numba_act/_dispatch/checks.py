@@ -24,6 +24,18 @@ def check_axis(axis: Any) -> int:
     raise TypeError(f"axis is {shown(axis)}; it must be an integer")
 
 
+def check_axes(axis: Any) -> Axes:
+    """One, or a tuple or a list of several."""
+    if type(axis) is int:
+        return axis
+    if not isinstance(axis, (tuple, list)):
+        return check_axis(axis)
+    if not axis:
+        raise ValueError(f"axis is {shown(axis)}; it must name at least one axis")
+    axes = tuple([check_axis(each) for each in axis])
+    return axes if len(axes) > 1 else axes[0]
+
+
 def check_inputs(signature: Signature, layouts: Sequence[Layout], axis: Axes) -> list[Layout]:
     """The layouts of the results, if the inputs fit together."""
     for name, layout in zip(signature.names, layouts, strict=True):
@@ -80,7 +92,10 @@ def _check_beside_lead(operand: Operand, layout: Layout, lead_name: str, lead: L
     if operand.may_be_wider and lead.real.endswith("16"):
         dtypes.append("float32")
     is_mask = operand.may_be_mask and layout.dtype == "bool"
-    if layout.real not in dtypes and not (is_mask or operand.is_discrete):
+    if operand.discrete:
+        if not operand.discrete.allows(layout.dtype):
+            raise TypeError(f"{name} has dtype {layout.dtype}; it must hold {operand.discrete.value}")
+    elif layout.real not in dtypes and not is_mask:
         found = f"{name} has dtype {layout.dtype}, but {lead_name} has {lead.dtype}"
         raise TypeError(f"{found}; make it {' or '.join(dtypes)}")
 

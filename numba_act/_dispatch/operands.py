@@ -14,6 +14,16 @@ class Role(Enum):
     PACKED = auto()  # several full parts along the call's axis
 
 
+class Discrete(Enum):
+    """What an input must hold, in the words of the error if it does not."""
+
+    MASK = "booleans"
+    LABELS = "integers"
+
+    def allows(self, dtype: str) -> bool:
+        return dtype == "bool" if self is Discrete.MASK else "int" in dtype
+
+
 @dataclass(frozen=True)
 class Operand:
     """An input, or a result. A loop that needs to know more of one has a subclass, which its gradient inherits."""
@@ -27,7 +37,7 @@ class Operand:
     may_be_wider: bool = False  # float32 beside 16-bit data
     is_wider: bool = False  # as a result, it is float32 beside 16-bit data
     may_be_mask: bool = False
-    is_discrete: bool = False  # it holds booleans or labels, which its loop checks, and it has no gradient
+    discrete: Discrete | None = None  # such an input has no gradient
 
     def shape_of_part(self, shape: Shape, axis: Axes) -> Shape:
         """Given that of the whole array."""

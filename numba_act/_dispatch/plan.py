@@ -59,10 +59,12 @@ class Plan:
             signature.loop.plan(planner, formula)
 
         self.launch = _one_launch(planner.stages, len(layouts))
+        if planner.constants:
+            self.launch = _with_constants(self.launch, planner.constants)
         self.encode = _encoder(formula)
         self.scratch_bytes = planner.scratch_bytes
         self._planner = planner
-        self._works_in_place = signature.loop.works_in_place
+        self._works_in_place = signature.loop.works_in_place and planner.works_in_place
 
     def hazards(self, fresh: Container[int]) -> list[Hazard]:
         """The ways in which a result may overlap another operand. The `fresh` arrays overlap nothing."""
@@ -97,7 +99,8 @@ def _planner_for(signature: Signature, axis: Axes, layouts: Sequence[Layout], ba
         operand = operands[k]
         if lacked := operand.lacked(axis, len(shape)):
             layout = with_axes(layout, lacked, len(shape))
-        views = _views(operand, k, layout, shape, axis)
+        is_broadcast_result = k >= len(signature.inputs) and operand.role is Role.BROADCAST
+        views = _views(operand, k, layout, shape, axis, may_weave=not is_broadcast_result)  # no sum is woven
         if k < len(signature.inputs):
             reads += views
             continue
@@ -110,10 +113,10 @@ def _planner_for(signature: Signature, axis: Axes, layouts: Sequence[Layout], ba
     guides = [view for view in writes if view not in sums and view.array not in partial]
     guides += [view for view in reads if view.array == lead]
     order = memory_order(shape, guides[0].strides)
-    return Planner(backend, operands, layouts, shape, axis, order, reads, writes, sums)
+    return Planner(backend, operands, layouts, lead, shape, axis, order, reads, writes, sums)
 
 
-def _views(operand: Operand, array: int, layout: Layout, shape: Shape, axis: Axes) -> list[View]:
+def _views(operand: Operand, array: int, layout: Layout, shape: Shape, axis: Axes, *, may_weave: bool) -> list[View]:
     """The kernel's operands within one array: the whole of it, or each part of a packed one."""
     view = stretched(array, layout, len(shape))
     count = len(operand.parts)
@@ -128,7 +131,7 @@ def _views(operand: Operand, array: int, layout: Layout, shape: Shape, axis: Axe
     strides[axis] = stride * count
     view = view._replace(strides=tuple(strides))
     woven = f"{view.dtype} {count}"
-    if woven in WOVEN and stride == ITEMSIZE[view.dtype]:  # neighbours load as one wide item
+    if may_weave and woven in WOVEN and stride == ITEMSIZE[view.dtype]:  # neighbours load as one wide item
         return [view._replace(dtype=woven)]
     return [view._replace(offset=part * stride) for part in operand.parts]
 
@@ -147,6 +150,10 @@ def _one_launch(stages: Sequence[Stage], arrays: int) -> Launch:
             launch([addresses[array] + offset for array, offset in places], parameters, stream)
 
     return launch_each
+
+
+def _with_constants(launch: Launch, constants: bytes) -> Launch:
+    return lambda addresses, parameters, stream: launch(addresses, parameters + constants, stream)
 
 
 @cache
@@ -172,4 +179,4 @@ def _backend(device: int, team: Team) -> Cpu | Gpu:
         return Cpu(team)
     from .._kernels.cuda.choices import Gpu
 
-    return Gpu(device, cuda.capability(device))
+    return Gpu(device, cuda.capability(device), cuda.multiprocessors(device))

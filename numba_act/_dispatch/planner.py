@@ -33,6 +33,7 @@ class Planner:
     backend: Cpu | Gpu  # it picks a kernel for a formula and some axes
     operands: Sequence[Operand]  # for each input and result
     layouts: Sequence[Layout]  # likewise
+    lead: int  # the number of that input
     shape: Shape  # that is looped over
     axis: Axes  # the call's
     order: Sequence[int]  # the axes, from outermost to innermost
@@ -43,6 +44,8 @@ class Planner:
     def __post_init__(self) -> None:
         self.stages: list[Stage] = []
         self.scratch_bytes = 0
+        self.constants = b""  # parameters that the shapes decide, which come after the call's own
+        self.works_in_place = True  # a loop that usually does may find that this plan does not
 
     def axes_of(self, views: Sequence[View]) -> dict[int, Axis]:
         """Each axis by its number, from outermost to innermost, with these views' strides along it."""

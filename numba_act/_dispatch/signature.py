@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from .._definitions.definition import Definition
 from .._graph.accuracy import accuracy_for, wanting
@@ -18,6 +19,13 @@ from .operands import Operand, Role, X
 _STEPS_IN_A_LABEL = 3  # enough to tell kernels apart in a profile
 
 
+class Resumption(NamedTuple):
+    """A way to spare the backward pass a reduction: autograd keeps what the forward pass found for each row."""
+
+    saving: Signature  # it gives the one result, and then those statistics
+    resumed: Signature  # it takes the inputs, and then the statistics
+
+
 @dataclass(eq=False)  # not frozen, which PyTorch 2.11's Dynamo would hash by its fields
 class Signature:
     """A kind of call, such as "with a bias". Any op of the right kind can be called by it."""
@@ -28,6 +36,8 @@ class Signature:
     trace: Trace
     gradients: Trace | None = None  # the backward pass's trace, which is otherwise derived
     gradients_from_output: Trace | None = None  # the same, with y in the place of the lead
+    resumption: Resumption | None = None
+    is_linear: bool = False  # in the first input, which its own gradient then does not read
     takes_op: bool = True  # if not, the trace is the whole formula
     loop: Loop = MAP
     lead: int = 0  # the input that decides the call's device, dtype and shape

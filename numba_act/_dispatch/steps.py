@@ -6,11 +6,12 @@ which is what Dask's tasks and exported programs hold. A step's name and words a
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
 from .._definitions.definition import DEFINITIONS
+from .._graph import adjoints
 from .._graph.accuracy import wanted, wanting
 from .._graph.arms import through_taken_arms
 from .._graph.derivatives import jacobian
@@ -60,7 +61,8 @@ def backward_of(forward: Signature, given: Sequence[int], wanted: Sequence[int],
 
 def _changed(signature: Signature, trace: Trace, **changes: Any) -> Signature:
     """With another trace, which the stated gradients are no longer those of."""
-    return replace(signature, trace=trace, gradients=None, gradients_from_output=None, **changes)
+    unstated = replace(signature, gradients=None, gradients_from_output=None, resumption=None, is_linear=False)
+    return replace(unstated, trace=trace, **changes)
 
 
 def _places(operands: Sequence[Operand], chosen: Iterable[int]) -> list[int]:
@@ -144,6 +146,11 @@ def total_of(terms: Iterable[Real | None], like: Real) -> Real:
     return guarded(reduce(Real.__add__, present)) if present else lift(0, like)[0]
 
 
+def _is_of_a_row(result: Operand) -> bool:
+    """A broadcast result is not: it is the sum of a number at each element."""
+    return (result.per_row or result.lacks_axes) and result.role is not Role.BROADCAST
+
+
 def _derivative(forward: Signature, trace: Trace, seeds: Sequence[Operand], *, backward: bool) -> Signature:
     """A backward pass, or else a tangent. It takes the seeds that its slopes are multiplied by, and then the inputs."""
     if forward.loop.why_no_derivative:
@@ -170,6 +177,10 @@ def backward(forward: Signature, *words: str) -> Signature:
     def trace(op_id: int, parameters: Sequence[Real], *operands: Real) -> list[Real]:
         dys = operands[: len(places)]
         inputs = operands[len(places) :]
+        if forward.loop.reduces:
+            seeds = [adjoints.Seed(k, dy, _is_of_a_row(forward.results[k])) for k, dy in zip(given, dys, strict=True)]
+            found = adjoints.gradients(partial(forward.trace, op_id, parameters), inputs, seeds)
+            return [total_of([gradient], dys[0]) for gradient in found]
         term = terms_of(forward, op_id, parameters, inputs, range(len(inputs)))
         gradients = []
         for x in range(len(inputs)):
@@ -198,6 +209,10 @@ def tangent(forward: Signature, *words: str) -> Signature:
     def trace(op_id: int, parameters: Sequence[Real], *operands: Real) -> list[Real]:
         tangents = operands[: len(places)]
         inputs = operands[len(places) :]
+        if forward.loop.reduces:
+            seeds = dict(zip(places, tangents, strict=True))
+            found = adjoints.tangents(partial(forward.trace, op_id, parameters), inputs, seeds)
+            return [total_of([tangent], tangents[0]) for tangent in found]
         term = terms_of(forward, op_id, parameters, inputs, places)
         results = []
         for y in _places(forward.results, range(len(forward.results))):

@@ -93,6 +93,12 @@ def _to(x: Value, *args: Any, dtype: Any = None, **flags: Any) -> Symbol:
 
 
 def full_like(input: Value, fill_value: Value, dtype: Any = None, **placement: Any) -> Symbol:
+    filling = expression_of(_filling(input, fill_value, dtype, placement))
+    extent = expression_of(input).extent if type(input) is Symbol else frozenset()
+    return Symbol(replace(filling, extent=filling.extent | extent))
+
+
+def _filling(input: Value, fill_value: Value, dtype: Any, placement: dict[str, Any]) -> Symbol:
     if unknown := placement.keys() - {"device", "memory_format", "layout", "order", "requires_grad"}:
         raise unsupported(f"the argument {min(unknown)}", "Leave it out")
     if dtype is not None:

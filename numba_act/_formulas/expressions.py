@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from .._graph.branches import every_path
 from .._graph.real import Real, lift, walk, where
+from .extents import Extent, RowUse
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,7 @@ class Expression:
     sample: Real  # its graph in float64. Expressions with equal samples are the same
     reads: frozenset[int]  # the positions of the formula's arguments that it is made from
     dtype: str | None = None  # what NumPy or PyTorch would hold it in. None is for a Python number
+    extent: Extent = frozenset()  # what its shape is broadcast from
     spoilers: tuple[Expression, ...] = ()  # it counts as NaN if any of these is
 
     @property
@@ -67,6 +69,7 @@ class Recording:
     read_dtypes: bool  # so it may not hold for other dtypes
     may_raise: bool  # for some values of its parameters
     calls_a_users_op: bool
+    row_use: RowUse | None  # if it has reductions
 
     @cached_property
     def digest(self) -> tuple[tuple[bytes, ...], ...]:

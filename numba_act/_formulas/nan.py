@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from .._graph.arms import choice, with_nan_of
+from .._graph.guards import is_nan_with
 from .._graph.real import Number, Real, as_condition, keep_nan, lift, where
 from .expressions import Expression, Term
 from .recorder import recorder
@@ -39,6 +40,12 @@ def _one_probe(number: Term, known: Sequence[Expression]) -> Expression | None:
 def spoiled(expression: Expression) -> Expression:
     """The expression, with NaN in its value where it counts as NaN."""
     return recorder().expression(with_nan_of, [expression, *expression.spoilers]) if expression.spoilers else expression
+
+
+def spoiled_if_needed(expression: Expression) -> Expression:
+    """The same, but without the guards that its own arithmetic makes needless."""
+    probes = [probe for probe in expression.spoilers if not is_nan_with(expression.sample, probe.sample)]
+    return recorder().expression(with_nan_of, [expression, *probes]) if probes else replace(expression, spoilers=())
 
 
 def _are_the_same(a: Term, b: Term) -> bool:

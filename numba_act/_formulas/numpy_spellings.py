@@ -115,12 +115,12 @@ def where(condition: Value, x: Value, y: Value) -> Symbol:
 
 
 def _of_a_list(name: str) -> Spelling:
-    """`np.max` goes along an axis. That is elementwise only along a list of values."""
+    """`np.max` along a list of values, which is elementwise."""
 
-    def call(a: Any, axis: Any = None, **named: Any) -> Symbol:
+    def call(a: Any, axis: Any = None) -> Symbol:
         pairwise = f"Use np.{name[1:]}imum for the elementwise one"
-        if not isinstance(a, list | tuple) or named or type(axis) not in (int, type(None)) or axis:
-            raise unsupported(f"{name[1:]} along an axis, which is not elementwise,", pairwise)
+        if type(axis) not in (int, type(None)) or axis:
+            raise unsupported(f"{name[1:]} of a list along another axis than 0", pairwise)
         if axis is None and all(type(each) is Symbol and each._expression.dtype for each in a):
             raise unsupported(f"{name[1:]} over all the elements of several arrays", pairwise)
         return result_of(recorded(lambda *numbers: FUNCTIONS[name](numbers), *a))

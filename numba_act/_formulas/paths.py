@@ -78,7 +78,13 @@ class _Run:
             outcome = every_path(self._one_path, self._joined)
         if isinstance(outcome, Exception):
             raise outcome
-        return Recording(outcome, self._recorder.read_dtypes, self._recorder.may_raise, self._recorder.calls_a_users_op)
+        return Recording(
+            outcome,
+            self._recorder.read_dtypes,
+            self._recorder.may_raise,
+            self._recorder.calls_a_users_op,
+            self._recorder.row_use(outcome),
+        )
 
     def _one_path(self) -> Outcome:
         names, dtypes, _, options = self._arguments

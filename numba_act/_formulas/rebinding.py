@@ -15,13 +15,14 @@ from typing import Any, NoReturn, get_args
 
 import numpy as np
 
-from . import casts, numpy_spellings  # noqa: F401  (fills NUMPY)
+from . import casts, numpy_spellings, row_spellings  # noqa: F401  (they fill NUMPY)
 from .dtypes import SCALAR_TYPES
 from .recorder import recorder, unsupported
 from .snapshot import copied, library_of
 from .symbol import Symbol, detach, has_symbols, numpy_call, untrained
 
 _LEFT_AS_THEY_ARE = (__name__.partition(".")[0], "numpy", "torch")  # their functions hand a symbol over by themselves
+_IN_SCIPY = ("logsumexp", "softmax", "log_softmax")  # which, unlike its other functions, are no ufuncs
 _RANDOM_LIBRARIES = ("random", "_random", "secrets", "numpy.random")
 _RANDOM_IN_PYTORCH = ("rand", "randn", "randint", "randperm", "bernoulli", "normal", "multinomial", "poisson")
 
@@ -149,6 +150,8 @@ def rebound(value: Any) -> Any:
         return _Random()
     if name_in_pytorch in _IN_PYTORCH:
         return _also_for_symbols(value, _IN_PYTORCH[name_in_pytorch])
+    if _is_within(library, ("scipy.special",)) and getattr(value, "__name__", "") in _IN_SCIPY:
+        return _also_for_symbols(value, partial(numpy_call, value.__name__))
     if kind is type and _has_static_methods(value):
         return _Namespace(value)
     if kind is partial:

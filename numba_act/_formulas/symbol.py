@@ -22,7 +22,7 @@ Spelling = Callable[..., Any]
 
 _KEEPING_THE_GRADIENT = "Write `x + (y - x).detach()` for y with x's gradient"
 
-# The tables of spellings. `numpy_spellings`, `casts` and `torch_spellings` fill them, before any formula is recorded.
+# The tables of spellings. `casts` and the modules of spellings fill them, before any formula is recorded.
 NUMPY: dict[str, Spelling] = {}  # by the names that Python, `math` and NumPy use
 TORCH: dict[str, Spelling] = {}  # PyTorch's functions. Each is a method too, unless METHODS has that name
 METHODS: dict[str, Spelling] = {}
@@ -70,9 +70,15 @@ class _AnyDevice(str):
 
 
 class _AnyShape:
-    """Every call asks for its first input's shape. One recording is for all shapes, so none may be looked at."""
+    """Every call asks for its first input's shape. One recording is for all shapes, so it tells only a row's."""
 
-    __getitem__ = __iter__ = __len__ = __eq__ = __ne__ = __bool__ = _refused("an array's shape")
+    def __init__(self, of: Symbol) -> None:
+        self._of = of
+
+    def __getitem__(self, axis: Any) -> Any:
+        return METHODS["size"](self._of, axis)
+
+    __iter__ = __len__ = __eq__ = __ne__ = __bool__ = _refused("an array's whole shape")
     __hash__ = None  # type: ignore[assignment]
 
 
@@ -120,7 +126,7 @@ class Symbol:
     __ior__ = _augmented("bitwise_or")
     __floordiv__ = __rfloordiv__ = _refused("//")
     __xor__ = __rxor__ = _operator("bitwise_xor")
-    __getitem__ = _refused("indexing")
+    __getitem__ = _refused("indexing", f"To keep a reduced axis, pass keepdims=True. {GENERAL_WAY_OUT}")
     __setitem__ = _refused("assigning to elements", "Write `y = where(mask, value, y)`")
     __iter__ = __len__ = _refused("looking along an axis")
     __array__ = _refused("making an array")
@@ -180,7 +186,7 @@ class Symbol:
             if name == "device":
                 return _AnyDevice("cpu")
             if name == "shape":
-                return _AnyShape()
+                return _AnyShape(self)
             if name == "dtype":
                 return dtype_object(asked(self._expression.dtype))
             if method := METHODS.get(name) or TORCH.get(name):

@@ -13,6 +13,7 @@ from .._messages import shown
 PRECISIONS = ("default", "high", "fast")
 MODERATE = 2.0**20  # the usual kernels have room for parameters from its reciprocal up to it
 LARGEST_GAIN = 16 * MODERATE  # and for a product of parameters up to this, beside a tail
+SMALLEST_EPSILON = 2.0**-100  # a norm has no tail, so float32 has room for its parameters down to this
 
 _GPU_FUNCTION_BITS = 22  # that a GPU's own exponential and reciprocal get right
 _HIGH_BITS = 32  # of a float32 result that is worked out in float64: enough to leave little but its last rounding
@@ -157,7 +158,14 @@ def wanting(accuracy: Accuracy) -> Iterator[None]:
 
 @lru_cache(maxsize=256)
 def strain_of(definition: Any, parameters: tuple[float, ...]) -> Strain:
-    """An infinite parameter is most often a bound, which needs no room. A definition's own `strain` knows better."""
+    """An infinite parameter is most often a bound, which needs no room. A definition's own `strain` knows better.
+
+    A signature may add an epsilon after the definition's own parameters.
+    """
+    count = len(definition.parameters)
+    if any(not SMALLEST_EPSILON <= epsilon <= MODERATE for epsilon in parameters[count:]):
+        return Strain.EXTREME
+    parameters = parameters[:count]
     for size in map(abs, parameters):
         needs_no_room = definition.smallest_parameter <= size <= MODERATE or size in (0, math.inf)
         if not needs_no_room:

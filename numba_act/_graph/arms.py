@@ -9,7 +9,7 @@ from functools import reduce
 
 from .accuracy import TRUTH
 from .real import Number, Real, as_condition, as_real, keep_nan, rebuilt, walk, where
-from .rules import Rule
+from .rules import SAME_SLOPES, Rule
 
 Reach = Real | bool  # the condition under which a node depends on an input
 
@@ -56,6 +56,10 @@ def unmarked(roots: Sequence[Real]) -> list[Real]:
     return rebuilt(roots, plain)
 
 
+def has_choices(roots: Sequence[Real]) -> bool:
+    return any(node.detail == _CHOICE for node in walk(roots))
+
+
 def through_taken_arms(term: Real, result: Real, x: Real) -> Real:
     """`term`, which is a product with the slope of `result` by x; or 0 where only arms that are not taken hold x."""
     if x.kind == "constant":  # which cannot be told from an equal literal in the formula
@@ -70,10 +74,12 @@ def _reach(result: Real, x: Real) -> Reach:
     reaches: dict[bytes, Reach] = {x.key: True}
     for node in walk([result], reaches):
         of_operands = [reaches[operand.key] for operand in node.operands]
-        if node.width is TRUTH or node.detail is DETACHED:
+        if node.width is TRUTH or node.detail is DETACHED or node.kind == "reduction":
             reaches[node.key] = False
         elif node.kind == "select" and node.operands[0].detail == _CHOICE:
             reaches[node.key] = _through_choice(node.operands[0], *of_operands[1:])
+        elif node.detail is SAME_SLOPES and of_operands[0] is False:
+            reaches[node.key] = of_operands[1]  # x is a statistic that only the model has
         elif node.kind == "function" and node.detail is not _STATED:
             reaches[node.key] = of_operands[0]  # its primal's, which has the arms of an inner op
         else:

@@ -36,13 +36,13 @@ def jacobian(
     """
     inputs = _with_variables(arguments, by_each)
     results = function(*inputs)
-    chain_rule = _ChainRule()
+    chain_rule = ChainRule()
     derivatives = []
     for index in by_each:
         for result in results:
-            derivatives.append(_rescaled_derivative(chain_rule, result, [inputs[index]]))
-    unwrapped = iter(_unwrapped(derivatives, [inputs[index] for index in by_each]))
-    return [list(itertools.islice(unwrapped, len(results))) for _ in by_each]
+            derivatives.append(rescaled_derivative(chain_rule, result, [inputs[index]]))
+    in_turn = iter(unwrapped(derivatives, [inputs[index] for index in by_each]))
+    return [list(itertools.islice(in_turn, len(results))) for _ in by_each]
 
 
 def partial_derivative(
@@ -56,39 +56,40 @@ def partial_derivative(
     result = function(*inputs)
     variables = [inputs[index] for index in by_in_turn]
     if rescale:
-        derivative = _rescaled_derivative(_ChainRule(), result, variables)
+        derivative = rescaled_derivative(ChainRule(), result, variables)
     else:
-        derivative = _ChainRule().derivative(result, variables)
-    return _unwrapped([derivative], variables)[0]
+        derivative = ChainRule().derivative(result, variables)
+    return unwrapped([derivative], variables)[0]
 
 
 # Stage 1
 
 
-def _with_variables(arguments: Sequence[Real], indices: Sequence[int]) -> list[Real]:
-    """The arguments, with those at these indices wrapped.
+def new_variable(number: Number) -> Real:
+    """The number, wrapped.
 
     Equal expressions are one node. So each variable gets a number of its own, which tells it from any other use of the
     same value: the derivative of f(x, x) by its first argument must not flow through the second.
     """
-    inputs = list(arguments)
-    for index in set(indices):
-        value = as_real(arguments[index])  # it may be a Python number
-        inputs[index] = Real("variable", (value,), value.width, detail=next(_variable_numbers))
-    return inputs
+    value = as_real(number)
+    return Real("variable", (value,), value.width, detail=next(_variable_numbers))
+
+
+def _with_variables(arguments: Sequence[Real], indices: Sequence[int]) -> list[Real]:
+    return [new_variable(argument) if index in indices else argument for index, argument in enumerate(arguments)]
 
 
 # Stage 2
 
 
-class _ChainRule:
+class ChainRule:
     """Works out tangents, and remembers them, so that a node which several results share is differentiated once.
 
     The `seed` is the tangent of a variable itself. Any seed but 1 multiplies a derivative, once for each order.
     """
 
     def __init__(self, seed: Number = 1) -> None:
-        self._seed = seed
+        self.seed = seed
         self._tangents: dict[bytes, dict[bytes, Derivative]] = {}  # by the variable's key, and then by the node's
 
     def derivative(self, result: Real, variables: Sequence[Real]) -> Derivative:
@@ -102,7 +103,7 @@ class _ChainRule:
 
     def _tangent(self, result: Real, variable: Real) -> Derivative:
         if variable.key not in self._tangents:
-            seed = as_real(self._seed, like=variable)  # a Python number becomes a constant of the variable's width
+            seed = as_real(self.seed, like=variable)  # a Python number becomes a constant of the variable's width
             self._tangents[variable.key] = {variable.key: convert(seed, variable.width)}
         tangents = self._tangents[variable.key]
 
@@ -119,7 +120,7 @@ class _ChainRule:
         return tangents[result.key]
 
 
-def _rescaled_derivative(chain_rule: _ChainRule, result: Real, variables: Sequence[Real]) -> Derivative:
+def rescaled_derivative(chain_rule: ChainRule, result: Real, variables: Sequence[Real]) -> Derivative:
     """The derivative, made safe from a tangent that overflows on the way.
 
     Where it is not finite at run time, the steps that overflow are taken again from a tiny seed, such as 2⁻⁶⁴.
@@ -129,7 +130,9 @@ def _rescaled_derivative(chain_rule: _ChainRule, result: Real, variables: Sequen
         return derivative
 
     def from_seed(seed: Real) -> Real:
-        scaled = _ChainRule(seed).derivative(result, variables)
+        scaled = ChainRule(seed * convert(as_real(chain_rule.seed, like=seed), seed.width)).derivative(
+            result, variables
+        )
         assert scaled is not None  # since no seed changes what depends on what
         return scaled
 
@@ -139,7 +142,7 @@ def _rescaled_derivative(chain_rule: _ChainRule, result: Real, variables: Sequen
 # Stage 3
 
 
-def _unwrapped(derivatives: Sequence[Derivative], variables: Sequence[Real]) -> list[Derivative]:
+def unwrapped(derivatives: Sequence[Derivative], variables: Sequence[Real]) -> list[Derivative]:
     """The same graphs without these variables, and without the nodes that were there only for the chain rule.
 
     If an outer call is differentiating these graphs in turn, its variables keep some nodes active. Those keep their
@@ -156,8 +159,8 @@ def _unwrapped(derivatives: Sequence[Derivative], variables: Sequence[Real]) -> 
         return None
 
     present = [derivative for derivative in derivatives if derivative is not None]
-    unwrapped = iter(rebuilt(present, replacement))
-    return [None if derivative is None else next(unwrapped) for derivative in derivatives]
+    in_turn = iter(rebuilt(present, replacement))
+    return [None if derivative is None else next(in_turn) for derivative in derivatives]
 
 
 def _is_temporary(node: Real) -> bool:

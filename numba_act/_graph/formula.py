@@ -9,7 +9,7 @@ from hashlib import blake2b
 from itertools import accumulate, islice
 from typing import TypeVar
 
-from .accuracy import DOUBLE, carrier
+from .accuracy import DOUBLE, Width, carrier
 from .primitives import PRIMITIVES
 from .real import BRANCH, Real, argument, as_real, convert, walk
 from .usual import ordinary_path, usual_path
@@ -56,6 +56,10 @@ class Formula:
         elements = [unwoven(dtype)[1] for dtype in self.dtypes]
         starts = [0, *accumulate(elements)]
         return starts.index(len(self.inputs))
+
+    def width_of(self, operand: int) -> Width:
+        """That in which an operand is loaded. Scratch memory may be wider than the rest."""
+        return DOUBLE if self.dtypes[operand] == "float64" else self.inputs[0].width
 
     def by_operand(self, outputs: Iterable[Item]) -> dict[int, list[Item]]:
         """Something for each output, grouped by the operands that take them."""

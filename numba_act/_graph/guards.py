@@ -4,6 +4,8 @@ from .primitives import PRIMITIVES, Fate
 from .real import Real, keep_nan, walk
 from .rules import differentiated_as
 
+_ARITHMETIC = ("add", "sub", "mul", "div", "fma", "neg", "abs", "convert", "to_nearest_float16", "to_nearest_bfloat16")
+
 
 def guarded(result: Real, *sources: Real) -> Real:
     """`result` with the one NaN that every dtype keeps, and NaN if any source is.
@@ -28,3 +30,12 @@ def hands_on_nan(result: Real, x: Real) -> bool:
         else:
             fates[node.key] = PRIMITIVES[node.kind].nan(*of_operands)
     return fates[result.key] is Fate.NAN
+
+
+def is_nan_with(result: Real, source: Real) -> bool:
+    """Whether plain arithmetic makes the result NaN, of any bits, wherever the source is."""
+    spoiled = {source.key}
+    for node in walk([result], spoiled):
+        if node.kind in _ARITHMETIC and any(operand.key in spoiled for operand in node.operands):
+            spoiled.add(node.key)
+    return result.key in spoiled

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from . import tangents
+from . import reductions, tangents
 from .real import Real, copysign
 from .tangents import TangentRule, from_partials
 
@@ -100,7 +100,7 @@ PRIMITIVES = {
     "rough_div": Primitive(ptx="div.full", tangent=tangents.of_quotient),
     "rough_sqrt": Primitive(ptx="sqrt.approx", tangent=tangents.of_root),
     # A sum or a maximum along a row
-    "reduction": Primitive(),
+    "reduction": Primitive(tangent=reductions.of_reduction),
 }
 
 

@@ -1,131 +1,167 @@
-"""Sums and maxima along a row, as nodes of a formula. A row kernel makes one pass for each, and one to write."""
+"""Reductions along a row, as nodes of a formula; and what else a formula may know about its row.
 
-import math
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cache, partial
-from typing import NamedTuple
+A reduction's value is the same at every element of the row. Only a sum has a derivative. The others count as constants,
+and `_math/statistics.py` builds differentiable functions from them.
+"""
 
-from .formula import Formula
-from .real import Real, as_real, maximum, walk, where
+from __future__ import annotations
 
-State = tuple[Real, ...]  # a running total: a maximum, or a sum's high part and the low part that its roundings lost
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import NamedTuple, cast
 
-_FEWEST_BOUNDED_TERMS = 4  # that repay the merge at the end of `_add_bounded`
+from . import folds
+from .accuracy import wanted
+from .folds import Fold, State
+from .real import Number, Real, argument, as_real, walk
+from .rules import Arguments, Rule
 
-
-class Reduction(NamedTuple):
-    """How a kernel gathers a row's terms, whichever way it splits them among lanes and threads."""
-
-    start: tuple[float, ...]  # the first is also a term that changes nothing
-    add: Callable[[State, State], State]  # a state and some terms
-    merge: Callable[[State, State], State]  # two states, the same in either order
-    settle: Callable[[State], State]  # done now and then along a long row
-
-
-def _add_exactly(state: State, terms: State) -> State:
-    """By Knuth's two-sum, which finds what an addition lost, whichever addend is larger."""
-    high, low = state
-    for term in terms:
-        total = high + term
-        taken = total - high
-        low += (high - (total - taken)) + (term - taken)
-        high = total
-    return high, low
+# The names of the arguments that are no operands
+COLUMN = "column"
+ROW_LENGTH = "row length"
+AXIS_LENGTH = "length of axis "  # and then its position among the call's axes
+PIECE_LENGTH = "piece length"
 
 
-def _merge_exactly(state: State, other: State) -> State:
-    high, low = state
-    other_high, other_low = other
-    return _add_exactly((high, low + other_low), (other_high,))
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """It gives a few numbers, its parts, for a whole row or for a piece of one.
+
+    It is a kernel's own `fold`, or else it is `written_out` in other reductions. A row that is cut into pieces is then
+    read just once for it, however many passes those take.
+    """
+
+    name: str  # which tells it from any other
+    parts: int
+    combined: Callable[[State, Real], State]  # a row's parts, by reducing those of its pieces, and their lengths
+    fold: Fold | None = None
+    written_out: Callable[[Real, Real], State] | None = None  # from the term, and the number of terms
+    is_sum: bool = False  # in its first part
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def of(self, term: Real) -> State:
+        return tuple(Real("reduction", (term,), term.width, Part(self, k)) for k in range(self.parts))
 
 
-def _add_bounded(limit: float, state: State, terms: State) -> State:
-    """A total that starts at the terms' limit is never the smaller addend, so its loss is quicker to find."""
-    if len(terms) < _FEWEST_BOUNDED_TERMS:
-        return _add_exactly(state, terms)
-    high = as_real(limit, like=terms[0])
-    low = as_real(0, like=terms[0])
-    for term in terms:
-        total = high + term
-        low += term - (total - high)
-        high = total
-    return _merge_exactly(state, (high - limit, low))
+class Part(NamedTuple):
+    """The detail of a reduction's node."""
+
+    reduction: Reduction
+    number: int
+
+    @property
+    def is_sum(self) -> bool:
+        return self.reduction.is_sum and self.number == 0
 
 
-def _settle(state: State) -> State:
-    """Hand what the low part has gathered to the high one, or the low part's own roundings would add up."""
-    high, low = state
-    return _add_exactly((high, as_real(0, like=high)), (lost_or_zero(low),))
+def _combined_exactly(parts: State, _: Real) -> State:
+    highs, lows = parts
+    high, low = exact_row_sum(highs)
+    return high, low + row_sum(lows)
 
 
-def lost_or_zero(low: Real) -> Real:
-    """The low part of an infinite sum is NaN."""
-    return where(low == low, low, 0)
+def _by_fold(fold: Fold, combined: Callable[[State, Real], State]) -> Reduction:
+    return Reduction(fold.name, fold.parts, combined, fold, is_sum=fold is not folds.MAX)
 
 
-def _larger(state: State, terms: State) -> State:
-    (largest,) = state
-    for term in terms:
-        largest = maximum(term, largest)
-    return (largest,)
+_SUM = _by_fold(folds.SUM, lambda parts, _: (row_sum(*parts),))
+_MAX = _by_fold(folds.MAX, lambda parts, _: (row_max(*parts),))
 
 
-_SUM = Reduction((0.0, 0.0), _add_exactly, _merge_exactly, _settle)
-_MAX = Reduction((-math.inf,), _larger, _larger, lambda state: state)
+def row_sum(term: Real) -> Real:
+    """About as accurate as a pairwise sum."""
+    return _SUM.of(term)[0]
 
 
-def _reduction(name: str, limit: float | None) -> Reduction:
-    if name == "max":
-        return _MAX
-    if limit is None:
-        return _SUM
-    return _SUM._replace(add=partial(_add_bounded, limit))
-
-
-def _reduced(term: Real, name: str, limit: float | None = None) -> State:
-    """A node for each part of the final state."""
-    parts = range(len(_reduction(name, limit).start))
-    return tuple(Real("reduction", (term,), term.width, (part, name, limit)) for part in parts)
-
-
-def row_sum(term: Real, largest: float | None = None) -> State:
+def exact_row_sum(term: Real, largest: float | None = None) -> State:
     """The sum and what its roundings lost. Keeping both makes the order of the terms all but irrelevant.
 
     It is quicker if no term is negative and the `largest` is a known power of two.
     """
-    return _reduced(term, "sum", largest)
+    fold = folds.EXACT_SUM if largest is None else folds.bounded_sum(largest)
+    return _by_fold(fold, _combined_exactly).of(term)
 
 
 def row_max(term: Real) -> Real:
     """The largest term that is not NaN."""
-    return _reduced(term, "max")[0]
+    return _MAX.of(term)[0]
 
 
-class Passes(NamedTuple):
-    """A row's formula, cut at its reductions. Each piece's parameters are the results of the reductions before it."""
-
-    reductions: list[tuple[Reduction, Formula]]  # each with the formula of its term
-    finish: Formula
-    from_terms: Formula | None  # `finish`, from the last terms instead of the inputs, if it needs nothing else
+def of_reduction(node: Real, tangents: Sequence[Real | None]) -> Real | None:
+    """Its step of the chain rule."""
+    (tangent,) = tangents
+    return row_sum(tangent) if tangent is not None and node.detail.is_sum else None
 
 
-@cache
-def passes_of(formula: Formula) -> Passes:
-    reductions = []
-    known = formula.parameters
-    for node in walk(formula.outputs):
-        if node.kind != "reduction":
-            continue
-        part, name, limit = node.detail
-        if part == 0:  # the first part stands for them all
-            (term,) = node.operands
-            of_term = replace(formula, parameters=known, outputs=(term,))
-            reductions.append((_reduction(name, limit), of_term))
-            known += _reduced(term, name, limit)
+def column() -> Real:
+    """An element's position in its row."""
+    return argument(COLUMN, wanted().width)
 
-    finish = replace(formula, parameters=known)
-    last_term = reductions[-1][1].outputs
-    still_needed = walk(formula.outputs, {node.key for node in known + last_term})
-    reads_inputs = any(node.kind == "argument" for node in still_needed)
-    return Passes(reductions, finish, None if reads_inputs else replace(finish, inputs=last_term))
+
+def row_length() -> Real:
+    return argument(ROW_LENGTH, wanted().width)
+
+
+def axis_length(position: object) -> Real:
+    """Of one of the axes that a row runs along."""
+    return argument(f"{AXIS_LENGTH}{position}", wanted().width)
+
+
+class _Label(Rule):
+    """The name of a function of a row. Its node's arguments are there for `outline` alone."""
+
+
+def labelled(function: Callable[Arguments, Real]) -> Callable[Arguments, Real]:
+    """Stored programs know this function by its name and its arguments, however it is computed. So never rename it."""
+
+    @wraps(function)
+    def with_label(*args: Arguments.args, **keywords: Arguments.kwargs) -> Real:
+        value = function(*args, **keywords)
+        if value.is_active:
+            return value
+        given = {k: argument for k, argument in enumerate(args) if argument is not None}
+        label = _Label(f"{function.__name__.lstrip('_')} of a row {list(given)}", permanent=True)
+        return label.node(value, *[as_real(cast(Number, each), like=value) for each in given.values()])
+
+    return with_label
+
+
+def within_an_element(node: Real) -> tuple[Real, ...]:
+    """For a walk that stays at one element of the row."""
+    if node.kind == "reduction":
+        return ()
+    return node.operands[:1] if isinstance(node.detail, _Label) else node.operands
+
+
+def varying(roots: Iterable[Real], moving: Container[bytes]) -> set[bytes]:
+    """The keys of the nodes that vary along the row, given those of the inputs that do."""
+    keys = set()
+    for node in walk(roots):
+        is_column = node.kind == "argument" and node.detail == COLUMN
+        if is_column or node.key in moving or any(operand.key in keys for operand in within_an_element(node)):
+            keys.add(node.key)
+    return keys
+
+
+def reductions_in(roots: Iterable[Real]) -> list[Real]:
+    """The nodes of those that the roots read themselves, and not by way of another."""
+    return [node for node in walk(roots, operands=within_an_element) if node.kind == "reduction"]
+
+
+def in_rounds(roots: Iterable[Real]) -> list[list[State]]:
+    """The roots' reductions, each as all its parts. Those of a round need only the results of earlier rounds."""
+    rounds: list[dict[bytes, State]] = []
+    rounds_needed: dict[bytes, int] = {}
+    for node in walk(roots):
+        needed = max([rounds_needed[operand.key] for operand in node.operands], default=0)
+        if node.kind == "reduction":
+            if needed == len(rounds):
+                rounds.append({})
+            parts = node.detail.reduction.of(*node.operands)
+            rounds[needed][parts[0].key] = parts
+            needed += 1
+        rounds_needed[node.key] = needed
+    return [list(each.values()) for each in rounds]

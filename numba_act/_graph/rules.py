@@ -92,14 +92,14 @@ def _call_by_name(function: Callable[..., Real], partials: dict[str, Partial], g
     return rule.node(primal, *(given[name] for name in names))
 
 
-_SAME_SLOPES = Rule("differentiated as", lambda model: 1)
+SAME_SLOPES = Rule("differentiated as", lambda model: 1)
 
 
 def differentiated_as(primal: Real, model: Callable[[], Number]) -> Real:
     """`primal`, with the derivatives of `model()`, which is a plainer way to write the same function."""
     if not primal.is_active:
         return primal
-    return _SAME_SLOPES.node(primal, as_real(model(), like=primal))
+    return SAME_SLOPES.node(primal, as_real(model(), like=primal))
 
 
 def special_case(condition: Number, special: Number, general: Number) -> Real:

@@ -26,6 +26,13 @@ def absorbing(tangent: Real, factor: Number) -> Real:
     return _PRODUCT.node(product, *lift(tangent, factor))
 
 
+def zero_or_product(adjoint: Real, slope: Real) -> Real:
+    """Their product, or 0 where the adjoint is, whatever the slope."""
+    if slope.kind == "constant":
+        return adjoint * slope
+    return _PRODUCT.node(where(adjoint == 0, 0, adjoint * slope), adjoint, slope)
+
+
 def _total(terms: Sequence[Real]) -> Real | None:
     return reduce(Real.__add__, terms) if terms else None
 

@@ -15,6 +15,14 @@ class Axis(NamedTuple):
         """A sum is the last operand, and runs along the axes where it stands still."""
         return self.strides[-1] == 0
 
+    def of(self, operands: Iterable[int]) -> "Axis":
+        """With the strides of these operands alone."""
+        return Axis(self.size, tuple([self.strides[k] for k in operands]))
+
+    def with_stride(self, stride: int) -> "Axis":
+        """For one more operand."""
+        return Axis(self.size, (*self.strides, stride))
+
     def in_steps_of(self, count: int) -> "Axis":
         """The loop that takes `count` elements of this one at a turn."""
         return Axis(ceiling(self.size, count), tuple([stride * count for stride in self.strides]))

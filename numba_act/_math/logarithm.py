@@ -6,7 +6,7 @@ from .._graph.accuracy import wanted
 from .._graph.real import Number, Real, clip, copysign, fma, keep_nan, maximum, minimum, operation, where
 from .._graph.rules import custom_derivative
 from .._graph.tangents import absorbing
-from .arithmetic import cheapest, divide, horner, huge, quotient, sqrt
+from .arithmetic import cheapest, divide, horner, huge, quotient, split, sqrt
 from .coefficients import LN2, LOG, LOG_TO_TWO
 from .exponential import clipped_decay, exp, headroom, plus_scaled, unbounded_exp, unscaled
 from .logistic import sigmoid
@@ -46,6 +46,16 @@ def log_of_sum(high: Real, low: Number) -> Real:
     total = high + low
     lost = quotient((high - total) + low, total, damped=True)
     return log(total) + where(abs(lost) < 1, lost, 0)
+
+
+def offset_log_of_sum(offset: Real, high: Real, low: Real) -> Real:
+    """offset + log(high + low), for a finite sum. Nothing is rounded before the offset cancels the large part."""
+    total = high + low
+    lost = quotient((high - total) + low, total, damped=True)
+    e, log_m = _log_parts(total, extra_bits=-1)
+    ln2_high, ln2_low = split(LN2)
+    result = fma(e, ln2_high, offset) + fma(e, ln2_low, log_m + lost)
+    return where(total == 0, -math.inf, result)
 
 
 def log1p(x: Real) -> Real:

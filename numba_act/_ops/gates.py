@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from .._api import inner
 from .._api.operation import Operation
 from .._api.packing import packed_as
 from .._api.registry import builtin, get
+from .._api.sorting import Sorted, sorted_by
 from .._definitions.scalars import opaque, product, values
 from .._definitions.unchecked import nan_unless
+from .._dispatch.checks import check_axis
 from .._dispatch.operands import Operand, Role
 from .._dispatch.signature import Signature
 from .._dispatch.steps import root, step, then
@@ -63,13 +66,12 @@ reglu = gated(relu)
 silu_and_mul = packed_as("silu_and_mul", swiglu, 2, interleaved=False)
 gelu_and_mul = packed_as("gelu_and_mul", geglu, 2, interleaved=False)
 gelu_tanh_and_mul = packed_as("gelu_tanh_and_mul", gated(gelu_tanh), 2, interleaved=False)
-glu = Operation(
-    "glu",
-    "The first half of x along an axis, times the sigmoid of the second half.",
-    sigmoid._definition,
-    GLU,
-    takes_axis=True,
-)
+
+
+@sorted_by(sigmoid._definition, GLU)
+def glu(x: Any, axis: Any = -1) -> Sorted:
+    """The first half of x along an axis, times the sigmoid of the second half."""
+    return GLU, sigmoid._definition, (x,), (), axis if type(axis) is int else check_axis(axis)
 
 
 @step

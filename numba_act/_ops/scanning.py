@@ -30,7 +30,7 @@ class Scanned(Operation):
         doc = f"{cell.name} at each step of an axis, carrying {carried}. The last values of those end the results."
         signature = self._scanning(cell._signature, reverse=False)
         name = f"scan({cell.name})"
-        super().__init__(name, doc, cell._definition, signature, takes_axis=True, made_by=(scan, (cell, states)))
+        super().__init__(name, doc, cell._definition, signature, made_by=(scan, (cell, states)))
         self.backward = ScannedBackward(self)
 
     def __call__(

@@ -17,6 +17,7 @@ from .signals import signals_deferred
 
 _INSTALL = "install an NVIDIA driver and numba_act's extra 'cu12' or 'cu13', whichever suits it and the card"
 _NAME_BYTES = 256
+_MULTIPROCESSORS_ATTRIBUTE = 16
 _CAPABILITY_ATTRIBUTES = (75, 76)  # the driver's numbers for a device's major and minor version
 _EVENT_WITHOUT_TIMING = 2  # a flag of cuEventCreate
 
@@ -122,6 +123,11 @@ def _handle(device: int) -> ctypes.c_int:
 @cache
 def capability(device: int) -> tuple[int, ...]:
     return tuple(_fetch("cuDeviceGetAttribute", ctypes.c_int, k, _handle(device)).value for k in _CAPABILITY_ATTRIBUTES)
+
+
+@cache
+def multiprocessors(device: int) -> int:
+    return _fetch("cuDeviceGetAttribute", ctypes.c_int, _MULTIPROCESSORS_ATTRIBUTE, _handle(device)).value
 
 
 @cache

@@ -22,7 +22,7 @@ IDS = dict(enumerate("identity sigmoid tanh relu softplus abs power clipped_relu
     )
 )
 FUSED = "glu prelu swiglu geglu reglu silu_and_mul gelu_and_mul gelu_tanh_and_mul softmax log_softmax".split()
-FUSED += ["clamped_swiglu"]
+FUSED += "clamped_swiglu rms_norm layer_norm group_norm logsumexp cross_entropy rotary".split()
 FUNCTIONS = "Op activation activations anti_aliased cuda_available detach gated get packed to_device to_host".split()
 FUNCTIONS += ["scan"]
 X = np.linspace(-3, 3, 13, dtype=np.float32)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import numba_act as na
-from numba_act._api.operation import Operation
 from numba_act._api.signatures import FORWARD
+from numba_act._api.sorting import sorted_by
 from numba_act._dispatch.loops.loop import Loop
 from numba_act._dispatch.steps import root
 from numba_act._kernels.axes import merged
@@ -42,7 +42,12 @@ class Reversing(Loop):
 
 
 REVERSING = root(replace(FORWARD, name="reversing", gradients_from_output=None, loop=Reversing()))
-reversed_relu = Operation("reversed_relu", None, na.relu._definition, REVERSING, takes_axis=True)
+
+
+@sorted_by(na.relu._definition, REVERSING)
+def reversed_relu(x, axis=-1):
+    return REVERSING, na.relu._definition, (x,), (), axis
+
 
 X, DY = np.random.default_rng(0).normal(size=(2, 4, 6)).astype(np.float32)
 Y = np.maximum(X, 0)[::-1]

@@ -17,6 +17,7 @@ import pytest
 import scipy.special
 import torch
 import torch.nn.functional as F
+from along_rows import summed_to
 
 import numba_act as na
 from numba_act._api.users.torch_spellings import METHODS, NUMPY, TORCH
@@ -25,7 +26,7 @@ SHAPE = (6, 6)
 SCOPE = {"np": np, "math": math, "special": scipy.special, "torch": torch, "F": F, "ml_dtypes": ml_dtypes}
 LINES_PER_KERNEL = 40
 TOLERANCES = {"float32": {"rtol": 2e-5, "atol": 2e-6}, "bfloat16": {"rtol": 2**-5, "atol": 2**-6}}
-GIVE_CONSTANTS = {"new_tensor", "is_floating_point"}  # which have no shape, and so have lines of their own
+GIVE_CONSTANTS = {"new_tensor", "is_floating_point", "size"}  # which have no shape, and so have lines of their own
 LEAST_JUMP = 2**-7  # of `x % y`, where y divides x
 
 # What may follow x, other than y. Lines that the library itself refuses are left out.
@@ -34,7 +35,13 @@ KEYWORDS = {
     "add sub subtract": ["y, alpha=3"],
     "div divide": ["y, rounding_mode=None", "y, rounding_mode='floor'", "y, rounding_mode='trunc'"],
     "clamp clip": ["min=y", "max=0.25", "a_min=y, a_max=None"],
-    "max min amax amin": ["axis=0", "dim=1", "dim=0, keepdim=True", "initial=0"],
+    "max min amax amin": ["axis=0", "dim=1", "dim=0, keepdim=True", "initial=0", "axis=-1, keepdims=True"],
+    "sum mean logsumexp reduce": ["(0, 1)", "axis=0, keepdims=True", "dim=[-1]", "None", "0, None", "1, where=y > 0"],
+    "sum": ["-1, dtype=torch.float64", "-1, dtype=float", "axis=()", "0, None, None, True", "initial=1", "0, True"],
+    "var std": ["ddof=0", "-1, ddof=1", "0, unbiased=False", "False", "0, False, True", "axis=1, correction=0"],
+    "norm vector_norm": ["2, 0", "1, -1", "1, (0, 1)", "ord=1", "p=1, dim=1", "'fro'", "'nuc'", "3", "ord=2, axis=0"],
+    "softmax log_softmax normalize": ["dim=0", "axis=-1", "-1, torch.float32"],
+    "rms_norm layer_norm": ["(6,)", "(6, 6), y", "x.shape[-1:], eps=0.5"],
     "round around": ["decimals=1", "decimals=-1"],
     "logit": ["eps=0.125"],
     "nan_to_num": ["nan=2.0, posinf=3.0, neginf=-4.0", "copy=False"],
@@ -67,12 +74,15 @@ WHOLE_LINES = [
     *OPERATORS,
     *(f"(x > 0) {sign} (y > 0)" for sign in "+ - * & | ^ == != <".split()),
     *("-x", "+x", "abs(x)", "~(x > 0)", "x ** 3", "x ** -2", "x ** 0.5", "x.T", "x.mT", "x.real", "sum([x, y])"),
+    *("x.sum(0) / x.shape[0]", "x - x.mean(0)", "x - x.mean(1)", "x / x.shape[1]", "x.sum(-1)[:, None]"),
 ]
 PYTORCH_LINES = [
     *("torch.where(y > 0, x, y)", "torch.where(condition=y > 0, input=0.5, other=x)", "x * x.data", "x * x.detach()"),
     *("(x * 2).add_(y)", "(x * 2).clamp_(min=0).mul_(y)", "F.relu(x * y, inplace=True)", "torch.as_tensor(x) * y"),
     *("x if torch.is_tensor(x) else y", "x if isinstance(y, torch.Tensor) else y", "torch.tensor(x) * x"),
     *("x if x.dtype in {torch.float16, torch.bfloat16} else y", "x * torch.finfo((x * y.float()).dtype).eps"),
+    *("x.max(1).values", "torch.min(x, 0, True)[0]", "x.sum(1) / x.size(1)", "torch.var_mean(x, 0)[0]"),
+    *("torch.std_mean(x, 1, False)[1]", "torch.ones_like(x).sum(1) * x.sum(1)"),
     "torch.no_grad()(lambda: x * y)() + x",
     *(
         "(x > 0).int() * y",
@@ -106,19 +116,21 @@ NUMPY_LINES = [
 
 
 def calls_of(name):
-    keywords = [each for names, listed in KEYWORDS.items() if name in names.split() for each in listed]
+    keywords = [
+        each for names, listed in KEYWORDS.items() if name.rpartition(".")[2] in names.split() for each in listed
+    ]
     return [*AFTER_X, *keywords]
 
 
 def short_name(name):
-    return name.removeprefix("special_").removeprefix("_").replace("log_sigmoid", "logsigmoid")
+    return name.removeprefix("linalg_").removeprefix("special_").removeprefix("_").replace("log_sigmoid", "logsigmoid")
 
 
 def lines_with(holders, names):
     for name in sorted(set(names) - GIVE_CONSTANTS):
         short = short_name(name)
         for holder in holders:
-            if holder != "torch.special" or name.startswith("special_"):
+            if holder not in ("torch.special", "torch.linalg") or name.startswith(holder.removeprefix("torch.")):
                 yield from (f"{holder}.{short}({'' if holder == 'x' else 'x, '}{rest})" for rest in calls_of(short))
 
 
@@ -147,7 +159,7 @@ def in_numpy(line, dtype):
     """Gradients are by central differences in float64, which cannot see through a cast that rounds."""
     function, (x, y, dy), step = function_of(line), data(float), 2.0**-20
     value = function(*data(dtype)[:2])
-    if not isinstance(value, np.ndarray) or re.search("float16|dtype", line):
+    if np.shape(value) != SHAPE or not isinstance(value, np.ndarray) or re.search("float16|dtype", line):
         return value, None
     differences = [1.0 * function(x + a, y + b) - function(x - a, y - b) for a, b in [(step, 0), (0, step)]]
     return value, [np.where(abs(each) > LEAST_JUMP, np.nan, dy * each / (2 * step)) for each in differences]
@@ -156,12 +168,17 @@ def in_numpy(line, dtype):
 def lines_of(library):
     methods = lines_with(["x"], {*TORCH, *METHODS})
     if library is in_pytorch:
-        return [*lines_with(["torch", "F", "torch.special"], TORCH), *methods, *WHOLE_LINES, *PYTORCH_LINES]
-    return [*lines_with(["np", "special"], NUMPY), *methods, *WHOLE_LINES, *NUMPY_LINES]
+        return [
+            *lines_with(["torch", "F", "torch.special", "torch.linalg"], TORCH),
+            *methods,
+            *WHOLE_LINES,
+            *PYTORCH_LINES,
+        ]
+    return [*lines_with(["np", "np.linalg", "special"], NUMPY), *methods, *WHOLE_LINES, *NUMPY_LINES]
 
 
 @functools.cache
-def cases(library, dtype):
+def accepted(library, dtype):
     """The lines that both the library and we accept, with the library's results, by what they are recorded as."""
     found = collections.defaultdict(dict)
     for line in dict.fromkeys(lines_of(library)):
@@ -172,8 +189,12 @@ def cases(library, dtype):
             continue
         with suppress(TypeError):
             (recording,) = na.activation(function_of(line))._definition.usual(dtype).recordings
-            found[recording.digest][line] = expected
-    return list(found.values())
+            found[recording.digest, recording.row_use][line] = expected
+    return found
+
+
+def cases(library, dtype):
+    return [lines for (_, row_use), lines in accepted(library, dtype).items() if row_use is None]
 
 
 def one_op_for(lines):
@@ -209,7 +230,32 @@ def test_each_line_agrees_with_its_library_or_is_refused(device, library, dtype)
     assert {line: found for line, found in wrong.items() if found} == {}
 
 
+@pytest.mark.parametrize("library", [in_pytorch, in_numpy])
+def test_each_reduction_agrees_with_its_library_or_is_refused(device, library):
+    """Rows always lie along memory here, so that all the axes share a kernel. NumPy's lines give no gradients."""
+    wrong, refused = [], []
+    for (_, row_use), lines in accepted(library, "float32").items():
+        if row_use is None:
+            continue
+        op = na.activation(function_of(next(iter(lines))))
+        x, y, dy = (np.asarray(each, order="F" if row_use.axes == (0,) else "C") for each in data("float32"))
+        try:
+            value = device.call(op, x, y)
+        except ValueError:
+            refused += lines
+            continue
+        for line, (expected, gradients) in lines.items():
+            pairs = [(value, expected)]
+            if library is in_pytorch:
+                pairs += zip(device.call(op.backward, summed_to(dy, value.shape), x, y), gradients, strict=True)
+            if not all(np.shape(a) == np.shape(b) and np.allclose(a, b, **TOLERANCES["float32"]) for a, b in pairs):
+                wrong.append(line)
+    assert wrong == []
+    assert refused == ["x - x.mean(1)"]
+
+
 def test_every_spelling_has_a_line_that_is_accepted():
-    lines = [line for library in (in_pytorch, in_numpy) for group in cases(library, "float32") for line in group]
+    groups = [group for library in (in_pytorch, in_numpy) for group in accepted(library, "float32").values()]
+    lines = [line for group in groups for line in group]
     used = set(re.findall(r"\.(\w+)\(", " ".join(lines)))
-    assert {short_name(name) for name in (*NUMPY, *TORCH, *METHODS)} - used == set()
+    assert {short_name(name).rpartition(".")[2] for name in (*NUMPY, *TORCH, *METHODS)} - used == set()

@@ -48,12 +48,8 @@ _GENERATOR = np.random.default_rng(0)
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        (lambda x: x - np.max(x, -1), "max along an axis"),
-        (lambda x: x - np.amin(x, axis=0), "min along an axis"),
-        (lambda x: x - np.max(x), "max along an axis"),
-        (lambda x: x - x.max(0), "max along an axis"),
         (lambda x: np.max([x, 2 * x]), "over all the elements"),
-        (lambda x: np.max([x, 0], 1), "along an axis"),
+        (lambda x: np.max([x, 0], 1), "along another axis"),
         (lambda x: max(x), "looking along an axis"),
         (lambda x: x[0], "indexing"),
         (lambda x: x.astype(np.int32), "a cast to integers"),

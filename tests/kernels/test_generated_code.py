@@ -21,11 +21,13 @@ from numba_act._dispatch.steps import signature_named
 from numba_act._graph.accuracy import Strain, strained
 from numba_act._graph.formula import ITEMSIZE
 from numba_act._graph.real import walk
+from numba_act._graph.sweeps import for_kernels
 from numba_act._graph.usual import ordinary_path
 from numba_act._kernels.axes import Axis
 from numba_act._kernels.cpu.map import map_kernel
 from numba_act._kernels.cpu.resample import resample_kernel
 from numba_act._kernels.resampling import Resampling
+from numba_act._kernels.row_nests import RowNest
 from numba_act._kernels.tasks import compiled
 from numba_act._runtime import cuda
 from numba_act._runtime.numba_internals import assembly
@@ -127,7 +129,7 @@ def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
         launches.sum_kernel(
             biased, [Axis(9, (row, row, size, row, size)), Axis(4096, (size, size, 0, size, 0))], 1, [0], aligned
         ),
-        launches.rows_kernel(softmax, [Axis(9, (row, row))], Axis(4096, (size, size)), aligned),
+        launches.rows_kernel(for_kernels(softmax), RowNest([Axis(9, (row, row))], Axis(4096, (size, size))), aligned),
     ]
     assert kernels[0].access.index_bits == 64
     for kernel in kernels:
@@ -149,7 +151,7 @@ def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
 def test_gpu_softmax_over_channels_moves_vectors_across_its_rows(ptx_of, form, dtype, precision, channels):
     softmax = traced(form, na.identity, dtype, precision)
     pixels, row = Axis(4096, softmax.itemsizes), Axis(channels, tuple(4096 * size for size in softmax.itemsizes))
-    ptx = ptx_of(gpu().rows_kernel(softmax, [pixels], row, aligned=True))
+    ptx = ptx_of(gpu().rows_kernel(for_kernels(softmax), RowNest([pixels], row), aligned=True))
     assert re.search(r"ld\.global\.(v[24]|[bu]64)", ptx)
     assert ".local" not in ptx
     assert 0 < sum(map(int, re.findall(r"\.shared .*\[(\d+)\];", ptx))) <= 48 * 1024  # the most that a block may have

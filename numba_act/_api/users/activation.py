@@ -16,6 +16,7 @@ from ..._runtime.numba_internals import pickle_by_value
 from ..calls import MOST_ARGUMENTS, MOST_RESULTS
 from ..operation import Operation, Reduced
 from ..signatures import FORWARD
+from .along_rows import Reducing
 from .definition import UsersDefinition
 from .written import Written, read
 
@@ -25,28 +26,36 @@ _KEYWORDS_WITH_ONE_INPUT = (*_KEYWORDS, "x", "y", "gate", "up", "bias")
 _by_token: dict[str, Operation] = {}
 
 
-def _signature_for(written: Written, results: int) -> Signature:
+def _signature_for(written: Written, results: int, *, reduces: bool = False) -> Signature:
     name = written.source.name
-    if len(written.inputs) == 1 and results == 1:
+    if len(written.inputs) == 1 and results == 1 and not reduces:
         _check_names(written.defaults, _KEYWORDS_WITH_ONE_INPUT)
         return FORWARD
     _check_names([*written.inputs, *written.defaults], _KEYWORDS)
     if (count := len(written.inputs) + len(written.defaults)) > MOST_ARGUMENTS:
         raise TypeError(f"{name} takes {count} arguments; the most is {MOST_ARGUMENTS}")
     if len(written.source.functions) > 1:
-        raise TypeError(f"slope is for an op of one input and one result; {name}'s gradients are all derived")
+        raise TypeError(
+            f"slope is for an elementwise op of one input and one result; {name}'s gradients are all derived"
+        )
     if results > MOST_RESULTS:
         raise TypeError(f"{name} returns {results} results; the most is {MOST_RESULTS}")
-    return then(FORWARD, "several", [results, *written.inputs])
+    signature = then(FORWARD, "several", [results, *written.inputs])
+    return then(signature, "along_rows") if reduces else signature
 
 
-def _make(op: Operation, written: Written, results: int) -> None:
+def _make(op: Operation, written: Written, results: int, *, reduces: bool) -> None:
     """Give a blank object all that makes it the op."""
-    signature = _signature_for(written, results)
+    signature = _signature_for(written, results, reduces=reduces)
     definition = UsersDefinition(written, signature)
     definition.op = op
     doc = inspect.getdoc(written.source.functions[0])
-    Operation.__init__(op, definition.name, doc, definition, signature, made_by=partial(_reduced, op, written))
+    made_by = partial(_reduced, op, written)
+    op.__class__ = Reducing if reduces else Operation
+    if isinstance(op, Reducing):
+        Reducing.__init__(op, doc, definition, made_by)
+    else:
+        Operation.__init__(op, definition.name, doc, definition, signature, made_by=made_by)
     _name_like_its_function(op, written)
 
 
@@ -71,21 +80,29 @@ class _Postponed(Operation):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        _make(self, self._written, self._written.count_results())
-        self.__class__ = Operation  # type: ignore[assignment]
+        self._settle()
         return getattr(self, name)
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        self._settle()
+        return self(*args, **named)
+
+    def _settle(self) -> None:
+        recording = self._written.tried_out()
+        _make(self, self._written, len(recording.results), reduces=recording.row_use is not None)
 
 
 def _new_op(token: str, value: Scalar, slope: Scalar | None) -> Operation:
     written = read(token, value, slope)
+    op = object.__new__(Operation)
     try:
-        results = written.count_results()
+        recording = written.tried_out()
     except NameError:
         if len(written.inputs) > 1:
             return _by_token.setdefault(token, _Postponed(written))
-        results = 1
-    op = object.__new__(Operation)
-    _make(op, written, results)
+        _make(op, written, 1, reduces=False)
+    else:
+        _make(op, written, len(recording.results), reduces=recording.row_use is not None)
     return _by_token.setdefault(token, op)
 
 

@@ -14,7 +14,8 @@ from ..._definitions.parameters import matched
 from ..._dispatch.call import tracers
 from ..._dispatch.signature import Signature
 from ..._dispatch.steps import then
-from ..._graph.accuracy import SINGLE, accuracy_for, wanting
+from ..._formulas.extents import RowUse
+from ..._graph.accuracy import SINGLE, SMALLEST_EPSILON, accuracy_for, wanting
 from ..._graph.formula import FLOATS
 from ..._graph.real import argument
 from ..._runtime.numba_internals import COMPILER_LOCK
@@ -40,6 +41,8 @@ class UsersDefinition(Definition):
         parameters = written.parameters(choice)
         super().__init__(next(user_ids), written.source.name, _unrecorded, None, written.inputs, parameters, AS_WRITTEN)
         self.shown = written.defaults
+        if signature.loop.reduces:
+            self.smallest_parameter = SMALLEST_EPSILON
         self.written = written
         self.signature = signature
         self.choice = choice
@@ -69,6 +72,7 @@ class UsersDefinition(Definition):
     def for_dtypes(self, dtypes: Sequence[str | None]) -> Recorded:
         recordings = self.written.source.recordings(self.written.arguments(self.choice, dtypes))
         self._check_count(max(len(recording.results) for recording in recordings))
+        self._check_row_use(recordings[0].row_use)
         if recordings[0].may_raise:
             self.check = self._run_own_checks
         key = tuple(recording.digest for recording in recordings)
@@ -87,6 +91,19 @@ class UsersDefinition(Definition):
                 "A slope is one number, no option may change the count, and an op of several results "
                 "must come after the helpers that it calls"
             )
+
+    def _check_row_use(self, use: RowUse | None) -> None:
+        if use is not None and not self.signature.loop.reduces:
+            raise TypeError(
+                f"{self.name} has a reduction here, and had none at first. No option may add the first reduction, "
+                "and an op with one must come after the helpers that it calls"
+            )
+        if use != vars(self).get("row_use", use):
+            raise TypeError(f"{self.name} reduces otherwise for these dtypes than for float32; make an op for each")
+
+    @cached_property
+    def row_use(self) -> RowUse | None:
+        return self.usual("float32").recordings[0].row_use
 
     def _run_own_checks(self, *values: float) -> None:
         """NaN stands for an array, whose values are not looked at. Nor are any under torch.compile."""

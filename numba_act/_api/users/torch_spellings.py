@@ -11,6 +11,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from ..._formulas import row_spellings  # noqa: F401  (fills TORCH too)
 from ..._formulas.numpy_spellings import nan_to_num, where
 from ..._formulas.recorder import unsupported
 from ..._formulas.symbol import METHODS, NUMPY, TORCH, Spelling, Symbol, detach, expression_of, overwrite
@@ -62,16 +63,6 @@ def _prelu(input: Symbol, weight: Any) -> Symbol:
     return get("leaky_relu")(input, weight)
 
 
-def _pairwise(name: str) -> Spelling:
-    def call(input: Any, other: Any = None, *keepdim: Any, **reduction: Any) -> Symbol:
-        is_axis = type(other) is not Symbol and not hasattr(other, "requires_grad") and not isinstance(other, float)
-        if is_axis or keepdim or reduction:
-            raise unsupported(f"{name} along an axis, which is not elementwise,", f"Use {name}imum for two values")
-        return NUMPY[f"{name}imum"](input, other)
-
-    return call
-
-
 def _clamp(input: Symbol, min: Any = None, max: Any = None) -> Symbol:
     return NUMPY["clip"](input, min, max)
 
@@ -120,8 +111,6 @@ TORCH.update(
     addcmul=lambda input, tensor1, tensor2, *, value=1: input + _scaled(tensor1 * tensor2, value),
     dropout=_dropout,
     lerp=lambda input, end, weight: input + weight * (end - input),
-    min=_pairwise("min"),
-    max=_pairwise("max"),
     clamp_min=lambda input, min: _clamp(input, min, math.inf),
     clamp_max=lambda input, max: _clamp(input, -math.inf, max),
     where=lambda condition, input, other: where(condition, input, other),
@@ -153,7 +142,6 @@ RANDOM = (_dropout,)
 _AROUND_FORMULAS: dict[str, Any] = {
     "getattr": lambda input, name: ...,
     "getitem": lambda input, index: ...,
-    "size": lambda input, dim=None: ...,
     "expand": lambda input, *sizes: ...,
     "chunk": lambda input, chunks, dim=0: ...,
     "pad": lambda input, pad, mode="constant", value=None: ...,

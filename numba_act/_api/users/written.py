@@ -16,6 +16,7 @@ from ..._messages import shown
 from .options import AS_PARAMETER, Choice, fixed, is_option
 
 if TYPE_CHECKING:
+    from ..._formulas.expressions import Recording
     from ..._formulas.paths import Arguments
     from ..._formulas.source import Source
 
@@ -45,9 +46,10 @@ class Written(NamedTuple):
         """The inputs are arrays of this dtype, and the parameters are numbers."""
         return [*[dtype] * len(self.inputs), *[None] * len(self.parameters(choice))]
 
-    def count_results(self) -> int:
+    def tried_out(self) -> Recording:
+        """With its default options. It settles nothing."""
         with self.source.trial():
-            return len(self.source.recordings(self.arguments((), self.usual_dtypes((), "float32")))[0].results)
+            return self.source.recordings(self.arguments((), self.usual_dtypes((), "float32")))[0]
 
 
 def read(token: str, value: Scalar, slope: Scalar | None) -> Written:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
 from ..._graph.accuracy import Accuracy, Width, carrier
 from ..._graph.formula import Formula
@@ -14,31 +13,12 @@ from ..planner import Planner
 Trace = Callable[..., Sequence[Real]]  # (op ID, parameters, *each input's parts) gives each result's parts
 
 
-class ArrayFunctions(NamedTuple):
-    """What a host lends to an `ArrayRule`, besides its arrays' arithmetic operators."""
-
-    sum: Callable[[Any], Any]  # along the call's axis, which stays, with length 1
-    exp: Callable[[Any], Any]
-
-
-class ArrayRule(NamedTuple):
-    """Derivatives that have no kernel, written on whole arrays.
-
-    A host runs them on its own arrays, and so derives all higher orders itself. Each function takes the
-    `ArrayFunctions`, then its seeds, and then the call's inputs; or its output, if the backward pass works from that
-    alone. All the arrays have the lead's shape, and are float32 or better.
-    """
-
-    tangent: Callable[..., Any]  # the seeds are the inputs' tangents. It gives the result's
-    gradients: Callable[..., Sequence[Any]] | None = None  # from dy to each input's; None if a kernel gives them
-
-
 class Loop(ABC):
     """A way to run a formula over arrays. The answers here are those of a loop whose elements are independent."""
 
     why_not_on_scalars: str | None = None  # it continues the sentence "This op ...", in an error
     why_no_derivative: str | None = None  # the message of the error
-    array_rule: ArrayRule | None = None  # if None, derivatives are kernels, which `steps.py` derives
+    reduces = False  # its formula may have reductions
     works_in_place = True  # a result that is no sum may lie exactly on an input
 
     # Shapes

@@ -43,10 +43,10 @@ class Torch(Adapter):
         is_dense = type(array) in PLAIN and array.layout is torch.strided and not array.is_nested
         if not is_dense or internals.is_watched() or internals.is_wrapped(array):
             return None
-        if not (array.is_floating_point() or array.dtype is torch.bool):  # its result follows the default dtype
-            return None
         guard = internals.guard(array, written)
-        if guard and array.dtype is torch.bool:  # unless it is a mask, its result follows the default dtype
+        if (
+            guard and not array.is_floating_point()
+        ):  # unless it is a mask or labels, its result follows the default dtype
             default = torch.get_default_dtype()
             return lambda x: guard(x) and torch.get_default_dtype() is default
         return guard

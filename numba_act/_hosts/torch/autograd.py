@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
@@ -14,10 +15,11 @@ from ..._dispatch.arrays.adapter import adapter_of, check_dtype
 from ..._dispatch.arrays.layout import HOST
 from ..._dispatch.arrays.numpy import NUMBERS
 from ..._dispatch.call import Call, run
+from ..._dispatch.operands import Discrete
 from ..._dispatch.signature import COPY, Signature
 from ..._dispatch.steps import backward_of
 from ..._dispatch.templates import Run
-from . import array_rules, internals
+from . import internals
 
 
 def is_recorded(tensor: Tensor) -> bool:
@@ -47,6 +49,10 @@ def with_tensors(call: Call) -> Call:
         lead if k == signature.lead else _as_tensor(call.op, signature.names[k], value, lead)
         for k, value in enumerate(call.inputs)
     ]
+    for k, operand in enumerate(signature.inputs):
+        is_copied = inputs[k] is not call.inputs[k]
+        if is_copied and operand.discrete is Discrete.LABELS and "int" in str(np.asarray(call.inputs[k]).dtype):
+            inputs[k] = inputs[k].long()
     return call._replace(inputs=tuple(inputs))
 
 
@@ -67,10 +73,14 @@ def _as_tensor(op: Definition, name: str, value: Any, lead: Tensor | None) -> Te
 
 
 def save(context: FunctionCtx, call: Call, output: Any) -> None:
-    """Keep what the backward pass will read, and no other tensor: the "inputs", the "output", or "nothing"."""
+    """Keep what the backward pass will read, and no other tensor: the "inputs", the "output", or "nothing".
+
+    It is the "factors" if the result is linear in the first input, and only that needs a gradient.
+    """
     signature, op, inputs, parameters, precision, axis, _ = call
     if signature.gradients_from_output is None:
-        reads = "inputs"
+        is_linear = signature.is_linear and not any(factor.requires_grad for factor in inputs[1:])
+        reads = "factors" if is_linear else "inputs"
     elif signature.works_from_output_alone:
         reads = "output"
     else:
@@ -78,10 +88,15 @@ def save(context: FunctionCtx, call: Call, output: Any) -> None:
     context.settings = signature, op, reads, parameters, precision, axis
     if reads == "inputs":
         context.save_for_backward(*inputs)
-        return
-    context.biases = [(bias.shape, bias.dtype) for bias in inputs[1:]]
-    if reads == "output":
-        context.save_for_backward(output)
+    elif reads == "factors":
+        context.save_for_backward(*inputs[1:])
+    elif signature.works_from_output_alone:  # with any mask
+        context.biases = ()
+        context.save_for_backward(output, *inputs[1:])
+    else:
+        context.biases = [(bias.shape, bias.dtype) for bias in inputs[1:]]
+        if reads == "output":
+            context.save_for_backward(output)
 
 
 def saved_signature(context: FunctionCtx) -> Signature:
@@ -100,13 +115,13 @@ def gradients(context: FunctionCtx, dys: Sequence[Tensor | None], needed: Sequen
             return [None] * len(needed)
         dys = [dys[k] for k in given]
 
-    if reads != "inputs":  # what is not read only lends its shape
+    if reads == "factors":  # what is not read only lends its shape
+        operands = *dys, *operands
+    elif reads != "inputs":
         if reads == "nothing":
             operands = dys
         for shape, dtype in context.biases:
             operands = *operands, operands[0].new_empty(shape, dtype=dtype)
-    elif (rule := signature.loop.array_rule) and rule.gradients:
-        return array_rules.gradients(rule.gradients, operands, signature.lead, axis, dys)
 
     backward = _backward(signature, reads, given, tuple(needed))
     results = run(backward, op, (*dys, *operands), parameters, precision, axis)
@@ -121,7 +136,7 @@ def gradients(context: FunctionCtx, dys: Sequence[Tensor | None], needed: Sequen
 @cache
 def _backward(signature: Signature, reads: str, given: tuple[int, ...], needed: tuple[bool, ...]) -> Signature:
     wanted = [k for k, is_needed in enumerate(needed) if is_needed]
-    return backward_of(signature, given, wanted, "backward" if reads == "inputs" else "from_output")
+    return backward_of(signature, given, wanted, "backward" if reads in ("inputs", "factors") else "from_output")
 
 
 class NumbaAct(torch.autograd.Function):
@@ -129,6 +144,10 @@ class NumbaAct(torch.autograd.Function):
 
     @staticmethod
     def forward(context: FunctionCtx, call: Call, compute: Run | None, *inputs: Tensor) -> Any:
+        if resumption := call.signature.resumption:
+            output, *statistics = call._replace(signature=resumption.saving).compute()
+            save(context, call._replace(signature=resumption.resumed, inputs=(*inputs, *statistics)), output)
+            return output
         output = compute(inputs, None, call.parameters) if compute else call.compute()
         save(context, call, output)
         if type(output) is tuple:

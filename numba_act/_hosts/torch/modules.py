@@ -1,5 +1,6 @@
 """Ops as modules."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -8,7 +9,10 @@ from ..._api.calls import numbers_and_arrays
 from ..._api.operation import Operation
 from ..._api.registry import get
 from ..._api.signatures import FORWARD
+from ..._api.sorting import SortingOperation
+from ..._definitions.definition import TUNED
 from ..._dispatch.call import run, tracers
+from ..._dispatch.checks import check_axes
 from ..._dispatch.signature import Signature
 from ..._graph.accuracy import check_precision
 from ..._messages import shown
@@ -18,7 +22,7 @@ from . import autograd, internals
 class Activation(torch.nn.Module):
     """An op of one array as a module: `Activation("elu", alpha=0.5)`.
 
-    `op` is an elementwise op or its name or ID; or else glu, softmax, log_softmax, a packed gate or an anti-aliased op.
+    `op` is an elementwise op or its name or ID; or else any op of one array, such as glu, softmax or rms_norm.
     `params` go to each call, and may include `precision`. An `nn.Parameter` among them becomes the module's parameter,
     and another tensor its buffer. With `inplace`, an elementwise op overwrites its input, under autograd too.
     """
@@ -60,8 +64,10 @@ def _is_of_one_array(op: Any) -> bool:
 
 def _check_params(op: Operation, /, precision: str = "default", **params: Any) -> None:
     check_precision(precision)
-    if op._takes_axis:
-        op._checked_axis(params.pop("axis", -1), (), params)
+    if isinstance(op, SortingOperation):
+        inspect.signature(op).bind(None, **params)
+        if op._definition.policy is TUNED:  # a user's axis is an option, which may be anything
+            check_axes(params.get("axis", -1))
     else:
         numbers_and_arrays(op._definition, (), params)
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from ..._api.users.along_rows import arrangement
 from ..._api.users.definition import variant_name
 from ..._dispatch.arrays.layout import listed
 from ..._dispatch.call import Call
@@ -22,7 +23,7 @@ from .transforms import transform
 _TENSORS = (torch.Tensor, torch.fx.Proxy)
 _STAND_INS = (*internals.STAND_INS, torch.fx.Proxy)
 
-for _function in (signature_named, variant_name, internals.has_tangents, internals.is_transformed):
+for _function in (signature_named, variant_name, arrangement, internals.has_tangents, internals.is_transformed):
     torch.compiler.assume_constant_result(_function)
 
 

@@ -13,7 +13,7 @@ from ..._dispatch.call import Call, run
 from ..._dispatch.checks import check_inputs, named_outs
 from ..._dispatch.operands import Role
 from ..._dispatch.steps import then
-from . import array_rules, autograd, internals
+from . import autograd, internals
 from .outs import written
 from .tensors import PLAIN, example_layout
 
@@ -90,7 +90,7 @@ class NumbaActTransformed(torch.autograd.Function):
         call = call_with(tuple(inputs))
         context.call_with = call_with
         autograd.save(context, call, output)
-        context.save_for_forward(*([output] if call.signature.works_from_output_alone else inputs))
+        context.save_for_forward(*inputs)
         context.set_materialize_grads(False)
 
     @staticmethod
@@ -101,8 +101,6 @@ class NumbaActTransformed(torch.autograd.Function):
     def jvp(context: FunctionCtx, _: None, *tangents: Tensor | None) -> Any:
         with internals.outer_tangents(context.saved_tensors) as inputs:
             call = context.call_with(inputs)
-            if rule := call.signature.loop.array_rule:
-                return array_rules.tangent(rule.tangent, inputs, call.signature.lead, call.axis, tangents)
             moving = {k: tangent for k, tangent in enumerate(tangents) if tangent is not None}
             signature = then(call.signature, "tangent", moving)
             return run(*call._replace(signature=signature, inputs=(*moving.values(), *inputs)))

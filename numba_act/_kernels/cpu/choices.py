@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
 from ..._graph.formula import Formula
 from ..._runtime.threads import Team, most_for
 from ..axes import Axis, Launch, kept_and_summed, size_of
 from ..entry import launcher
-from ..primitives.cpu_vectors import Spacing
+from ..primitives.cpu_vectors import spacing_of
 from ..records import encoded
 from ..recurrence import Recurrence, Time
 from ..resampling import Filter
+from ..row_nests import RowNest
 from ..tasks import task
-from . import resample, table
-from .map import MapJob, map_task, native_lanes
+from . import resample, row_choices, table
+from .map import MapJob, map_task
 from .par_ford import spread
-from .rows import RowsJob, rows_kernel
+from .rows import rows_kernel
 from .scan import run_scan
 from .scan_job import scan_job, tiling_of
 from .sum import add_up, sum_job
@@ -33,12 +35,6 @@ _SMALL_TILE = 64  # elements. Fewer do not repay the calls that a tile takes
 _LEAST_TOTALS_IN_A_ROW = 4  # fewer do not fill a vector of float64
 _TERMS_IN_A_CHUNK = 96  # at least, which keeps float64 partial sums under 5% of 16-bit data
 _TERMS_IN_A_CHUNK_OF_ROWS = 1 << 16  # where a row is summed too. Folding it into one number ends each chunk
-
-# Rows
-_FEW_ROWS = 8  # fewer do not fill a vector across rows
-_FEW_LOADS_IN_A_ROW = 24  # with fewer, merging the lanes of each row costs more than gathering across rows
-_LONG_ROW = 128  # from here, a second vector in flight repays the longer merge of their lanes
-_GRAIN_OF_ROWS = 32  # the most rows that a vector holds, so that no thread's range ends inside one
 
 # A rough model of one thread's time, which decides only how many threads and pieces a loop gets
 _NANOSECONDS_PER_BYTE = 0.01
@@ -69,27 +65,6 @@ def _route_of_sum(axes: Sequence[Axis]) -> Route:
     if rows_share_totals and axes[-1].size >= _LEAST_TOTALS_IN_A_ROW:
         return _route_of_map(axes)
     return _along_long_axis(axes)
-
-
-def _spacing(formula: Formula, axis: Axis) -> Spacing:
-    """For vectors whose lanes lie along this axis."""
-    operands = zip(axis.strides, formula.itemsizes, strict=True)
-    return tuple([stride if stride in (0, itemsize) else None for stride, itemsize in operands])
-
-
-def _cost_of_lanes(formula: Formula, axis: Axis) -> tuple[int, int]:
-    """To compare axes by: first how many operands must be gathered, and then how far apart the items lie."""
-    return _spacing(formula, axis).count(None), sum(map(abs, axis.strides))
-
-
-def _lanes_lie_along(formula: Formula, row: Axis, across: Axis) -> bool:
-    """Lanes go the way that fills a vector; if both do, the cheaper way.
-
-    Across short rows each input is gathered, so with two inputs a row counts as long enough sooner.
-    """
-    if row.size * formula.reads < _FEW_LOADS_IN_A_ROW or across.size < _FEW_ROWS:
-        return row.size >= across.size
-    return _cost_of_lanes(formula, row) <= _cost_of_lanes(formula, across)
 
 
 @cache
@@ -138,11 +113,9 @@ class Cpu(NamedTuple):
         nanoseconds = elements * _nanoseconds_per_element(formula)
         return spread(outermost, count, grain, nanoseconds, launch_under, team=self.team)
 
-    def _launch_walker(
-        self, route: Route, kernel: int, formula: Formula, kernel_job: bytes, elements: int, *, staging: bool = True
-    ) -> Launch:
+    def _launch_walker(self, route: Route, kernel: int, formula: Formula, kernel_job: bytes, elements: int) -> Launch:
         walker = task("run_tiles", lambda: run_tiles)
-        walker_job = route.job(kernel, formula, kernel_job, staging=staging)
+        walker_job = route.job(kernel, formula, kernel_job)
         segments = size_of(route.loops)
         return self._launch(walker, formula, kernel_job, count=segments, elements=elements, outer_jobs=walker_job)
 
@@ -211,26 +184,24 @@ class Cpu(NamedTuple):
         all_chunks = size_of(kept) * chunks
         return self._launch(adder, formula, kernel_job, count=all_chunks, elements=size_of(axes), outer_jobs=outer_jobs)
 
-    def rows(self, formula: Formula, axes: Sequence[Axis], row: Axis) -> Launch:
-        """The formula reduces along `row`. The kernel loops over the last of `axes`, and the walker over any others."""
-        across = axes[-1]
-        along = _lanes_lie_along(formula, row, across)
-        spacing = _spacing(formula, row if along else across)
-        one_register_is_enough = None in spacing or (along and row.size < _LONG_ROW)
-        lanes = native_lanes(formula) * (1 if one_register_is_enough else 2)
-        variant = along, spacing, lanes
-        kernel = task(formula.name, lambda: rows_kernel(formula, *variant), formula.digest, variant)
+    def piece_length(self, formula: Formula, nest: RowNest, sweeps: int | None) -> int:
+        """Into how many columns rows are cut. That takes so many sweeps; or with None, there is no other way."""
+        return row_choices.piece_length(formula, nest, sweeps)
 
-        job = encoded(RowsJob(row_length=row.size, row_strides=across.strides, column_strides=row.strides))
-        elements = size_of(axes) * row.size
-        if len(axes) > 1:
-            return self._launch_walker(_along_last_axis(axes), kernel, formula, job, elements, staging=False)
-        grain = 1 if along else _GRAIN_OF_ROWS
-        return self._launch(kernel, formula, job, count=across.size, elements=elements, grain=grain)
+    def batch_length(self, formula: Formula, nest: RowNest, fewest: int) -> int | None:
+        """Over how many rows the row kernel takes the nest's sums, or None if it cannot."""
+        return row_choices.batch_length(formula, nest, fewest)
+
+    def rows(self, formula: Formula, nest: RowNest) -> Launch:
+        how = row_choices.arrangement_of(formula, nest)
+        kernel = task(formula.name, lambda: rows_kernel(formula, how), formula.digest, how)
+        job = row_choices.job_of(nest, along=how.along)
+        blocks = prod(level.size for level in job.levels)
+        return self._launch(kernel, formula, encoded(job), count=blocks, elements=size_of(nest.axes) * nest.row.size)
 
     def resample(self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis) -> Launch:
         """`loops` run over the tiles of all rows. After the operands' strides, each has its stride in samples."""
-        tasks = resample.tasks_for(formula, tuple(filters), _spacing(formula, row))
+        tasks = resample.tasks_for(formula, tuple(filters), spacing_of(row.strides, formula.itemsizes))
         job = resample.resample_job(tasks, loops, row)
         tiles = size_of(loops)
         elements = _ELEMENTS_PER_RESAMPLED_SAMPLE * tiles * min(row.size, resample.TILE)

@@ -1,19 +1,33 @@
-"""The CPU's row kernel: a formula with sums and maxima along one axis. It makes a pass for each, and one to write.
+"""The CPU's row kernel: a formula with sums and maxima along one axis. It makes its passes, and then one to write.
 
 A vector's lanes lie either along a row, so that it holds neighbouring columns, or across rows, so that it holds one
-column of neighbouring rows. The kernel follows strides by itself, and needs no buffers.
+column of neighbouring rows. The kernel follows strides by itself, and needs no buffers. Its loop is over blocks: a
+block is one piece of each of a few neighbouring rows.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
 
 from numba import njit
 
 from ..._graph.formula import Formula
-from ..._graph.reductions import Reduction, passes_of
+from ..._graph.passes import Pass, Passes, passes_of
+from ..._graph.real import Real
 from ..._runtime.numba_internals import BARE, Jitted
-from ..primitives.cpu_vectors import Spacing, Vectors, advanced, constants, exchanged, only_first, prefetcher
+from ..primitives.cpu_vectors import (
+    Spacing,
+    Vectors,
+    advanced,
+    constants,
+    counter,
+    exchanged,
+    only_first,
+    prefetcher,
+)
 from ..primitives.functions import on_cpu_vectors, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
+from ..primitives.memory import call
 from ..primitives.pointers import pointer_to
 from ..records import record
 from ..tasks import KernelJob
@@ -21,132 +35,244 @@ from ..tasks import KernelJob
 Words = tuple[int, ...]  # an address or a stride for each operand
 Numbers = tuple[Any, ...]  # vectors, or the bits of parameters
 
-_BLOCK = 512  # terms that a lane adds before they join its total, which bounds the rounding of a long row
+# LLVM inlines such a function, in half the time that Numba would take.
+_PART_OF_THE_KERNEL = {**BARE, "forceinline": True, "no_cfunc_wrapper": True}
+
+
+@record
+class Level:
+    """One of the nested loops that count out the blocks."""
+
+    size: int
+    rows: int  # how far a turn of it moves among the neighbours
+    columns: int  # and along the row
+    strides: tuple[int, ...]
 
 
 @record
 class RowsJob(KernelJob):
     row_length: int
+    piece_length: int
+    neighbours: int
+    rows_in_a_block: int
     row_strides: tuple[int, ...]  # each operand's bytes from one row to the next
     column_strides: tuple[int, ...]  # and from one column to the next
+    levels: list[Level]  # from the innermost out
 
 
-def _reduction_pass(
-    reduction: Reduction,
-    term: Formula,
-    vectors: Vectors,
-    along: bool,
-    *,
-    stores_terms: bool = False,
-    prefetched_bytes: Words = (),
-) -> Jitted:
-    """A function that reduces a row, or a vector's worth of rows, and appends the result to what is `known`.
+class Arrangement(NamedTuple):
+    """What is fixed about a kernel's loops while it compiles."""
+
+    along: bool  # the lanes lie along a row, and not across rows
+    spacing: Spacing  # of the operands, from lane to lane
+    lanes: int
+    moves: tuple[bool, ...]  # whether each operand varies along the row
+    sums: int  # the last operands, which are summed over the rows of a block. They are contiguous
+
+    @property
+    def step(self) -> int:
+        """The columns in a vector."""
+        return self.lanes if self.along else 1
+
+
+class Piece(NamedTuple):
+    """Of one row, or of a vector's worth of rows."""
+
+    starts: Words
+    first_column: int
+    length: int
+    lanes: int  # that a whole vector uses
+    column_strides: Words
+    lane_strides: Words
+    next_strides: Words  # from it to what is worth prefetching
+    parameters: Numbers
+
+
+def _pass(each: Pass, passes: Passes, vectors: Vectors, how: Arrangement, *, stores_terms: bool) -> Jitted:
+    """A function that reduces a piece, and appends the results to what is `known`.
 
     It `stores_terms` in the output if the pass that writes can start from those.
     """
-    lanes = vectors.lanes
-    load = vectors.load
-    store = vectors.store
-    prefetch = prefetcher(prefetched_bytes)
-    term_of = on_cpu_vectors(term)
-    empty = constants(reduction.start, term.outputs[0].width, lanes)
-    add = on_values(reduction.add)
-    merge = on_values(reduction.merge)
-    settle = on_values(reduction.settle)
-    step = lanes if along else 1  # the columns in a vector
+    along, spacing, lanes, moves, _ = how
+    step = how.step
+    load = vectors.loading(passes.moving_inputs)
+    store = vectors.storing(passes.moving_outputs)
+    columns = counter(passes.width, lanes, counts_lanes=along)
+    for_the_row = on_cpu_vectors(each.terms.for_the_row)
+    terms_of = on_cpu_vectors(each.terms.for_an_element)
+
+    # The last pass works from the cache, so memory is free to fetch the next row.
+    is_last = each is passes.passes[-1]
+    prefetch = prefetcher([lanes * (gap or 0) * (is_last and moves[k]) for k, gap in enumerate(spacing)])
+
+    folds = each.folds
+    empty = constants(folds.start, passes.width, lanes)
+    idle_terms = constants(folds.idle_terms, passes.width, lanes)
+    add = on_values(lambda state, terms: folds.add(state, [[term] for term in terms]))
+    merge = on_values(lambda state, other: folds.settle(folds.merge(state, other)))
+    close = on_values(folds.close)
+    join = on_values(folds.join)
+    run_columns = folds.run * step
     levels = lanes.bit_length() - 1 if along else 0
 
-    @njit(inline="always", **BARE)
-    def reduce(
-        starts: Words, length: int, column_strides: Words, rows_left: int, lane_strides: Words, known: Numbers
-    ) -> Numbers:
+    @njit(**_PART_OF_THE_KERNEL)
+    def run_pass(piece: Piece, known: Numbers) -> Numbers:
+        shared = piece.parameters + for_the_row(known, piece.parameters)
+
         def terms_at(column: int, count: int) -> Numbers:
-            places = advanced(starts, column, column_strides)
-            prefetch(advanced(places, lanes, lane_strides))
-            terms = term_of(load(places, count, lane_strides), known)
+            places = advanced(piece.starts, column, piece.column_strides)
+            prefetch(advanced(places, 1, piece.next_strides))
+            terms = terms_of(load(places, count, piece.lane_strides) + columns(piece.first_column + column), shared)
             if stores_terms:
-                store(places, terms, count, lane_strides)
+                store(places, terms, count, piece.lane_strides)
             return terms
 
-        state = empty()
+        length = piece.length
         whole = length - length % step  # the columns that fill whole vectors
-        for first in range(0, whole, _BLOCK * step):
-            block = empty()
-            for column in range(first, min(first + _BLOCK * step, whole), step):
-                block = add(block, terms_at(column, lanes if along else rows_left))
-            state = settle(merge(state, block)) if first else block
+        state = empty()
+        for first in range(0, whole, run_columns):
+            run = empty()
+            for column in range(first, min(first + run_columns, whole), step):
+                run = add(run, terms_at(column, lanes if along else piece.lanes))
+            state = merge(state, run) if first else run
         if along and whole < length:
-            state = add(state, only_first(length - whole, terms_at(whole, length - whole), empty()))
+            state = add(state, only_first(length - whole, terms_at(whole, length - whole), idle_terms()))
         keep_loops_rolled()
 
-        for level in range(levels):  # a butterfly leaves the row's total in every lane
-            state = merge(state, exchanged(state, lanes >> (level + 1)))
+        closed = close(state)
+        for level in range(levels):  # a butterfly leaves the row's results in every lane
+            closed = join(closed, exchanged(closed, lanes >> (level + 1)))
         unroll_loops()
-        return known + state
+        return known + closed
 
-    return reduce
+    return run_pass
 
 
 @njit(inline="always", **BARE)
-def _no_pass(
-    starts: Words, length: int, column_strides: Words, rows_left: int, lane_strides: Words, known: Numbers
-) -> Numbers:
+def _no_pass(piece: Piece, known: Numbers) -> Numbers:
     return known
 
 
-def rows_kernel(formula: Formula, along: bool, spacing: Spacing, lanes: int) -> Jitted:
-    """For a formula with one or two reductions. Its loop is over rows."""
-    operands = len(formula.dtypes)
+def _in_turn(earlier: Jitted, later: Jitted) -> Jitted:
+    @njit(inline="always", **BARE)
+    def both(piece: Piece, known: Numbers) -> Numbers:
+        return later(piece, earlier(piece, known))
+
+    return both
+
+
+def _finish(passes: Passes, vectors: Vectors, how: Arrangement, *, from_terms: bool) -> Jitted:
+    """A function that writes a piece's moving outputs, and adds to its sums."""
+    if not passes.moving_outputs:
+        return _no_pass
+    along, _, lanes, moves, sums = how
+    step = how.step
+    stage = passes.from_terms if passes.from_terms and from_terms else passes.finish
+    load = vectors.loading(passes.moving_outputs if from_terms else passes.moving_inputs)
+    load_sums = vectors.loading(range(len(moves) - sums, len(moves)))
+    store = vectors.storing(passes.moving_outputs)
+    columns = counter(passes.width, lanes, counts_lanes=along)
+    for_the_row = on_cpu_vectors(stage.for_the_row)
+    outputs_of = on_cpu_vectors(stage.for_an_element)
+
+    @on_values
+    def with_sums(outputs: list[Real], sums_so_far: list[Real]) -> list[Real]:
+        first_sum = len(outputs) - sums
+        return [*outputs[:first_sum], *map(Real.__add__, outputs[first_sum:], sums_so_far)]
+
+    @njit(**_PART_OF_THE_KERNEL)
+    def finish(piece: Piece, known: Numbers) -> Numbers:
+        shared = piece.parameters + for_the_row(known, piece.parameters)
+
+        def write(column: int, count: int) -> None:
+            places = advanced(piece.starts, column, piece.column_strides)
+            inputs = load(places, count, piece.lane_strides) + columns(piece.first_column + column)
+            outputs = with_sums(outputs_of(inputs, shared), load_sums(places, count, piece.lane_strides))
+            store(places, outputs, count, piece.lane_strides)
+
+        whole = piece.length - piece.length % step
+        for column in range(0, whole, step):
+            write(column, lanes if along else piece.lanes)
+        if along and whole < piece.length:
+            write(whole, piece.length - whole)
+        keep_loops_rolled()
+        return known
+
+    return finish
+
+
+def _keeps_terms_in_output(formula: Formula, passes: Passes, how: Arrangement) -> bool:
+    """Softmax's last terms are its exponentials. If the output can hold them exactly, they are computed only once."""
+    dtypes = [formula.dtypes[k] for k in passes.moving_outputs]
+    return passes.from_terms is not None and not how.sums and dtypes == [passes.width.dtype]
+
+
+def rows_kernel(formula: Formula, how: Arrangement) -> Jitted:
+    along, spacing, lanes, moves, sums = how
+    operands = len(moves)
     job_at = pointer_to(
-        RowsJob, addresses=operands, parameters=len(formula.parameters), row_strides=operands, column_strides=operands
+        RowsJob,
+        addresses=operands,
+        parameters=len(formula.parameters),
+        row_strides=operands,
+        column_strides=operands,
+        strides=operands,
     )
     vectors = Vectors(formula, lanes, spacing)
-    passes = passes_of(formula)
-    *earlier, (last_reduction, last_term) = passes.reductions
+    passes = passes_of(formula, moves)
 
-    # Softmax's last terms are its exponentials. If the output can hold them exactly, they are computed only once.
-    if passes.from_terms and last_term.outputs[0].width.dtype == formula.dtypes[-1]:
-        stores_terms = True
-        load = vectors.load_outputs
-        finish = on_cpu_vectors(passes.from_terms)
-    else:
-        stores_terms = False
-        load = vectors.load
-        finish = on_cpu_vectors(passes.finish)
-    store = vectors.store
+    from_terms = _keeps_terms_in_output(formula, passes, how)
+    stages: list[Callable[..., Any]] = [
+        _pass(each, passes, vectors, how, stores_terms=from_terms and each is passes.passes[-1])
+        for each in passes.passes
+    ]
+    run_stages = reduce(_in_turn, [*stages, _finish(passes, vectors, how, from_terms=from_terms)])
 
-    # Across rows, a pass hops too far for the processor to follow, so the second asks for the next rows' items.
-    prefetched_bytes = () if along else tuple(lanes * (stride or 0) for stride in spacing)
-    first_pass = _reduction_pass(*earlier[0], vectors, along) if earlier else _no_pass
-    second_pass = _reduction_pass(
-        last_reduction, last_term, vectors, along, stores_terms=stores_terms, prefetched_bytes=prefetched_bytes
-    )
-    step = lanes if along else 1  # the columns in a vector
+    as_number = counter(passes.width, lanes, counts_lanes=False)
+    load_fixed = vectors.loading(passes.fixed_inputs)
+    store_fixed = vectors.storing(passes.fixed_outputs)
+    row_results = on_cpu_vectors(passes.row_results)
     rows_in_a_vector = 1 if along else lanes
+    sum_bytes = formula.itemsizes[-1]
+    nowhere = (0,) * operands
 
     @njit(**BARE)
     def kernel(job_address: int, start: int, stop: int) -> int:
         job = job_at(job_address)
-        addresses = job.addresses
         parameters = job.parameters
-        length = job.row_length
+        levels = job.levels
         row_strides = job.row_strides
         column_strides = job.column_strides
         lane_strides = column_strides if along else row_strides
-        whole = length - length % step
+        next_strides = advanced(nowhere, rows_in_a_vector, row_strides)
 
-        def write(places: Words, count: int, known: Numbers) -> None:
-            store(places, finish(load(places, count, lane_strides), known), count, lane_strides)
+        for block in range(start, stop):
+            # A block's number is unravelled into an index for each loop, as a flat index is into a shape.
+            origin = job.addresses
+            first_row = 0
+            first_column = 0
+            remaining = block
+            for depth in range(len(levels)):
+                level = levels[depth]
+                remaining, index = divmod(remaining, level.size)
+                origin = advanced(origin, index, level.strides)
+                first_row += index * level.rows
+                first_column += index * level.columns
+            rows = min(job.rows_in_a_block, job.neighbours - first_row)
+            length = min(job.piece_length, job.row_length - first_column)
 
-        for row in range(start, stop, rows_in_a_vector):
-            starts = advanced(addresses, row, row_strides)
-            rows_left = stop - row
-            known_at_first = first_pass(starts, length, column_strides, rows_left, lane_strides, parameters)
-            known = second_pass(starts, length, column_strides, rows_left, lane_strides, known_at_first)
-            for column in range(0, whole, step):
-                write(advanced(starts, column, column_strides), lanes if along else rows_left, known)
-            if along and whole < length:
-                write(advanced(starts, whole, column_strides), length - whole, known)
+            for k in range(operands - sums, operands):
+                call("memset", origin[k], 0, length * sum_bytes)
+            keep_loops_rolled()
+
+            for row in range(0, rows, rows_in_a_vector):
+                starts = advanced(origin, row, row_strides)
+                count = lanes if along else rows - row
+                piece = Piece(
+                    starts, first_column, length, count, column_strides, lane_strides, next_strides, parameters
+                )
+                known = run_stages(piece, as_number(length) + load_fixed(starts, count, lane_strides))
+                store_fixed(starts, row_results(known, parameters), 1 if along else count, lane_strides)
         keep_loops_rolled()
         return 0
 

@@ -101,13 +101,12 @@ class Route(NamedTuple):
         operands = zip(formula.itemsizes, self.row.strides, self.loops[-1].strides, strict=True)
         return tuple([pitch * rows if stride == itemsize else 0 for itemsize, stride, pitch in operands])
 
-    def job(self, kernel: int, formula: Formula, kernel_job: bytes, *, sums: int = 0, staging: bool = True) -> bytes:
+    def job(self, kernel: int, formula: Formula, kernel_job: bytes, *, sums: int = 0) -> bytes:
         """The walker's job, to go in front of the kernel's.
 
         The last `sums` outputs are terms to be added up. They stay in their buffers, where `sum.py` finds them.
-        A kernel that follows strides by itself, as the row kernel does, needs no `staging`, and gets a segment a call.
         """
-        rows = self.rows_in_a_tile if staging else 1
+        rows = self.rows_in_a_tile
         row_length, strides = self.row
         pitches = self.loops[-1].strides
         first_sum = len(strides) - sums
@@ -116,7 +115,7 @@ class Route(NamedTuple):
             is_contiguous = strides[k] == itemsize and (rows == 1 or pitches[k] == row_length * itemsize)
             if k >= first_sum:
                 operands.append(_IN_BUFFER)
-            elif is_contiguous or not staging:
+            elif is_contiguous:
                 operands.append(_IN_PLACE)
             else:
                 copy = copy_task(itemsize, strides[k], row_length)
@@ -226,7 +225,7 @@ def run_tile(job_address: int, workspace_address: int, segment: int, stop: int) 
             slot.held_address = slot.address
             slot.held_elements = elements
 
-    # To a map kernel, the tile is one run of contiguous elements. Without staging, a kernel has strides of its own.
+    # To a map kernel, the tile is one run of contiguous elements.
     addresses = words(workspace.kernel_job)
     for k in range(len(operands)):
         addresses[k] = slots[k].buffer if operands[k].is_buffered else slots[k].address

@@ -13,16 +13,16 @@ from ..axes import Axis, Launch, ceiling, kept_and_summed, size_of
 from ..primitives.cuda_vectors import VECTOR_BYTES
 from ..recurrence import Recurrence, Time
 from ..resampling import Filter
+from ..row_nests import RowNest
+from . import row_choices
 from .launch import Kernel, launch_by_alignment
 from .map import MapGeometry, map_kernel
 from .places import Access
 from .resample import TILE, ResampleGeometry, resample_kernel
-from .rows import RowGeometry, rows_kernel
 from .scan import scan_backward_kernel, scan_kernel
 from .scan_choices import most_lanes_across, steps_in_a_tile, steps_in_a_vector
 from .scan_parts import ScanGeometry, ScanWork
 from .sum import SumGeometry, sum_kernel
-from .teams import FEWEST_TEAMS_ACROSS, teams_across, teams_along
 from .threads import THREADS, WARP
 
 _LIMIT_OF_32_BIT_INDICES = 2**31 - 2**20  # leaves room for the indices of threads that are past the end
@@ -43,10 +43,6 @@ _TERMS_IN_WARPS_CHUNK = 8192
 _TERMS_IN_THREADS_CHUNK = 16
 _LARGE_SUM = 1 << 20  # elements, from which on the scratch memory is limited
 _INPUT_BYTES_PER_SCRATCH_BYTE = 24  # which keeps the scratch memory under 5% of an input
-
-# Across rows, each lane has a state of its own in the thread's registers.
-_MOST_LANES_ACROSS = 4
-_MOST_FLOAT64_LANES_ACROSS = 2
 
 _THREADS_IN_A_SCANS_BLOCK = 64  # a scan may have few threads, which small blocks spread over more multiprocessors
 
@@ -124,6 +120,7 @@ class Gpu(NamedTuple):
 
     device: int
     capability: tuple[int, ...]
+    multiprocessors: int = 132  # an H100's
     partial_dtype: str = "float32"  # of the chunks' totals, unless the sum is float64
     resampled_tile: int = TILE
 
@@ -135,9 +132,14 @@ class Gpu(NamedTuple):
         choose = partial(self.sum_kernel, formula, axes, chunks, chunk_strides)
         return launch_by_alignment(choose, axes, self.device)
 
-    def rows(self, formula: Formula, axes: Sequence[Axis], row: Axis) -> Launch:
-        choose = partial(self.rows_kernel, formula, axes, row)
-        return launch_by_alignment(choose, [*axes, row], self.device)
+    def piece_length(self, formula: Formula, nest: RowNest, sweeps: int | None) -> int:
+        return row_choices.piece_length(formula, nest, sweeps)
+
+    def batch_length(self, formula: Formula, nest: RowNest, fewest: int) -> int | None:
+        return row_choices.batch_length(formula, nest, fewest, self.multiprocessors)
+
+    def rows(self, formula: Formula, nest: RowNest) -> Launch:
+        return launch_by_alignment(partial(self.rows_kernel, formula, nest), [*nest.axes, nest.row], self.device)
 
     def resample(self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis) -> Launch:
         kernel = self.resample_kernel(formula, filters, loops, row)  # it moves single elements, aligned or not
@@ -211,34 +213,8 @@ class Gpu(NamedTuple):
         threads = geometry.jobs * WARP if by_warp else geometry.jobs
         return Kernel(sum_kernel, formula, access, options, ceiling(threads, THREADS), (THREADS, 1), geometry)
 
-    def rows_kernel(self, formula: Formula, axes: Sequence[Axis], row: Axis, aligned: bool) -> Kernel:
-        """`axes` lead from row to row. Vectors lie across rows only if they cannot lie along them."""
-        *outer, neighbours = axes
-        row_span = row.size * _largest_stride([row])
-        lanes = _lanes(formula, row, axes) if aligned else 1
-        rows_are_closer = abs(neighbours.strides[-1]) < abs(row.strides[-1])  # than a row's elements, in the output
-
-        if lanes == 1 and rows_are_closer and neighbours.size >= FEWEST_TEAMS_ACROSS:
-            most = _MOST_FLOAT64_LANES_ACROSS if formula.uses_float64 else _MOST_LANES_ACROSS
-            lanes = _lanes(formula, neighbours, [*outer, row], most=most) if aligned else 1
-            access = self._access(neighbours, [*outer, row], lanes, also_reaches=row_span)
-            axes = [*outer, _whole_vectors(neighbours, lanes)]
-            teams = teams_across(formula, row.size, lanes)
-        else:
-            access = self._access(row, axes, lanes, also_reaches=row_span)
-            row = _whole_vectors(row, lanes)
-            teams = teams_along(formula, row.size, lanes)
-
-        geometry = RowGeometry(
-            rows=size_of(axes),
-            row_starts=access.nest(axes),
-            length=row.size,
-            along_row=access.nest([row]),
-            team_strides=row.in_steps_of(teams.members).strides,
-            rows_ahead=teams.rows_ahead(formula, row_bytes=row.size * lanes * formula.itemsizes[0]),
-        )
-        blocks = ceiling(geometry.rows, teams.in_block)
-        return Kernel(rows_kernel, formula, access, (teams.work,), blocks, teams.block, geometry)
+    def rows_kernel(self, formula: Formula, nest: RowNest, aligned: bool) -> Kernel:
+        return row_choices.kernel_for(formula, nest, self._access, aligned)
 
     def resample_kernel(
         self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis

@@ -3,23 +3,27 @@
 The order is always the same, and so the results' bits are.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import int32, uint32
 
+from ..._graph.folds import Folds
 from ..._graph.real import Real
-from ..._graph.reductions import Reduction
-from ..primitives.cuda_vectors import exchanged, replaced
+from ..primitives.cuda_vectors import copies, exchanged, replaced
 from ..primitives.functions import on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
 from .places import Compiled, Vector
 from .teams import Teamwork
 from .threads import WARP, cuda
 
-State = tuple[float, ...]  # a reduction so far, in one or two parts: a maximum, or a sum and what its roundings lost
+State = tuple[float, ...]  # the parts of a pass's folds
 States = tuple[State, ...]  # a thread has one for each row that its lanes are in
+Table = Any  # an array in shared memory
 
 _LOG2_WARP = 5  # a shift and a mask take fewer instructions than Python's signed // and %
 _LANE_SKEW = 8  # slots, which start each lane's table in other banks of shared memory than the last one's
+_JOINED_IN_TURN = 8  # members. A longer chain of plain additions would lose more than a pairwise sum
 
 
 @on_values
@@ -37,106 +41,160 @@ def add_over_warp(totals: tuple[Vector, ...]) -> tuple[Vector, ...]:
     return totals
 
 
-def team_merger(reduction: Reduction, real: type[np.floating], lanes: int, work: Teamwork) -> Compiled:
-    """Makes `merge(states, member, members)`, which gives every member of a team the merged states of them all.
-
-    It may wait at a barrier, so all threads of the block must call it. In shared memory, a state's first part is kept
-    in `firsts` and its last part in `lasts`. For a state of one part, those are the same array.
-    """
-    if work.is_across:
-        return _merger_across(reduction, real, lanes, work)
-    return _merger_along(reduction, real)
-
-
-def _merger_along(reduction: Reduction, real: type[np.floating]) -> Compiled:
-    """The members are neighbouring threads, with one state each."""
-    merge = on_values(reduction.merge)
-    empty = tuple(map(real, reduction.start))
-    parts = len(empty)
+def adder_over_teams(real: type[np.floating], lanes: int, threads: int) -> Compiled:
+    """Makes `add_over_teams(vector)`, which gives a block's first team the sum of each member's, over all its teams."""
+    slots = lanes * threads
 
     @cuda.jit(device=True)
-    def butterfly(state: State, count: int) -> State:
-        """Merges within each group of `count` threads of a warp, rounded up to a power of two."""
-        for distance in (1, 2, 4, 8, 16):
-            if count > distance:
-                state = merge(state, exchanged(state, distance))
+    def add_over_teams(vector: Vector) -> Vector:
+        table = cuda.shared.array(slots, real)
+        team = int32(cuda.threadIdx.y)
+        members = int32(cuda.blockDim.x)
+        own = uint32(team * members + cuda.threadIdx.x)
+        teams = int32(cuda.blockDim.y)
+        while teams > 1:  # the later half hand their vectors to the earlier half
+            half = int32((teams + 1) >> 1)
+            if half <= team < teams:
+                for k in range(lanes):
+                    table[own + k * threads] = vector[k]
+            cuda.syncthreads()
+            if team + half < teams:
+                for k in range(lanes):
+                    vector = replaced(vector, k, vector[k] + table[own + half * members + k * threads])
+            unroll_loops()
+            teams = half
+        keep_loops_rolled()
+        cuda.syncthreads()  # the next call uses the same table
+        return vector
+
+    return add_over_teams
+
+
+def slots_for(folds: Folds, lanes: int, work: Teamwork) -> int:
+    """How many numbers of shared memory a team's merger needs."""
+    return len(folds.closed_start) * _slots_for_a_part(lanes, work)
+
+
+def _slots_for_a_part(lanes: int, work: Teamwork) -> int:
+    if not work.is_across:
+        return WARP  # one for each warp of the largest block
+    threads = work.launch_bounds.threads
+    padding = max(threads // work.members_across, 2 * WARP)  # at least one more slot for each team
+    return lanes * (threads + padding + _LANE_SKEW) if work.members_across > 1 else 1
+
+
+def team_merger(folds: Folds, real: type[np.floating], lanes: int, work: Teamwork, start: int) -> Compiled:
+    """Makes `merge(states, member, members, table)`, which gives every member of a team the joined states of them all.
+
+    It uses the table from `start` on. It may wait at a barrier, so all threads of the block must call it.
+    """
+    part_slots = _slots_for_a_part(lanes, work)
+    parts = len(folds.closed_start)
+    zero = real(0)
+
+    @cuda.jit(device=True)
+    def put(table: Table, slot: int, state: State) -> None:
+        for part in range(parts):
+            table[uint32(start + part * part_slots + slot)] = state[part]
+        unroll_loops()
+
+    @cuda.jit(device=True)
+    def get(table: Table, slot: int) -> State:
+        state = copies(zero, parts)
+        for part in range(parts):
+            state = replaced(state, part, table[uint32(start + part * part_slots + slot)])
         unroll_loops()
         return state
 
+    if work.is_across:
+        return _merger_across(folds, put, get, lanes, work)
+    return _merger_along(folds, put, get, real)
+
+
+def _merger_along(folds: Folds, put: Compiled, get: Compiled, real: type[np.floating]) -> Compiled:
+    """The members are neighbouring threads, with one state each."""
+    join = on_values(folds.join)
+    empty = tuple(map(real, folds.closed_start))
+
     @cuda.jit(device=True)
-    def merge_along(states: States, member: int, members: int) -> States:
+    def butterfly(state: State, count: int) -> State:
+        """Joins within each group of `count` threads of a warp, rounded up to a power of two."""
+        for distance in (1, 2, 4, 8, 16):
+            if count > distance:
+                state = join(state, exchanged(state, distance))
+        unroll_loops()
+        return state
+
+    @cuda.jit(device=True, forceinline=True)
+    def merge_along(states: States, member: int, members: int, table: Table) -> States:
         of_warp = butterfly(states[0], int32(members))
         if members <= WARP:
             return (of_warp,)
 
-        # The team is a whole block. Each warp leaves its state in a slot; a block has at most 32 warps.
-        firsts = cuda.shared.array(WARP, real)
-        lasts = cuda.shared.array(WARP, real) if parts > 1 else firsts
-        warp = uint32(member >> _LOG2_WARP)
+        # The team is several warps. Each leaves its state in a slot.
         warps = int32(members >> _LOG2_WARP)
+        team_start = int32(cuda.threadIdx.y * warps)
         if member & (WARP - 1) == 0:
-            firsts[warp] = of_warp[0]
-            lasts[warp] = of_warp[-1]
+            put(table, team_start + (member >> _LOG2_WARP), of_warp)
         cuda.syncthreads()
 
-        # Every small group of threads merges all the slots for itself, so a few warps need only a few shuffles.
+        # Every small group of threads joins all the slots for itself, so a few warps need only a few shuffles.
         log2_group = 32 - cuda.clz(int32(warps - 1))  # the group is `warps`, rounded up to a power of two
         group = 1 << log2_group
-        slot = uint32(member & (group - 1))
-        state = (firsts[slot], lasts[slot])[:parts] if int32(slot) < warps else empty
+        slot = int32(member & (group - 1))
+        state = get(table, team_start + slot) if slot < warps else empty
         return (butterfly(state, warps),)
 
     return merge_along
 
 
-def _merger_across(reduction: Reduction, real: type[np.floating], lanes: int, work: Teamwork) -> Compiled:
+def _merger_across(folds: Folds, put: Compiled, get: Compiled, lanes: int, work: Teamwork) -> Compiled:
     """The members are in different warps, with a state for each lane.
 
-    Shared memory has a table for each lane. In a table, each team has a run of slots: one for each member.
+    Each lane has a stretch of the table. There each team has a run of slots: one for each member.
     """
-    merge = on_values(reduction.merge)
-    parts = len(reduction.start)
+    join = on_values(folds.join)
     members = work.members_across
-    threads = work.launch_bounds.threads
+    in_turn = _JOINED_IN_TURN if members % _JOINED_IN_TURN == 0 else members
     team_slots = members if members % 2 else members + 1  # an odd number spreads the teams over the banks
-    padding = max(threads // members, 2 * WARP)  # at least that one more slot for each team
-    table_slots = threads + padding + _LANE_SKEW
-    slots = lanes * table_slots
+    lane_slots = _slots_for_a_part(lanes, work) // lanes
 
     @cuda.jit(device=True)
-    def merge_across(states: States, member: int, _: int) -> States:
+    def joined_from(table: Table, first: int) -> State:
+        state = get(table, first)
+        for k in range(1, in_turn):
+            state = join(state, get(table, first + k))
+        unroll_loops()
+        return state
+
+    @cuda.jit(device=True, forceinline=True)
+    def merge_across(states: States, member: int, _: int, table: Table) -> States:
         if members == 1:
             return states
 
         # Every member leaves its states in its own slots.
-        firsts = cuda.shared.array(slots, real)
-        lasts = cuda.shared.array(slots, real) if parts > 1 else firsts
         team_start = uint32(cuda.threadIdx.x * team_slots)
-        own = uint32(team_start + member)
         for k in range(lanes):
-            firsts[own + k * table_slots] = states[k][0]
-            lasts[own + k * table_slots] = states[k][-1]
+            put(table, team_start + member + k * lane_slots, states[k])
         unroll_loops()
         cuda.syncthreads()
 
-        # The members share out the lanes. Each merges all the states of its lane into the team's first slot.
+        # The members share out the lanes. Each joins all the states of its lane into the team's first slot.
         lane = uint32(member)
         while lane < lanes:
-            head = uint32(lane * table_slots + team_start)
-            state = (firsts[head], lasts[head])[:parts]
-            for k in range(1, members):
-                state = merge(state, (firsts[head + k], lasts[head + k])[:parts])
+            head = uint32(lane * lane_slots + team_start)
+            state = joined_from(table, head)
+            for k in range(1, members // in_turn):
+                state = join(state, joined_from(table, head + k * in_turn))
             unroll_loops()
             lane = uint32(lane + members)
-            firsts[head] = state[0]
-            lasts[head] = state[-1]
+            put(table, head, state)
         keep_loops_rolled()
         cuda.syncthreads()
 
         # Every member reads all the results.
         for k in range(lanes):
-            slot = team_start + k * table_slots
-            states = replaced(states, k, (firsts[slot], lasts[slot])[:parts])
+            states = replaced(states, k, get(table, team_start + k * lane_slots))
         unroll_loops()
         return states
 

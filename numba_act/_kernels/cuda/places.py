@@ -53,9 +53,9 @@ class Access(NamedTuple):
         """A function that casts all of a kernel's geometry to `index`."""
         return narrower(self.index_bits)
 
-    def vectors(self, op: Formula) -> Vectors:
-        """The loads and stores of this formula's operands."""
-        return Vectors(op, self.lanes, self.repeated, self.rounds_pairs)
+    def vectors(self, op: Formula, inputs: Sequence[int] | None = None) -> Vectors:
+        """The loads and stores of this formula's operands. It loads those among `inputs`, or else all."""
+        return Vectors(op, self.lanes, self.repeated, self.rounds_pairs, inputs)
 
     def divisor(self, size: int) -> Divisor:
         shift = (size - 1).bit_length()  # log2 of the size, rounded up

@@ -12,8 +12,9 @@ has the vectors m, m + n, m + 2n and so on. There are two arrangements:
 from typing import NamedTuple
 
 from ..._graph.formula import Formula
-from ..._graph.reductions import passes_of
+from ..._graph.passes import Passes, passes_of, working_width
 from ..axes import ceiling
+from ..row_nests import RowNest
 from .threads import THREADS, WARP, LaunchBounds
 
 # A multiprocessor's registers are divided among its threads, so the fewer threads, the more each one can hold.
@@ -27,7 +28,13 @@ _WITH_128_REGISTERS = LaunchBounds(_BUSY_THREADS, blocks=1)
 _USUAL_VECTORS = 4  # in a member's tile
 _BUSY_VECTORS = 8  # which halves the team, and a smaller team spends less time on merging
 _SHORTEST_BUSY_ROW = _USUAL_VECTORS * THREADS  # from here on, the usual team would fill a block of the usual size
-_LONGEST_RESIDENT_ROW = _BUSY_VECTORS * _BUSY_THREADS  # what the largest busy team holds
+_MOST_HELD_VECTORS = 16  # of all inputs together, which take half of a busy thread's registers
+_MOST_INPUTS_OF_SMALL_FORMULA = 2  # a larger one always gets a busy thread's registers
+
+# With sums across rows, a member holds two rows of the inputs, and the sums.
+_ELEMENTS_BESIDE_SUMS = 16  # of each of those
+_MOST_BYTES_BESIDE_SUMS = 320  # of all of those together, once they are widened
+_ITERATIONS_AHEAD = 2  # of the row to prefetch
 
 # Across rows. The teams of a block lie side by side, so together they read an unbroken run of each input.
 FEWEST_TEAMS_ACROSS = 8
@@ -36,6 +43,7 @@ _CACHE_LINE_BYTES = 128  # the run to aim for
 _MOST_THREADS_FOR_A_LINE = 2 * THREADS  # a block grows no larger than this just to cover a cache line
 _MOST_NARROW_VECTORS = 16  # in a tile: 256 bytes at most, which is half of a busy thread's registers
 _MOST_WIDE_VECTORS = 8
+_MOST_PARTS_ACROSS = 2  # of a pass, each of which takes up to 9 KB of shared memory
 _NARROW_BYTES = 16  # of one vector of every input together
 
 _PREFETCH_BYTES = 8 << 20  # beyond the rows that are running, and well within the L2 cache
@@ -50,10 +58,24 @@ class Teamwork(NamedTuple):
     resident: bool  # the members' tiles hold all of a row, which is then read only once
     full: bool  # they hold exactly the row, so no vector needs a test for being past its end
     launch_bounds: LaunchBounds
+    moves: tuple[bool, ...]  # for each operand, whether it varies along a row
+    is_common: tuple[bool, ...]  # and whether neighbouring rows have the same, as they have a weight
+    in_pieces: bool
 
     @property
     def is_across(self) -> bool:
         return self.members_across > 0
+
+    def passes_of(self, formula: Formula) -> Passes:
+        return passes_of(formula, self.moves, _MOST_PARTS_ACROSS) if self.is_across else passes_of(formula, self.moves)
+
+    def streaming_inputs(self, passes: Passes) -> list[int]:
+        """Those that come from memory, and not from a cache."""
+        return [k for k in passes.moving_inputs if not self.is_common[k]]
+
+    def late_inputs(self, passes: Passes) -> list[int]:
+        """Those that can wait until the passes are over."""
+        return [k for k in passes.moving_inputs if self.is_common[k] and k not in passes.read_by_passes]
 
 
 class Teams(NamedTuple):
@@ -72,9 +94,14 @@ class Teams(NamedTuple):
 
     def rows_ahead(self, formula: Formula, row_bytes: int) -> int:
         """How many rows beyond its own is the one that a team prefetches, or 0 for none."""
-        if formula.reads == 1 and self.members >= _SMALLEST_PREFETCHING_TEAM:
+        has_one_stream = len(self.work.streaming_inputs(self.work.passes_of(formula))) == 1
+        if has_one_stream and self.members >= _SMALLEST_PREFETCHING_TEAM and not self.work.in_pieces:
             return _PREFETCH_BYTES // row_bytes
         return 0
+
+    @property
+    def rows_ahead_in_batch(self) -> int:
+        return _ITERATIONS_AHEAD * self.in_block
 
 
 def _up_to_power_of_two(number: int) -> int:
@@ -85,41 +112,76 @@ def _up_to_multiple(number: int, factor: int) -> int:
     return ceiling(number, factor) * factor
 
 
-def teams_along(formula: Formula, length: int, lanes: int) -> Teams:
-    """For rows of `length` vectors. A team is a power of two within a warp, or else a whole block of warps."""
-    resident = lanes > 1 and length <= _LONGEST_RESIDENT_ROW
-    drops_inputs = passes_of(formula).from_terms is not None  # its last terms take the inputs' registers
+def _work_for(nest: RowNest) -> Teamwork:
+    """With the fields that the nest decides. The others are those of a streamed row."""
+    neighbours = nest.axes[-1]
+    is_common = tuple([stride == 0 and neighbours.size > 1 for stride in neighbours.strides])
+    return Teamwork(0, _USUAL_VECTORS, False, False, _WITH_64_REGISTERS, nest.moves, is_common, nest.pieces is not None)
 
+
+def _vectors_that_fit(inputs: int, most: int) -> int:
+    return max(1, min(most, _MOST_HELD_VECTORS // _up_to_power_of_two(max(inputs, 1))))
+
+
+def _team_for(needed: int, largest: int) -> int:
+    """A power of two within a warp, or else whole warps."""
+    return _up_to_power_of_two(needed) if needed <= WARP else min(_up_to_multiple(needed, WARP), largest)
+
+
+def longest_resident_row(formula: Formula, nest: RowNest) -> int:
+    """In vectors, along it."""
+    return _vectors_that_fit(sum(nest.moves[: formula.reads]), _BUSY_VECTORS) * _BUSY_THREADS
+
+
+def teams_along(formula: Formula, nest: RowNest, length: int, lanes: int) -> Teams:
+    """For rows, or pieces of them, of `length` vectors."""
+    work = _work_for(nest)
+    passes = work.passes_of(formula)
+    inputs = len(passes.moving_inputs)
+    resident = lanes > 1 and length <= longest_resident_row(formula, nest)
+    drops_inputs = passes.from_terms is not None  # its last terms take the inputs' registers
+
+    vectors = _vectors_that_fit(inputs, _USUAL_VECTORS)
     if resident and length >= _SHORTEST_BUSY_ROW:
-        vectors = _BUSY_VECTORS
+        vectors = _vectors_that_fit(inputs, _BUSY_VECTORS)
+        bounds = _WITH_128_REGISTERS
+    elif inputs > _MOST_INPUTS_OF_SMALL_FORMULA:
         bounds = _WITH_128_REGISTERS
     elif resident and not drops_inputs:
-        vectors = _USUAL_VECTORS
         bounds = _WITH_80_REGISTERS
     else:
-        vectors = _USUAL_VECTORS
         bounds = _WITH_64_REGISTERS
 
-    needed = ceiling(length, vectors)
-    if needed <= WARP:
-        members = _up_to_power_of_two(needed)
-        in_block = THREADS // members
-    else:
-        members = min(_up_to_multiple(needed, WARP), _LARGEST_TEAM)
-        in_block = 1
+    members = _team_for(ceiling(length, vectors), bounds.threads)
+    in_block = THREADS // members if members <= WARP else 1
 
     # Without its tests for the row's end, a formula that keeps its inputs would run out of registers.
-    full = resident and drops_inputs and length == members * vectors
-    work = Teamwork(members_across=0, vectors=vectors, resident=resident, full=full, launch_bounds=bounds)
-    return Teams(work, members, in_block)
+    full = resident and drops_inputs and length == members * vectors and not work.in_pieces
+    return Teams(work._replace(vectors=vectors, resident=resident, full=full, launch_bounds=bounds), members, in_block)
 
 
-def teams_across(formula: Formula, length: int, lanes: int) -> Teams:
+def teams_for_sums(formula: Formula, nest: RowNest, sums: int, lanes: int) -> Teams | None:
+    """For rows that are also summed across. It is None if they cannot be resident, whatever the lanes are."""
+    work = _work_for(nest)
+    values = sum(nest.moves[: formula.reads]) + sums
+    elements = _ELEMENTS_BESIDE_SUMS
+    while elements * values * working_width(formula).size // 8 > _MOST_BYTES_BESIDE_SUMS:
+        elements //= 2
+    if elements < lanes or nest.row.size > elements * _BUSY_THREADS:
+        return None
+    members = _team_for(ceiling(nest.row.size, elements), _BUSY_THREADS)
+    work = work._replace(vectors=elements // lanes, resident=True, launch_bounds=_WITH_128_REGISTERS)
+    return Teams(work, members, _BUSY_THREADS // members)
+
+
+def teams_across(formula: Formula, nest: RowNest, length: int, lanes: int, itemsize: int) -> Teams:
     """For rows of `length` elements. Merging is slow here, so each member takes as many as its registers hold."""
-    vector_bytes = lanes * formula.itemsizes[0]
-    is_narrow = vector_bytes * formula.reads <= _NARROW_BYTES
-    most_vectors = _MOST_NARROW_VECTORS if is_narrow else _MOST_WIDE_VECTORS
-    fewest_teams = max(FEWEST_TEAMS_ACROSS, _SHORTEST_RUN_BYTES * formula.reads // vector_bytes)
+    vector_bytes = lanes * itemsize
+    inputs = sum(nest.moves[: formula.reads])
+    is_narrow = vector_bytes * inputs <= _NARROW_BYTES
+    most_vectors = _MOST_NARROW_VECTORS if is_narrow else _vectors_that_fit(inputs, _MOST_WIDE_VECTORS)
+    run_bytes = _SHORTEST_RUN_BYTES * min(inputs, _MOST_INPUTS_OF_SMALL_FORMULA)
+    fewest_teams = max(FEWEST_TEAMS_ACROSS, run_bytes // vector_bytes)
 
     needed = ceiling(length, most_vectors)
     members = min(_up_to_power_of_two(needed), _BUSY_THREADS // fewest_teams)
@@ -130,7 +192,12 @@ def teams_across(formula: Formula, length: int, lanes: int) -> Teams:
     in_block = max(fewest_teams, to_fill_a_block, to_cover_a_line)
 
     threads = members * in_block
-    bounds = LaunchBounds(threads, blocks=_BUSY_THREADS // threads)
     held = members * vectors
-    work = Teamwork(members, vectors, resident=length <= held, full=length == held, launch_bounds=bounds)
+    work = _work_for(nest)._replace(
+        members_across=members,
+        vectors=vectors,
+        resident=length <= held,
+        full=length == held and nest.row.size % length == 0,
+        launch_bounds=LaunchBounds(threads, blocks=_BUSY_THREADS // threads),
+    )
     return Teams(work, members, in_block)

@@ -1,6 +1,7 @@
 """A CPU's vectors: loading and storing them, and moving values between their lanes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from llvmlite import ir
 
@@ -22,6 +23,11 @@ _UNALIGNED = INT32(1)  # as the alignment of a masked access
 _FOR_READING = INT32(0)
 _INTO_SECOND_LEVEL = INT32(2)
 _AS_DATA = INT32(1)
+
+
+def spacing_of(strides: Sequence[int], itemsizes: Sequence[int]) -> Spacing:
+    """For vectors whose lanes lie along an axis with these strides."""
+    return tuple([stride if stride in (0, size) else None for stride, size in zip(strides, itemsizes, strict=True)])
 
 
 def _lane_numbers(emitter: CpuEmitter, kind: ir.Type) -> ir.Value:
@@ -77,11 +83,16 @@ class Vectors:
         self._formula = formula
         self._streaming = streaming
         self._spacing = spacing or formula.itemsizes
-        inputs = range(formula.reads)
-        outputs = range(formula.reads, len(formula.dtypes))
-        self.load = primitive(lambda builder, *where: self._load(inputs, builder, *where))
-        self.load_outputs = primitive(lambda builder, *where: self._load(outputs, builder, *where))
-        self.store = primitive(self._store)
+        self.load = self.loading(range(formula.reads))
+        self.store = self.storing(range(formula.reads, len(formula.dtypes)))
+
+    def loading(self, operands: Sequence[int]) -> Primitive:
+        """A `load` of only these operands, which may be outputs."""
+        return primitive(lambda builder, *where: self._load(operands, builder, *where))
+
+    def storing(self, operands: Sequence[int]) -> Primitive:
+        """A `store` of only these."""
+        return primitive(lambda builder, *what: self._store(operands, builder, *what))
 
     def _whole_or_part(
         self, emitter: CpuEmitter, count: ir.Value | None, access: Callable[[ir.Value | None], list[ir.Value]]
@@ -151,27 +162,40 @@ class Vectors:
             call_named(builder, name, ir.VoidType(), vector, pointers, _UNALIGNED, mask or _every_lane(emitter))
 
     def _load(
-        self, operands: range, builder: ir.IRBuilder, places: Each, count: ir.Value | None = None, strides: Each = ()
+        self,
+        operands: Sequence[int],
+        builder: ir.IRBuilder,
+        places: Each,
+        count: ir.Value | None = None,
+        strides: Each = (),
     ) -> list[ir.Value]:
         emitter = CpuEmitter(builder, self.lanes)
 
         def load_all(mask: ir.Value | None) -> list[ir.Value]:
             return [self._load_items(emitter, k, places, strides, mask) for k in operands]
 
-        width = self._formula.inputs[0].width
         inputs = []
         for k, items in zip(operands, self._whole_or_part(emitter, count, load_all), strict=True):
             dtype, parts = unwoven(self._formula.dtypes[k])
             for part in _deinterleaved(emitter, items, dtype, parts):
-                inputs.append(emitter.widen(part, dtype, width))
+                inputs.append(emitter.widen(part, dtype, self._formula.width_of(k)))
         return inputs
 
     def _store(
-        self, builder: ir.IRBuilder, places: Each, outputs: Each, count: ir.Value | None = None, strides: Each = ()
+        self,
+        operands: Sequence[int],
+        builder: ir.IRBuilder,
+        places: Each,
+        outputs: Each,
+        count: ir.Value | None = None,
+        strides: Each = (),
     ) -> None:
         emitter = CpuEmitter(builder, self.lanes)
-        by_operand = self._formula.by_operand(outputs)
-        vectors = {k: _as_stored(emitter, taken, self._formula.dtypes[k]) for k, taken in by_operand.items()}
+        remaining = iter(outputs)
+        vectors = {}
+        for k in operands:
+            dtype = self._formula.dtypes[k]
+            vectors[k] = _as_stored(emitter, list(islice(remaining, unwoven(dtype)[1])), dtype)
 
         def store_all(mask: ir.Value | None) -> list[ir.Value]:
             for k, vector in vectors.items():
@@ -210,6 +234,18 @@ def prefetcher(spans: Sequence[int]) -> Primitive:
 def constants(numbers: Sequence[float], width: Width, lanes: int) -> Primitive:
     """A function that gives a vector full of each number."""
     return primitive(lambda builder: [CpuEmitter(builder, lanes).constant(number, width) for number in numbers])
+
+
+def counter(width: Width, lanes: int, *, counts_lanes: bool) -> Primitive:
+    """A function from an integer to a tuple of one vector. Each lane has that number, perhaps plus the lane's own."""
+
+    def count(builder: ir.IRBuilder, first: ir.Value) -> list[ir.Value]:
+        emitter = CpuEmitter(builder, lanes)
+        kind = stored_type(width.dtype)
+        firsts = emitter.splat(builder.sitofp(first, kind))
+        return [builder.fadd(firsts, _lane_numbers(emitter, kind)) if counts_lanes else firsts]
+
+    return primitive(count)
 
 
 @primitive

@@ -42,7 +42,11 @@ class Vectors:
     `load` is also there in two halves: `load_as_stored(places)`, and `widened` for what that gives of one place.
     """
 
-    def __init__(self, formula: Formula, lanes: int, repeated: Sequence[bool], rounds_pairs: bool) -> None:
+    def __init__(
+        self, formula: Formula, lanes: int, repeated: Sequence[bool], rounds_pairs: bool, inputs: Sequence[int] | None
+    ) -> None:
+        """It loads only the operands among `inputs`, unless that is None."""
+        self._inputs = range(formula.reads) if inputs is None else inputs
         self._formula = formula
         self._lanes = lanes
         self._repeated = repeated
@@ -50,9 +54,10 @@ class Vectors:
         self.load = primitive(self._load)
         self.load_as_stored = primitive(self._load_as_stored)
         self.widened = primitive(self._as_inputs)
+        self.widened_tile = primitive(lambda builder, tile: [self._as_inputs(builder, loaded) for loaded in tile])
         self.store = self.storing(range(formula.reads, len(formula.dtypes)))
 
-    def storing(self, operands: range) -> Primitive:
+    def storing(self, operands: Sequence[int]) -> Primitive:
         """A `store` that writes only these operands. They take the first of the outputs that it is given."""
 
         def store(builder: ir.IRBuilder, place: Place, outputs: list[Vector]) -> None:
@@ -79,12 +84,11 @@ class Vectors:
         return [self._as_inputs(builder, loaded) for loaded in self._load_as_stored(builder, places)]
 
     def _load_as_stored(self, builder: ir.IRBuilder, places: list[Place]) -> list[list[ir.Value]]:
-        operands = range(self._formula.reads)
-        return [[self._load_operand(builder, place, operand) for operand in operands] for place in places]
+        return [[self._load_operand(builder, place, operand) for operand in self._inputs] for place in places]
 
     def _as_inputs(self, builder: ir.IRBuilder, loaded: list[ir.Value]) -> list[Vector]:
         inputs = []
-        for operand, stored in enumerate(loaded):
+        for operand, stored in zip(self._inputs, loaded, strict=True):
             inputs += self._widened(builder, operand, stored)
         return inputs
 
@@ -101,7 +105,7 @@ class Vectors:
         if is_in_pairs:
             halves = [(pair, builder.lshr(pair, INT32(16))) for pair in elements]
             elements = [builder.trunc(half, INT16) for half in chain.from_iterable(halves)]
-        width = self._formula.inputs[0].width
+        width = self._formula.width_of(operand)
         values = [CudaEmitter(builder).widen(element, dtype, width) for element in elements]
         repeats = self._lanes if self._repeated[operand] else 1
         return [values[part::parts] * repeats for part in range(parts)]
@@ -140,6 +144,18 @@ def prefetcher(operands: Sequence[int]) -> Primitive:
                 builder.asm(kind, "prefetch.global.L2 [$0];", "l", [place[operand]], side_effect=True)
 
     return primitive(prefetch)
+
+
+def replacer(is_replaced: Sequence[bool]) -> Primitive:
+    """Makes `function(tile, other)`, which gives the tile with the other's vectors for the chosen operands."""
+
+    def replace(builder: ir.IRBuilder, tile: list[list[Nested]], other: list[list[Nested]]) -> list[list[Nested]]:
+        return [
+            [new if is_chosen else old for is_chosen, old, new in zip(is_replaced, *vectors, strict=True)]
+            for vectors in zip(tile, other, strict=True)
+        ]
+
+    return primitive(replace)
 
 
 def narrower(bits: int) -> Primitive:

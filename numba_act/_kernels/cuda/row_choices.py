@@ -1,0 +1,155 @@
+"""How the GPU's row kernels take a nest: which way their vectors lie, and how rows are cut into pieces and batches."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..._graph.formula import Formula
+from ..axes import Axis, ceiling, size_of
+from ..primitives.cuda_vectors import VECTOR_BYTES
+from ..row_nests import RowNest
+from .batches import BatchGeometry, batches_kernel
+from .launch import Kernel
+from .passes import Along
+from .places import Access
+from .rows import RowGeometry, rows_kernel
+from .teams import FEWEST_TEAMS_ACROSS, Teams, longest_resident_row, teams_across, teams_along, teams_for_sums
+
+AccessFor = Callable[..., Access]  # of the vectors' axis, the other axes, the lanes, and what else an index must reach
+
+# Across rows, each lane has a state of its own in the thread's registers.
+_MOST_LANES_ACROSS = 4
+_MOST_FLOAT64_LANES_ACROSS = 2
+
+_VECTORS_IN_A_PIECE = 1024  # along a row: what a block of the usual size holds
+_PIECE_ACROSS = 256
+_FEWEST_PIECES_ACROSS = 16  # a team streams a shorter column as quickly
+_ENOUGH_ROWS = 64  # fewer leave most of the multiprocessors idle
+_ROWS_IN_A_BLOCK_ACROSS = 32  # about
+_MOST_ROWS_FOR_A_TEAM = 256  # whose terms a member adds up plainly
+
+
+class _Vectors(NamedTuple):
+    """How they lie."""
+
+    are_across: bool
+    lanes: int
+    itemsize: int  # of the operands that fill them
+
+
+def _lanes(formula: Formula, nest: RowNest, axis: Axis, others: Sequence[Axis], lanes: int) -> int:
+    """So many, if each moving operand allows vectors along the axis; or else 1. Fixed ones move lane by lane."""
+    if axis.size % lanes:
+        return 1
+    for k, (stride, itemsize) in enumerate(zip(axis.strides, formula.itemsizes, strict=True)):
+        alignment = min(VECTOR_BYTES, lanes * itemsize) if stride else itemsize
+        if nest.moves[k] and (stride not in (0, itemsize) or any(other.strides[k] % alignment for other in others)):
+            return 1
+    return lanes
+
+
+def _vectors_for(formula: Formula, nest: RowNest, *, aligned: bool = True) -> _Vectors:
+    """They lie across rows only if they cannot lie along them."""
+    *outer, neighbours = nest.axes
+    row = nest.row
+    moving = [k for k, moves in enumerate(nest.moves) if moves] or [0]
+    streaming = [k for k in moving if neighbours.strides[k]] or moving
+    first_output = next((k for k in streaming if k >= formula.reads), streaming[0])
+    itemsize = max(formula.itemsizes[streaming[0]], formula.itemsizes[first_output], 2)  # a mask alone fills none
+    lanes = VECTOR_BYTES // itemsize if aligned else 1
+
+    along = _lanes(formula, nest, row, nest.axes, lanes)
+    rows_are_closer = abs(neighbours.strides[first_output]) < abs(row.strides[first_output])  # than a row's elements
+    if along > 1 or nest.sums or not rows_are_closer or neighbours.size < FEWEST_TEAMS_ACROSS:
+        return _Vectors(False, along, itemsize)
+    lanes = min(lanes, _MOST_FLOAT64_LANES_ACROSS if formula.uses_float64 else _MOST_LANES_ACROSS)
+    return _Vectors(True, _lanes(formula, nest, neighbours, [*outer, row], lanes), itemsize)
+
+
+def piece_length(formula: Formula, nest: RowNest, sweeps: int | None) -> int:
+    vectors = _vectors_for(formula, nest)
+    length = nest.row.size
+    rows = size_of(nest.axes)
+    if vectors.are_across:
+        is_worth_it = length >= _FEWEST_PIECES_ACROSS * _PIECE_ACROSS and rows < _ENOUGH_ROWS * _ROWS_IN_A_BLOCK_ACROSS
+        return _PIECE_ACROSS if sweeps is None or is_worth_it else length
+
+    lanes = VECTOR_BYTES // vectors.itemsize
+    is_long = length > longest_resident_row(formula, nest) * lanes
+    if sweeps is not None and not (is_long and (sweeps == 1 or rows < _ENOUGH_ROWS)):
+        return length
+    pieces = ceiling(length, _VECTORS_IN_A_PIECE * lanes)
+    return ceiling(length, pieces * VECTOR_BYTES) * VECTOR_BYTES  # so that every piece starts on a whole vector
+
+
+def batch_length(formula: Formula, nest: RowNest, fewest: int, multiprocessors: int) -> int | None:
+    """One block fits a multiprocessor, so the blocks come in whole waves, and as few as will do."""
+    vectors = _vectors_for(formula, nest._replace(sums=0))
+    teams = teams_for_sums(formula, nest, nest.sums, VECTOR_BYTES // vectors.itemsize)
+    if vectors.are_across or teams is None:
+        return None
+    *outer, neighbours = nest.axes
+    waves = ceiling(size_of(nest.axes), multiprocessors * teams.in_block * _MOST_ROWS_FOR_A_TEAM)
+    batches = max(1, waves * multiprocessors // size_of(outer))
+    rows = min(ceiling(neighbours.size, batches), teams.in_block * _MOST_ROWS_FOR_A_TEAM)
+    return ceiling(max(rows, fewest), teams.in_block) * teams.in_block
+
+
+def _in_vectors(axis: Axis, lanes: int) -> Axis:
+    return Axis(axis.size // lanes, axis.in_steps_of(lanes).strides)
+
+
+def kernel_for(formula: Formula, nest: RowNest, access_for: AccessFor, aligned: bool) -> Kernel:
+    *outer, neighbours = nest.axes
+    row = nest.row
+    are_across, lanes, itemsize = _vectors_for(formula, nest, aligned=aligned)
+    piece = nest.pieces.length if nest.pieces else row.size
+    cuts = [cut for cut in (nest.pieces, nest.batches) if cut]
+    reaches = max([row.size * max(map(abs, row.strides)), *[abs(stride) for cut in cuts for stride in cut.strides]])
+
+    teams: Teams | None
+    if are_across:
+        access = access_for(neighbours, [*outer, row], lanes, reaches)
+        axes = [*outer, _in_vectors(neighbours, lanes)]
+        teams = teams_across(formula, nest, piece, lanes, itemsize)
+    else:
+        access = access_for(row, nest.axes, lanes, reaches)
+        axes = nest.axes
+        row = _in_vectors(row, lanes)
+        piece //= lanes
+        teams = (
+            teams_for_sums(formula, nest, nest.sums, lanes) if nest.sums else teams_along(formula, nest, piece, lanes)
+        )
+        assert teams, "`batch_length` has seen that the row fits"
+
+    along = Along(row.size, access.nest([row]), row.in_steps_of(teams.members).strides, neighbours.strides)
+    if nest.batches:
+        return _batches_kernel(formula, nest, access, teams, along)
+    pieces = [nest.pieces.of(nest.row)] if nest.pieces else []
+    geometry = RowGeometry(
+        rows=size_of(pieces + axes),
+        row_starts=access.nest(pieces + axes),
+        along=along,
+        rows_ahead=teams.rows_ahead(formula, row_bytes=row.size * lanes * itemsize),
+        piece_length=piece,
+        whole_rows=access.divisor(size_of(axes)),
+    )
+    return Kernel(
+        rows_kernel, formula, access, (teams.work,), ceiling(geometry.rows, teams.in_block), teams.block, geometry
+    )
+
+
+def _batches_kernel(formula: Formula, nest: RowNest, access: Access, teams: Teams, along: Along) -> Kernel:
+    *outer, neighbours = nest.axes
+    assert nest.batches
+    batches = nest.batches.of(neighbours)
+    geometry = BatchGeometry(
+        blocks=size_of([*outer, batches]),
+        batch_starts=access.nest([*outer, batches]),
+        batches=access.divisor(batches.size),
+        neighbours=neighbours.size,
+        batch_length=nest.batches.length,
+        row_strides=neighbours.strides,
+        along=along,
+        rows_ahead=teams.rows_ahead_in_batch,
+    )
+    return Kernel(batches_kernel, formula, access, (teams.work, nest.sums), geometry.blocks, teams.block, geometry)

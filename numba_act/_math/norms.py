@@ -1,0 +1,111 @@
+"""Norms and softmax, as functions of a row. Built-in ops and users' formulas share them."""
+
+import math
+
+from .._graph.arms import choice
+from .._graph.folds import lost_or_zero
+from .._graph.real import Number, Real, as_condition, fma, keep_nan, where
+from .._graph.reductions import exact_row_sum, labelled, row_length, row_max, row_sum
+from .._graph.rules import differentiated_as
+from .arithmetic import divide
+from .exponential import exp_negative, headroom
+from .logarithm import log, log_of_sum
+from .statistics import centred, inverse_root, mean, per_element, precisely, scaled_exp
+
+_MASKED = -(2.0**-100)  # stands for a masked term, beside a largest one of 1. It is too small to change their sum
+_LARGEST_SHIFT = 2.0**20  # whose rounding leaves every exponential below twice the largest true one
+
+
+@labelled
+def rms_normalised(x: Real, epsilon: Number) -> Real:
+    return x * inverse_root(mean(x * x), epsilon)
+
+
+@labelled
+def standardised(x: Real, epsilon: Number) -> Real:
+    deviation, squares = centred(x)
+    return deviation * inverse_root(per_element(squares, row_length()), epsilon)
+
+
+def _sign(scale: Real) -> Real:
+    return where(scale < 0, -1, 1)
+
+
+def _top(x: Real, scale: Real | None, mask: Real | None) -> Real:
+    """The element whose product with the scale is largest."""
+    signed = x if scale is None else x * _sign(scale)
+    top = row_max(signed if mask is None else where(mask, signed, -math.inf))
+    return top if scale is None else top * _sign(scale)
+
+
+def _shifted(x: Real, scale: Real | None, mask: Real | None) -> Real:
+    shifted = x - _top(x, scale, mask)
+    if scale is not None:
+        shifted *= scale
+    return shifted if mask is None else choice(mask, shifted, -math.inf)
+
+
+def _shifted_with_one_rounding(x: Real, scale: Real | None, mask: Real | None) -> Real:
+    """Each rounding here costs an exponential |shifted| ULP. The shift's own cancels, unless it is huge."""
+    top = _top(x, scale, mask)
+    if scale is None:
+        return x - top
+    shift = top * scale
+    is_moderate = abs(shift) < _LARGEST_SHIFT
+    return fma(x - where(is_moderate, 0, top), scale, where(is_moderate, -shift, 0))
+
+
+@labelled
+def softmax(x: Real, scale: Real | None = None, mask: Real | None = None) -> Real:
+    """NaN, +inf or nothing but -inf spoils a row. The result needs only the terms, so they are computed once."""
+    with precisely():
+        one = 2.0 ** headroom()
+        term = scaled_exp(_shifted_with_one_rounding(x, scale, mask))
+    if mask is not None:
+        term = where(mask, term, _MASKED * one)
+    high, low = exact_row_sum(term, largest=one if scale is None else 2 * one)
+    value = term * (1 / (high + low))
+
+    def plainly() -> Real:
+        with precisely():
+            power = exp_negative(_shifted(x, scale, mask))
+        share = power * (1 / row_sum(power))
+        return keep_nan(share, high) if mask is None else choice(mask, keep_nan(share, high), 0)
+
+    return differentiated_as(value if mask is None else where(term < 0, 0, value), plainly)
+
+
+@labelled
+def log_softmax(x: Real, scale: Real | None = None, mask: Real | None = None) -> Real:
+    shifted = _shifted(x, scale, mask)
+    with precisely():
+        back = 2.0 ** -headroom()
+        high, low = exact_row_sum(scaled_exp(shifted), largest=1 / back)
+        value = shifted - log_of_sum(high * back, low * back)
+        result = differentiated_as(value, lambda: keep_nan(shifted - log(row_sum(exp_negative(shifted))), high))
+    return result if mask is None else choice(mask, result, -math.inf)
+
+
+def _total(term: Real) -> Real:
+    high, low = exact_row_sum(term)
+    return high + lost_or_zero(low)
+
+
+def softmax_gradient(dy: Real, y: Real) -> Real:
+    return y * (dy - _total(dy * y))
+
+
+def log_softmax_gradient(dy: Real, y: Real) -> Real:
+    with precisely():
+        return dy - keep_nan(exp_negative(y), y) * _total(dy)
+
+
+@labelled
+def variance(x: Real, correction: Number) -> Real:
+    """As in NumPy and PyTorch, a row with no more elements than the correction divides by 0."""
+    freedom = row_length() - correction
+    return divide(centred(x).squares, where(freedom > 0, freedom, 0))
+
+
+def as_mask(x: Real | None) -> Real | None:
+    return None if x is None else as_condition(x)
