@@ -183,6 +183,7 @@ def planned(monkeypatch, name, op, *inputs, axis=-1):
         ("float32", (1000, 8192), 0, 1, False),
         ("float32", (4, 1 << 22), 0, 4, False),
         ("bfloat16", (8192, 1000), 1, 8, True),
+        ("float16", (1 << 17, 1 << 16), 0, 1, False),  # whose indices need 64 bits
     ],
 )
 def test_a_gpu_scan_keeps_its_states_in_registers(ptx_of, monkeypatch, dtype, shape, axis, lanes, along):

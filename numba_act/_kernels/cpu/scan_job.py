@@ -53,7 +53,8 @@ def tiling_of(op: Recurrence, axes: Sequence[Axis], time: Axis, threads: int) ->
     widest = _WIDEST_TILE
     if is_transposed:  # long runs of steps come first, since they lie together in memory
         widest = min(widest, max(_NARROW_TILE, _ELEMENTS_OF_FEW_STEPS // max(time.size, 1)))
-    tiles_in_a_row = max(ceiling(row.size, widest), ceiling(threads, size_of(outer)))
+    threads_in_a_row = ceiling(threads, size_of(outer))
+    tiles_in_a_row = ceiling(row.size, widest * threads_in_a_row) * threads_in_a_row  # the same number for each
     tile = ceiling(row.size, tiles_in_a_row * _NARROWEST_TILE) * _NARROWEST_TILE
 
     buffered = [op.itemsizes[k] for k in moving if _is_staged(op, row, k)] + list(op.itemsizes[op.first_checkpoint :])
