@@ -196,6 +196,11 @@ def test_a_wrong_call_names_its_fault_and_writes_nothing(changes, error, message
     assert all((out == 7).all() for out in outs)
 
 
+def test_a_cell_with_a_reduction_is_refused():
+    with pytest.raises(TypeError, match=r"sum|elementwise"):
+        na.scan(na.activation(lambda x, h: h + x.sum(-1, keepdims=True)))
+
+
 def test_it_is_refused_on_scalars_and_is_not_packed():
     with pytest.raises(TypeError, match="carries a state"):
         na.activation(lambda x, v: neurons(x, v))
