@@ -1,6 +1,7 @@
 """Ever new shapes leave nothing behind but a bounded memo, and repeat none of the work that they share."""
 
 import gc
+from functools import lru_cache
 from unittest.mock import Mock
 
 import numpy as np
@@ -15,6 +16,7 @@ from numba_act._dispatch.plan import Plan
 from numba_act._dispatch.steps import signature_named
 from numba_act._graph.formula import Formula
 from numba_act._kernels import tasks
+from numba_act._kernels.cpu.choices import Cpu
 from numba_act._runtime import cuda
 
 SMALL_MEMO = 8
@@ -56,6 +58,8 @@ def live_objects():
 def use_memos(monkeypatch, *size):
     monkeypatch.setattr(runner, "_runners", new_memo(*size))
     monkeypatch.setattr(call, "_shortcuts_for", new_memo(*size))
+    if size:
+        monkeypatch.setattr(Cpu, "_sum", lru_cache(*size)(Cpu._sum.__wrapped__))
 
 
 def counted(monkeypatch, owner, name):

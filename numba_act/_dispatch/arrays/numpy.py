@@ -7,11 +7,11 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy import empty  # by name, because Python looks up each attribute of this module the slow way
+from numpy import empty, ndarray  # by name, because Python looks up each attribute of this module the slow way
 
 from ..._runtime import cuda
 from .adapter import Adapter, Guard, check_dtype, real_dtype
-from .layout import HOST, Layout, dense_strides, memory_order
+from .layout import HOST, Layout, Shape, dense_strides, memory_order
 
 NUMBERS = (float, int, bool)
 _DLPACK_HOSTS = (1, 3)  # pageable and pinned
@@ -90,18 +90,26 @@ def _as_array(name: str, value: Any) -> np.ndarray:
 
 class NumPy(Adapter):
     def guard(self, array: Any, *, written: bool) -> Guard | None:
-        if (kind := type(array)) is not np.ndarray:
+        if type(array) is not np.ndarray:
             return None
-        dtype = array.dtype
-        shape = array.shape
-        strides = array.strides
-        return lambda x: (
-            type(x) is kind
-            and x.dtype == dtype
-            and x.strides == strides
-            and x.shape == shape
-            and (not written or x.flags.writeable)
-        )
+
+        # The memos keep thousands of these. Defaults, unlike a closure's cells, give the garbage collector no work.
+        def is_alike(
+            x: Any,
+            dtype: Any = array.dtype,
+            strides: Shape = array.strides,
+            shape: Shape = array.shape,
+            written: bool = written,
+        ) -> bool:
+            return (
+                type(x) is ndarray
+                and x.dtype == dtype
+                and x.strides == strides
+                and x.shape == shape
+                and (not written or x.flags.writeable)
+            )
+
+        return is_alike
 
     def adopt(self, name: str, value: Any) -> np.ndarray:
         array = _as_array(name, value)
@@ -134,7 +142,7 @@ class NumPy(Adapter):
         if prod(shape) * dtype.itemsize > sys.maxsize:  # NumPy calls this a ValueError
             raise MemoryError(f"a result of shape {shape} and dtype {dtype} is too large to allocate")
         if 0 in shape or layout.strides == dense_strides(shape, range(len(shape)), dtype.itemsize):
-            return lambda _: empty(shape, dtype)
+            return lambda _, shape=shape, dtype=dtype: empty(shape, dtype)  # type: ignore[misc]
         return lambda _: np.ndarray(shape, dtype, strides=layout.strides)
 
     def scalar(self, value: float, like: np.ndarray) -> np.ndarray:

@@ -105,7 +105,7 @@ class Torch(Adapter):
         if type(like) not in PLAIN:
             return anywhere
         if device == HOST:
-            return lambda _: empty_on_cpu(shape, strides, dtype)
+            return lambda _, shape=shape, strides=strides, dtype=dtype: empty_on_cpu(shape, strides, dtype)  # type: ignore[misc]
         return lambda like: empty_on_current_gpu(shape, strides, dtype) if current_gpu() == device else anywhere(like)
 
     def scalar(self, value: float, like: torch.Tensor) -> Any:

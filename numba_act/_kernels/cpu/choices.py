@@ -1,7 +1,7 @@
 """Chooses the CPU's kernels for a loop nest, and returns the function that launches them on given addresses."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache, partial
 from math import prod
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ _SMALL_TILE = 64  # elements. Fewer do not repay the calls that a tile takes
 _LEAST_TOTALS_IN_A_ROW = 4  # fewer do not fill a vector of float64
 _TERMS_IN_A_CHUNK = 96  # at least, which keeps float64 partial sums under 5% of 16-bit data
 _TERMS_IN_A_CHUNK_OF_ROWS = 1 << 16  # where a row is summed too. Folding it into one number ends each chunk
+_REMEMBERED_SUMS = 512  # many shapes merge to the same axes, and yet more share their pass over the partial sums
 
 # A rough model of one thread's time, which decides only how many threads and pieces a loop gets
 _NANOSECONDS_PER_BYTE = 0.01
@@ -87,6 +88,12 @@ def _contiguous_job(itemsizes: tuple[int, ...]) -> bytes:
     return encoded(MapJob(prefetch_distances=tuple(TILE * itemsize for itemsize in itemsizes)))
 
 
+def _launch_under(
+    count: int, outer_jobs: bytes, operands: int, parameters: int, kernel_job: bytes, parallel_loop: int, its_job: bytes
+) -> Launch:
+    return launcher(parallel_loop, count, its_job + outer_jobs, operands, parameters, kernel_job)
+
+
 class Cpu(NamedTuple):
     team: Team
     partial_dtype: str = "float64"
@@ -106,10 +113,7 @@ class Cpu(NamedTuple):
         """Of a task, from 0 to `count`: a kernel, or one that runs a kernel and whose jobs are `outer_jobs`."""
         operands = len(formula.dtypes)
         parameters = len(formula.parameters)
-
-        def launch_under(parallel_loop: int, its_job: bytes) -> Launch:
-            return launcher(parallel_loop, count, its_job + outer_jobs, operands, parameters, kernel_job)
-
+        launch_under = partial(_launch_under, count, outer_jobs, operands, parameters, kernel_job)
         nanoseconds = elements * _nanoseconds_per_element(formula)
         return spread(outermost, count, grain, nanoseconds, launch_under, team=self.team)
 
@@ -170,6 +174,10 @@ class Cpu(NamedTuple):
 
     def sum(self, formula: Formula, axes: Sequence[Axis], chunks: int, chunk_strides: Sequence[int]) -> Launch:
         """The last operands, one for each of `chunk_strides`, are sums along the same axes."""
+        return self._sum(formula, tuple(axes), chunks, tuple(chunk_strides))
+
+    @lru_cache(_REMEMBERED_SUMS)  # noqa: B019
+    def _sum(self, formula: Formula, axes: tuple[Axis, ...], chunks: int, chunk_strides: tuple[int, ...]) -> Launch:
         sums = len(chunk_strides)
         route = _route_of_sum(axes)
         kept, summed = kept_and_summed(route.loops)
