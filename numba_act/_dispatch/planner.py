@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._graph.formula import ITEMSIZE, Formula, copying, zeroing
 from .._kernels.axes import Axis, Launch, ceiling, merged
-from .arrays.layout import Axes, Layout, Shape, View, dense_strides, stretched
+from .arrays.layout import HOST, Axes, Layout, Shape, View, dense_strides, stretched
 from .operands import Operand
 
 if TYPE_CHECKING:  # each is imported only when its device is first used
@@ -46,6 +46,10 @@ class Planner:
         self.scratch_bytes = 0
         self.constants = b""  # parameters that the shapes decide, which come after the call's own
         self.works_in_place = True  # a loop that usually does may find that this plan does not
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.layouts[self.lead].device != HOST
 
     def axes_of(self, views: Sequence[View]) -> dict[int, Axis]:
         """Each axis by its number, from outermost to innermost, with these views' strides along it."""

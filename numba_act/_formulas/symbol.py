@@ -187,6 +187,8 @@ class Symbol:
                 return _AnyDevice("cpu")
             if name == "shape":
                 return _AnyShape(self)
+            if name == "values":  # of `x.max(1)`, which was taken for NumPy's
+                return self
             if name == "dtype":
                 return dtype_object(asked(self._expression.dtype))
             if method := METHODS.get(name) or TORCH.get(name):

@@ -16,7 +16,7 @@ State = tuple[Real, ...]  # a maximum, or a sum's high part and the low part tha
 
 _FEWEST_BOUNDED_TERMS = 4  # that repay the merge at the end of `_add_bounded`
 _PLAIN_RUN = 8  # additions whose roundings are not kept. They lose about as much as a pairwise sum of a whole row
-_LONG_RUN = 512  # after which the roundings of a sum's low part would begin to count
+LONG_RUN = 512  # after which the roundings of a sum's low part would begin to count
 
 
 class Fold(NamedTuple):
@@ -98,10 +98,10 @@ def _larger(state: State, terms: State) -> State:
     return (largest,)
 
 
-MAX = Fold("max", (-math.inf,), _larger, _LONG_RUN, _larger, _unchanged, 1, _unchanged, _larger)
+MAX = Fold("max", (-math.inf,), _larger, LONG_RUN, _larger, _unchanged, 1, _unchanged, _larger)
 SUM = Fold("sum", (0.0, 0.0), _add_plainly, _PLAIN_RUN, _merge_exactly, _settle, 1, _rounded, _add_plainly)
 EXACT_SUM = SUM._replace(
-    name="exact sum", add=_add_exactly, run=_LONG_RUN, parts=2, close=_unchanged, join=_merge_exactly
+    name="exact sum", add=_add_exactly, run=LONG_RUN, parts=2, close=_unchanged, join=_merge_exactly
 )
 
 

@@ -52,15 +52,18 @@ class Sweeps(NamedTuple):
 
 
 @cache
-def for_kernels(formula: Formula) -> Formula:
-    """Without the wrappers of the chain rule, and with the lengths that it reads as further parameters."""
+def for_kernels(formula: Formula, *, on_gpu: bool) -> Formula:
+    """Without the wrappers of the chain rule, and with the lengths that it reads as further parameters.
+
+    A guard that only gives NaN its usual bits is left out where it is the second, and on a GPU, which has one NaN.
+    """
 
     def bare(node: Real, operands: tuple[Real, ...]) -> Real | None:
         is_wrapper = node.kind == "function" and (node.width is not TRUTH or len(operands) > 1)
         if is_wrapper:
             return operands[0]
-        is_guarded_twice = _is_nan_guard(node) and _is_nan_guard(operands[2])
-        return operands[2] if is_guarded_twice else None
+        is_needless = _is_nan_guard(node) and (on_gpu or _is_nan_guard(operands[2]))
+        return operands[2] if is_needless else None
 
     outputs = rebuilt(formula.outputs, bare)
     of_axes = [node for node in walk(outputs) if node.kind == "argument" and node.detail.startswith(AXIS_LENGTH)]
@@ -73,6 +76,13 @@ def lengths_of(formula: Formula) -> list[int]:
     """For each parameter that is the length of an axis, that axis's position among the call's."""
     names = [node.detail for node in formula.parameters]
     return [int(name.removeprefix(AXIS_LENGTH)) for name in names if name.startswith(AXIS_LENGTH)]
+
+
+@cache
+def unused_inputs(formula: Formula) -> tuple[int, ...]:
+    """Such as the bias, in a backward pass."""
+    used = {node.key for node in walk(formula.outputs)}
+    return tuple(k for k, node in enumerate(formula.inputs) if node.key not in used)
 
 
 def has_spread_gradient(formula: Formula) -> bool:

@@ -29,6 +29,12 @@ class RowNest(NamedTuple):
     def moves(self) -> tuple[bool, ...]:
         return tuple([stride != 0 for stride in self.row.strides])
 
+    @property
+    def is_common(self) -> tuple[bool, ...]:
+        """For each operand, whether neighbouring rows have the same, as they have a weight."""
+        neighbours = self.axes[-1]
+        return tuple([stride == 0 and neighbours.size > 1 for stride in neighbours.strides])
+
     def moving(self, axis: Axis) -> Axis:
         """As the operands that move along the row see this axis. The others stand still."""
         return Axis(

@@ -2,12 +2,14 @@
 
 import math
 
+from .._graph.accuracy import wanted
 from .._graph.arms import choice
 from .._graph.folds import lost_or_zero
-from .._graph.real import Number, Real, as_condition, fma, keep_nan, where
+from .._graph.real import Number, Real, as_condition, as_real, clip, fma, keep_nan, operation, where
 from .._graph.reductions import exact_row_sum, labelled, row_length, row_max, row_sum
 from .._graph.rules import differentiated_as
-from .arithmetic import divide
+from .arithmetic import divide, split
+from .coefficients import LN2
 from .exponential import exp_negative, headroom
 from .logarithm import log, log_of_sum
 from .statistics import centred, inverse_root, mean, per_element, precisely, scaled_exp
@@ -45,32 +47,52 @@ def _shifted(x: Real, scale: Real | None, mask: Real | None) -> Real:
     return shifted if mask is None else choice(mask, shifted, -math.inf)
 
 
-def _shifted_with_one_rounding(x: Real, scale: Real | None, mask: Real | None) -> Real:
-    """Each rounding here costs an exponential |shifted| ULP. The shift's own cancels, unless it is huge."""
-    top = _top(x, scale, mask)
-    if scale is None:
-        return x - top
-    shift = top * scale
+def _times_less_top(x: Real, top: Real, factor: Real) -> Real:
+    """(x - top) · factor, plus a little that the whole row shares, in one rounding. Each costs |result| ULP later."""
+    shift = top * factor
     is_moderate = abs(shift) < _LARGEST_SHIFT
-    return fma(x - where(is_moderate, 0, top), scale, where(is_moderate, -shift, 0))
+    return fma(x - where(is_moderate, 0, top), factor, where(is_moderate, -shift, 0))
+
+
+def _finite(correction: Real) -> Real:
+    """It is infinite or NaN only beside a power of 0, which it must not spoil."""
+    return clip(correction, -1, 1)
+
+
+def _rough_powers(x: Real, top: Real, scale: Real) -> Real:
+    """e^((x - top) · scale), by a GPU's own 2^x, in half the steps of `scaled_exp` and within the same bound.
+
+    It squares the power of half the exponent, which reaches down into the subnormals.
+    """
+    high, low = split(1 / (2 * LN2))
+    rate = scale * high
+    lost = (fma(scale, high, -rate) + scale * low) * (2 * LN2)  # what the rate's rounding takes from the exponent
+    root = operation("rough_exp2", _times_less_top(x, top, rate))
+    power = root * root
+    return fma(power, _finite((x - top) * lost), power)
 
 
 @labelled
 def softmax(x: Real, scale: Real | None = None, mask: Real | None = None) -> Real:
     """NaN, +inf or nothing but -inf spoils a row. The result needs only the terms, so they are computed once."""
+    top = _top(x, scale, mask)
+    is_rough = wanted().approximate_hardware and not (scale is None and mask is None)
     with precisely():
-        one = 2.0 ** headroom()
-        term = scaled_exp(_shifted_with_one_rounding(x, scale, mask))
+        one = 1 if is_rough else 2.0 ** headroom()
+        if is_rough:
+            term = _rough_powers(x, top, as_real(1) if scale is None else scale)
+        else:
+            term = scaled_exp(x - top if scale is None else _times_less_top(x, top, scale))
     if mask is not None:
         term = where(mask, term, _MASKED * one)
-    high, low = exact_row_sum(term, largest=one if scale is None else 2 * one)
-    value = term * (1 / (high + low))
+    total = row_sum(term) if is_rough else Real.__add__(*exact_row_sum(term, one if scale is None else 2 * one))
+    value = term * (1 / total)
 
     def plainly() -> Real:
         with precisely():
             power = exp_negative(_shifted(x, scale, mask))
-        share = power * (1 / row_sum(power))
-        return keep_nan(share, high) if mask is None else choice(mask, keep_nan(share, high), 0)
+        share = keep_nan(power * (1 / row_sum(power)), total)
+        return share if mask is None else choice(mask, share, 0)
 
     return differentiated_as(value if mask is None else where(term < 0, 0, value), plainly)
 

@@ -129,7 +129,9 @@ def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
         launches.sum_kernel(
             biased, [Axis(9, (row, row, size, row, size)), Axis(4096, (size, size, 0, size, 0))], 1, [0], aligned
         ),
-        launches.rows_kernel(for_kernels(softmax), RowNest([Axis(9, (row, row))], Axis(4096, (size, size))), aligned),
+        launches.rows_kernel(
+            for_kernels(softmax, on_gpu=True), RowNest([Axis(9, (row, row))], Axis(4096, (size, size))), aligned
+        ),
     ]
     assert kernels[0].access.index_bits == 64
     for kernel in kernels:
@@ -151,7 +153,7 @@ def test_every_kind_of_gpu_kernel_compiles(ptx_of, aligned, dtype, capability):
 def test_gpu_softmax_over_channels_moves_vectors_across_its_rows(ptx_of, form, dtype, precision, channels):
     softmax = traced(form, na.identity, dtype, precision)
     pixels, row = Axis(4096, softmax.itemsizes), Axis(channels, tuple(4096 * size for size in softmax.itemsizes))
-    ptx = ptx_of(gpu().rows_kernel(for_kernels(softmax), RowNest([pixels], row), aligned=True))
+    ptx = ptx_of(gpu().rows_kernel(for_kernels(softmax, on_gpu=True), RowNest([pixels], row), aligned=True))
     assert re.search(r"ld\.global\.(v[24]|[bu]64)", ptx)
     assert ".local" not in ptx
     assert 0 < sum(map(int, re.findall(r"\.shared .*\[(\d+)\];", ptx))) <= 48 * 1024  # the most that a block may have

@@ -26,13 +26,18 @@ class Reducing(SortingOperation):
         signature, definition, inputs, numbers = calls.bound(signature, self._definition, inputs, args, named)
         if is_traced(*inputs, *numbers):  # the formula around it has the shapes
             return signature, definition, inputs, numbers, -1
-        patterns = tuple([tuple([bool(size != 1) for size in shape_of(array)]) for array in inputs])
+        patterns = tuple([_pattern_of(array) for array in inputs])
         name, *axes = arrangement(operator.index(definition.id), signature.name, patterns)
         return signature_named(name), definition, inputs, numbers, tuple(axes) if len(axes) > 1 else axes[0]
 
     @cached_property
     def __signature__(self) -> inspect.Signature:
         return presentation.forward_parameters(self._signature, self._definition)
+
+
+def _pattern_of(array: Any) -> Pattern:
+    """Under torch.compile, only a branch turns a test of a symbolic length into a constant."""
+    return tuple([False if size == 1 else True for size in shape_of(array)])  # noqa: SIM211
 
 
 def arrangement(op_id: int, signature: str, patterns: tuple[Pattern, ...]) -> tuple[Any, ...]:

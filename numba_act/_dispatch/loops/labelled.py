@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._graph.accuracy import DOUBLE
 from ..._graph.formula import Formula
-from ..arrays.layout import HOST, listed
+from ..arrays.layout import listed
 from ..operands import Discrete
 from ..planner import Planner
 from .rows import Rows
@@ -39,7 +39,7 @@ def _add_check_of_labels(planner: Planner, formula: Formula) -> None:
         raise ValueError(f"logits has {classes} classes; the most is {MOST_CLASSES}")
     view = next(view for view in planner.reads if planner.operands[view.array].discrete is Discrete.LABELS)
     layout = planner.layouts[view.array]
-    if layout.device != HOST or 0 in layout.shape:
+    if planner.is_on_gpu or 0 in layout.shape:
         return
     interface = {"shape": layout.shape, "strides": layout.strides, "typestr": np.dtype(layout.dtype).str, "version": 3}
     first_parameter = struct.Struct("d" if formula.parameters[0].width is DOUBLE else "f")

@@ -12,7 +12,7 @@ from operator import itemgetter
 from ..._graph.accuracy import DOUBLE
 from ..._graph.formula import ITEMSIZE, Formula, copying
 from ..._graph.passes import working_width
-from ..._graph.sweeps import Over, Result, Sweep, lengths_of, sweeps_in_pieces, sweeps_of
+from ..._graph.sweeps import Over, Result, Sweep, lengths_of, sweeps_in_pieces, sweeps_of, unused_inputs
 from ..._kernels.axes import Axis, ceiling, merged, size_of
 from ..._kernels.row_nests import Cut, RowNest
 from ..arrays.layout import View, dense_strides, listed
@@ -57,7 +57,9 @@ class RowPlan:
     def add_launches(self) -> None:
         planner = self._planner
         results = self._results()
-        whole = _row_nest([axis for axis, _ in self._others], self._row, self._formula)
+        unused = unused_inputs(self._formula)
+        row = Axis(self._row.size, tuple(0 if k in unused else stride for k, stride in enumerate(self._row.strides)))
+        whole = _row_nest([axis for axis, _ in self._others], row, self._formula)
 
         has_one_axis = not any(is_along for _, is_along in self._others)
         sweeps = sweeps_in_pieces(self._formula, results) if has_one_axis else None

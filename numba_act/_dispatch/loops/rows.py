@@ -28,7 +28,7 @@ class Rows(Loop):
 
     def plan(self, planner: Planner, formula: Formula) -> None:
         nest = self.nest(planner)
-        formula = for_kernels(formula)
+        formula = for_kernels(formula, on_gpu=planner.is_on_gpu)
         add_lengths(planner, formula, nest)
         RowPlan(planner, formula, nest).add_launches()
 
@@ -47,7 +47,7 @@ class Rows(Loop):
         operands = tuple(k for k in range(formula.reads, len(views)) if has_one_number_for_each_row(planner, views[k]))
         if not operands:
             return
-        formula = for_kernels(formula)
+        formula = for_kernels(formula, on_gpu=planner.is_on_gpu)
         nodes = walk(formula.writing(operands).outputs)
         if any(node.kind == "reduction" and node.detail.reduction.fold is MAX for node in nodes):
             raise ValueError(f"the rows of an array of shape {planner.shape} are empty, and have no maximum or minimum")

@@ -64,7 +64,7 @@ def arrangement_of(formula: Formula, nest: RowNest) -> Arrangement:
     gathers = None in spacing_of(nest.moving(axis).strides, formula.itemsizes)
     one_register_is_enough = gathers or (along and nest.row.size < _LONG_ROW)
     lanes = native_lanes(formula) * (1 if one_register_is_enough else 2)
-    return Arrangement(along, spacing_of(axis.strides, formula.itemsizes), lanes, nest.moves, nest.sums)
+    return Arrangement(along, spacing_of(axis.strides, formula.itemsizes), lanes, nest.moves, nest.is_common, nest.sums)
 
 
 def job_of(nest: RowNest, *, along: bool) -> RowsJob:

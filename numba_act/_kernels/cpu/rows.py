@@ -9,8 +9,9 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
-from numba import njit
+from numba import int64, njit, uint64
 
+from ..._graph.folds import LONG_RUN
 from ..._graph.formula import Formula
 from ..._graph.passes import Pass, Passes, passes_of
 from ..._graph.real import Real
@@ -67,6 +68,7 @@ class Arrangement(NamedTuple):
     spacing: Spacing  # of the operands, from lane to lane
     lanes: int
     moves: tuple[bool, ...]  # whether each operand varies along the row
+    is_common: tuple[bool, ...]  # and whether neighbouring rows have the same, as they have a weight
     sums: int  # the last operands, which are summed over the rows of a block. They are contiguous
 
     @property
@@ -84,8 +86,34 @@ class Piece(NamedTuple):
     lanes: int  # that a whole vector uses
     column_strides: Words
     lane_strides: Words
-    next_strides: Words  # from it to what is worth prefetching
+    next_starts: Words  # of the piece that comes next
     parameters: Numbers
+
+
+def _prefetcher(passes: Passes, how: Arrangement, stage: int) -> Jitted:
+    """`prefetch(piece, column)`, for a pass or the finish. They work from the cache, so memory can fetch the next row.
+
+    Along a row, each stage fetches its share of it. Across rows, the last pass fetches it all.
+    """
+    stages = len(passes.passes) + bool(passes.moving_outputs)
+    shares = stages if how.along else 1
+    is_its_turn = stages > 1 if how.along else stage == len(passes.passes) - 1
+    share = stage if how.along else 0
+    spans = [how.lanes * (gap or 0) // shares for gap in how.spacing]
+    streams = [
+        is_its_turn and moves and not is_common for moves, is_common in zip(how.moves, how.is_common, strict=True)
+    ]
+    ask = prefetcher([span if is_wanted else 0 for span, is_wanted in zip(spans, streams, strict=True)])
+
+    @njit(inline="always", **BARE)
+    def prefetch(piece: Piece, column: int) -> None:
+        ask(
+            advanced(
+                piece.next_starts, int64(uint64(share * piece.length + column) // uint64(shares)), piece.column_strides
+            )
+        )
+
+    return prefetch
 
 
 def _pass(each: Pass, passes: Passes, vectors: Vectors, how: Arrangement, *, stores_terms: bool) -> Jitted:
@@ -93,7 +121,8 @@ def _pass(each: Pass, passes: Passes, vectors: Vectors, how: Arrangement, *, sto
 
     It `stores_terms` in the output if the pass that writes can start from those.
     """
-    along, spacing, lanes, moves, _ = how
+    along = how.along
+    lanes = how.lanes
     step = how.step
     load = vectors.loading(passes.moving_inputs)
     store = vectors.storing(passes.moving_outputs)
@@ -101,18 +130,18 @@ def _pass(each: Pass, passes: Passes, vectors: Vectors, how: Arrangement, *, sto
     for_the_row = on_cpu_vectors(each.terms.for_the_row)
     terms_of = on_cpu_vectors(each.terms.for_an_element)
 
-    # The last pass works from the cache, so memory is free to fetch the next row.
-    is_last = each is passes.passes[-1]
-    prefetch = prefetcher([lanes * (gap or 0) * (is_last and moves[k]) for k, gap in enumerate(spacing)])
+    prefetch = _prefetcher(passes, how, passes.passes.index(each))
 
     folds = each.folds
     empty = constants(folds.start, passes.width, lanes)
     idle_terms = constants(folds.idle_terms, passes.width, lanes)
     add = on_values(lambda state, terms: folds.add(state, [[term] for term in terms]))
-    merge = on_values(lambda state, other: folds.settle(folds.merge(state, other)))
+    merge = on_values(folds.merge)
+    settle = on_values(folds.settle)
     close = on_values(folds.close)
     join = on_values(folds.join)
     run_columns = folds.run * step
+    unsettled_columns = LONG_RUN * step
     levels = lanes.bit_length() - 1 if along else 0
 
     @njit(**_PART_OF_THE_KERNEL)
@@ -121,7 +150,7 @@ def _pass(each: Pass, passes: Passes, vectors: Vectors, how: Arrangement, *, sto
 
         def terms_at(column: int, count: int) -> Numbers:
             places = advanced(piece.starts, column, piece.column_strides)
-            prefetch(advanced(places, 1, piece.next_strides))
+            prefetch(piece, column)
             terms = terms_of(load(places, count, piece.lane_strides) + columns(piece.first_column + column), shared)
             if stores_terms:
                 store(places, terms, count, piece.lane_strides)
@@ -135,6 +164,8 @@ def _pass(each: Pass, passes: Passes, vectors: Vectors, how: Arrangement, *, sto
             for column in range(first, min(first + run_columns, whole), step):
                 run = add(run, terms_at(column, lanes if along else piece.lanes))
             state = merge(state, run) if first else run
+            if first and first % unsettled_columns == 0:
+                state = settle(state)
         if along and whole < length:
             state = add(state, only_first(length - whole, terms_at(whole, length - whole), idle_terms()))
         keep_loops_rolled()
@@ -165,7 +196,7 @@ def _finish(passes: Passes, vectors: Vectors, how: Arrangement, *, from_terms: b
     """A function that writes a piece's moving outputs, and adds to its sums."""
     if not passes.moving_outputs:
         return _no_pass
-    along, _, lanes, moves, sums = how
+    along, _, lanes, moves, _, sums = how
     step = how.step
     stage = passes.from_terms if passes.from_terms and from_terms else passes.finish
     load = vectors.loading(passes.moving_outputs if from_terms else passes.moving_inputs)
@@ -173,6 +204,7 @@ def _finish(passes: Passes, vectors: Vectors, how: Arrangement, *, from_terms: b
     store = vectors.storing(passes.moving_outputs)
     columns = counter(passes.width, lanes, counts_lanes=along)
     for_the_row = on_cpu_vectors(stage.for_the_row)
+    prefetch = _prefetcher(passes, how, len(passes.passes))
     outputs_of = on_cpu_vectors(stage.for_an_element)
 
     @on_values
@@ -186,6 +218,7 @@ def _finish(passes: Passes, vectors: Vectors, how: Arrangement, *, from_terms: b
 
         def write(column: int, count: int) -> None:
             places = advanced(piece.starts, column, piece.column_strides)
+            prefetch(piece, column)
             inputs = load(places, count, piece.lane_strides) + columns(piece.first_column + column)
             outputs = with_sums(outputs_of(inputs, shared), load_sums(places, count, piece.lane_strides))
             store(places, outputs, count, piece.lane_strides)
@@ -208,7 +241,7 @@ def _keeps_terms_in_output(formula: Formula, passes: Passes, how: Arrangement) -
 
 
 def rows_kernel(formula: Formula, how: Arrangement) -> Jitted:
-    along, spacing, lanes, moves, sums = how
+    along, spacing, lanes, moves, _, sums = how
     operands = len(moves)
     job_at = pointer_to(
         RowsJob,
@@ -234,7 +267,6 @@ def rows_kernel(formula: Formula, how: Arrangement) -> Jitted:
     row_results = on_cpu_vectors(passes.row_results)
     rows_in_a_vector = 1 if along else lanes
     sum_bytes = formula.itemsizes[-1]
-    nowhere = (0,) * operands
 
     @njit(**BARE)
     def kernel(job_address: int, start: int, stop: int) -> int:
@@ -244,7 +276,6 @@ def rows_kernel(formula: Formula, how: Arrangement) -> Jitted:
         row_strides = job.row_strides
         column_strides = job.column_strides
         lane_strides = column_strides if along else row_strides
-        next_strides = advanced(nowhere, rows_in_a_vector, row_strides)
 
         for block in range(start, stop):
             # A block's number is unravelled into an index for each loop, as a flat index is into a shape.
@@ -267,9 +298,10 @@ def rows_kernel(formula: Formula, how: Arrangement) -> Jitted:
 
             for row in range(0, rows, rows_in_a_vector):
                 starts = advanced(origin, row, row_strides)
+                next_starts = advanced(starts, rows_in_a_vector, row_strides)
                 count = lanes if along else rows - row
                 piece = Piece(
-                    starts, first_column, length, count, column_strides, lane_strides, next_strides, parameters
+                    starts, first_column, length, count, column_strides, lane_strides, next_starts, parameters
                 )
                 known = run_stages(piece, as_number(length) + load_fixed(starts, count, lane_strides))
                 store_fixed(starts, row_results(known, parameters), 1 if along else count, lane_strides)

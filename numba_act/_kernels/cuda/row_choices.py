@@ -88,6 +88,7 @@ def batch_length(formula: Formula, nest: RowNest, fewest: int, multiprocessors: 
     if vectors.are_across or teams is None:
         return None
     *outer, neighbours = nest.axes
+    multiprocessors *= teams.work.launch_bounds.blocks
     waves = ceiling(size_of(nest.axes), multiprocessors * teams.in_block * _MOST_ROWS_FOR_A_TEAM)
     batches = max(1, waves * multiprocessors // size_of(outer))
     rows = min(ceiling(neighbours.size, batches), teams.in_block * _MOST_ROWS_FOR_A_TEAM)
@@ -129,7 +130,7 @@ def kernel_for(formula: Formula, nest: RowNest, access_for: AccessFor, aligned: 
         rows=size_of(pieces + axes),
         row_starts=access.nest(pieces + axes),
         along=along,
-        rows_ahead=teams.rows_ahead(formula, row_bytes=row.size * lanes * itemsize),
+        rows_ahead=teams.rows_ahead(formula, row_bytes=piece * lanes * itemsize),
         piece_length=piece,
         whole_rows=access.divisor(size_of(axes)),
     )

@@ -34,6 +34,8 @@ _MOST_INPUTS_OF_SMALL_FORMULA = 2  # a larger one always gets a busy thread's re
 # With sums across rows, a member holds two rows of the inputs, and the sums.
 _ELEMENTS_BESIDE_SUMS = 16  # of each of those
 _MOST_BYTES_BESIDE_SUMS = 320  # of all of those together, once they are widened
+_BESIDE_SUMS = _WITH_128_REGISTERS
+_PIECES_PREFETCH = True
 _ITERATIONS_AHEAD = 2  # of the row to prefetch
 
 # Across rows. The teams of a block lie side by side, so together they read an unbroken run of each input.
@@ -95,7 +97,11 @@ class Teams(NamedTuple):
     def rows_ahead(self, formula: Formula, row_bytes: int) -> int:
         """How many rows beyond its own is the one that a team prefetches, or 0 for none."""
         has_one_stream = len(self.work.streaming_inputs(self.work.passes_of(formula))) == 1
-        if has_one_stream and self.members >= _SMALLEST_PREFETCHING_TEAM and not self.work.in_pieces:
+        if (
+            has_one_stream
+            and self.members >= _SMALLEST_PREFETCHING_TEAM
+            and (_PIECES_PREFETCH or not self.work.in_pieces)
+        ):
             return _PREFETCH_BYTES // row_bytes
         return 0
 
@@ -114,9 +120,9 @@ def _up_to_multiple(number: int, factor: int) -> int:
 
 def _work_for(nest: RowNest) -> Teamwork:
     """With the fields that the nest decides. The others are those of a streamed row."""
-    neighbours = nest.axes[-1]
-    is_common = tuple([stride == 0 and neighbours.size > 1 for stride in neighbours.strides])
-    return Teamwork(0, _USUAL_VECTORS, False, False, _WITH_64_REGISTERS, nest.moves, is_common, nest.pieces is not None)
+    return Teamwork(
+        0, _USUAL_VECTORS, False, False, _WITH_64_REGISTERS, nest.moves, nest.is_common, nest.pieces is not None
+    )
 
 
 def _vectors_that_fit(inputs: int, most: int) -> int:
@@ -170,8 +176,9 @@ def teams_for_sums(formula: Formula, nest: RowNest, sums: int, lanes: int) -> Te
     if elements < lanes or nest.row.size > elements * _BUSY_THREADS:
         return None
     members = _team_for(ceiling(nest.row.size, elements), _BUSY_THREADS)
-    work = work._replace(vectors=elements // lanes, resident=True, launch_bounds=_WITH_128_REGISTERS)
-    return Teams(work, members, _BUSY_THREADS // members)
+    bounds = _BESIDE_SUMS if members <= _BESIDE_SUMS.threads else _WITH_128_REGISTERS
+    work = work._replace(vectors=elements // lanes, resident=True, launch_bounds=bounds)
+    return Teams(work, members, bounds.threads // members)
 
 
 def teams_across(formula: Formula, nest: RowNest, length: int, lanes: int, itemsize: int) -> Teams:

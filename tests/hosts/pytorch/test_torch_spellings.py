@@ -95,7 +95,7 @@ def test_each_functional_is_the_op_of_its_name(name):
     ("pasted", "message"),
     [
         (lambda x: torch.cumsum(x, 0), "PyTorch's function cumsum is not supported"),
-        (lambda x: x.mean(), "the method mean is not supported"),
+        (lambda x: x.median(), "the method median is not supported"),
         (lambda x: x.max(dim=-1), "the indices of a maximum"),
         (lambda x: F.relu(x, inplace=True), "changing an input in place is not supported"),
         (lambda x: x.to(torch.int32), "a cast to integers"),
