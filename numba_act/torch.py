@@ -9,6 +9,9 @@ from ._dispatch.call import tracers as _tracers
 from ._fusing.changing import restore
 from ._fusing.fuse import Fused as _Fused
 from ._fusing.fuse import fuse
+from ._fusing.helpers import WithHelpers as _WithHelpers
+from ._fusing.layers import RecomputingLayer as _RecomputingLayer
+from ._fusing.model_losses import FusedLoss as _FusedLoss
 from ._fusing.stand_ins import blank as _blank
 from ._fusing.swap import Swapped as _Swapped
 from ._fusing.swap import swap
@@ -25,6 +28,9 @@ __all__ = ["Activation", "fuse", "restore", "swap"]
 _HELD: dict = {
     "_blank": _blank,
     "_Fused": _Fused,
+    "_FusedLoss": _FusedLoss,
+    "_WithHelpers": _WithHelpers,
+    "_RecomputingLayer": _RecomputingLayer,
     "_Swapped": _Swapped,
     "_PReLU": _PReLU,
     "_WideningActivation": _WideningActivation,

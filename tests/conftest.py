@@ -40,6 +40,7 @@ def device(request):
 
 def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="also run the tests on more than 2**32 elements")
+    parser.addoption("--survey", action="store_true", help="also try `fuse` on many modules, which takes long")
     parser.addoption("--cases", type=int, help="run at most this many cases of each test, always the same ones")
 
 
@@ -66,3 +67,5 @@ def pytest_runtest_setup(item):
         pytest.skip("no CUDA device")
     if item.get_closest_marker("huge") and not item.config.getoption("--huge"):
         pytest.skip("needs --huge")
+    if item.get_closest_marker("survey") and not item.config.getoption("--survey"):
+        pytest.skip("needs --survey")

@@ -1,33 +1,32 @@
 """`fuse`, and the stand-in that it gives a module."""
 
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, is_grad_enabled
 from torch.compiler import is_compiling
 from torch.nn import Module
 
-from .._hosts.torch.internals import can_hook_saved_tensors, is_watched, may_be_run_again
+from .._hosts.torch.internals import children_of, is_watched, may_be_run_again
 from .changing import check_model, install_all, leave_alone, obstacle_to_stand_in
+from .helpers import WithHelpers, with_fused_helpers
+from .layers import RecomputingLayer, children_that_are_only_read, is_used_once_by
+from .model_losses import OWN_LOSS, FusedLoss, has_a_cross_entropy
+from .operands import LEAST_ELEMENTS
 from .reading.assumptions import Assumptions
-from .rewriting.consumers import only_read
-from .rewriting.recomputing import Scope
+from .reading.forms import Form, form_of, likely_forms
+from .reading.reader import Path
 from .rewriting.rewrite import Rewritten, rewritten
-from .stand_ins import Implementation, StandIn, input_names_of, is_changed, stand_in_of
-
-_MOST_VERSIONS = 4  # of one module's method. If its settings keep changing, the stock method is the quicker
-# With a smaller input the time is the host's, and a few of PyTorch's operators cost it less than one of ours.
-LEAST_ELEMENTS = {"cpu": 2**15, "cuda": 2**21}
-
-_input_names_of = cache(input_names_of)  # DataParallel makes new stand-ins at each step
+from .stand_ins import Implementation, StandIn, is_changed, stand_in_of
+from .versions import MOST_VERSIONS, Version, Versions, implementation_for
 
 
 def fuse(model: Module) -> dict[str, str]:
     """Make `model` faster or smaller, in place, and return each changed module's name with the op that it now runs.
 
-    It changes gated MLPs, Snakes, anti-aliased activations, and activations that take PyTorch several operators. It
-    knows them by what they compute, and leaves alone all that it cannot prove; the logger `numba_act` says why, at
-    level INFO. Classes, parameters, `state_dict` keys, sharing, hooks and training mode are kept. `restore` undoes it.
+    Any chain of operators that a formula can hold becomes one op: norms, gates and activations. So do rotary embeddings
+    and transformers' losses. It knows them by what they compute, and leaves alone all that it cannot prove; the logger
+    `numba_act` says why, at level INFO. Classes, parameters, `state_dict` keys, sharing, hooks and training mode are
+    kept. `restore` undoes it.
     """
     check_model(model)
     report: dict[str, str] = {}
@@ -36,126 +35,109 @@ def fuse(model: Module) -> dict[str, str]:
     for name, module in model.named_modules():
         if id(module) in inlined:
             continue
-        method_name = Fused.method_name_for(type(module))
-        if reason := _obstacle(module, method_name):
-            leave_alone("fuse", name, module, reason)
-            continue
-        rewrite = _rewritten_or_logged(name, module, method_name)
-        for path in rewrite.inlined:
-            inlined.add(id(module.get_submodule(".".join(path))))
-        if rewrite.function and not is_changed(module):
-            stand_in = Fused(module)
-            stand_in.add_version(module, rewrite)
-            stand_ins.append(stand_in)
-            report[name] = rewrite.summary
+        change = _change_for(module)
+        inlined.update(id(module.get_submodule(".".join(path))) for path in change.inlined)
+        if change.reason:
+            leave_alone("fuse", name, module, change.reason)
+        elif not is_changed(module):
+            stand_ins.append(change.stand_in)
+            report[name] = change.summary
     install_all(stand_ins)
     return report
 
 
-def _obstacle(module: Module, method_name: str) -> str | None:
-    if is_changed(module) and not isinstance(stand_in_of(module), Fused):
-        return "swap has changed it"
+class _Change(NamedTuple):
+    """What is to become of one module."""
+
+    stand_in: Any = None
+    summary: str = ""
+    inlined: frozenset[Path] = frozenset()
+    reason: str = ""  # why it has no stand-in
+
+
+def _change_for(module: Module) -> _Change:
+    if has_a_cross_entropy(module):
+        reason = _obstacle(module, OWN_LOSS)
+        return _Change(reason=reason) if reason else _Change(FusedLoss(module), "cross_entropy")
+
+    method_name = Fused.method_name_for(type(module))
     if method_name != "forward" and not getattr(module, "has_gate", True):
-        return "it is a layer of experts that has no gate"
+        return _Change(reason="it is a layer of experts that has no gate")
+    if reason := _obstacle(module, method_name):
+        return _Change(reason=reason)
+    form, rewrite = _first_rewrite(module, method_name)
+    if rewrite.function:
+        stand_in = Fused(module)
+        stand_in.add_version(module, form, rewrite)
+        return _Change(stand_in, rewrite.summary, rewrite.inlined)
+    if method_name == "forward" and with_fused_helpers(type(module).forward):
+        return _Change(WithHelpers(module), "rotary")
+    if method_name == "forward" and (norms := _recomputable_norms(module)):
+        return _Change(RecomputingLayer(module), f"recomputed({norms})")
+    return _Change(reason=rewrite.reason)
+
+
+def _recomputable_norms(layer: Module) -> str:
+    """The names of the ops of those children that will add their results to the layer's scope."""
+    children = children_that_are_only_read(layer) if len(children_of(layer)) > 1 else []
+    if not all(is_used_once_by(layer, child) for child in children):
+        return ""
+    rewrites = [_first_rewrite(child, "forward")[1] for child in children]
+    return ", ".join(dict.fromkeys(each.summary for each in rewrites if each.ends_in_an_op and not each.is_short))
+
+
+def _obstacle(module: Module, method_name: str) -> str | None:
+    if is_changed(module) and not isinstance(stand_in_of(module), Fused | FusedLoss | WithHelpers | RecomputingLayer):
+        return "swap has changed it"
     return obstacle_to_stand_in(module, method_name)
 
 
-def _rewritten_or_logged(name: str, module: Module, method_name: str) -> Rewritten:
+def _first_rewrite(module: Module, method_name: str) -> tuple[Form, Rewritten]:
+    """For a likely form of call that gives a function, or else for the likeliest."""
+    attempts = []
+    for form in likely_forms(getattr(type(module), method_name), is_method=True):
+        attempts.append((form, _rewritten(module, method_name, form)))
+        if attempts[-1][1].function:
+            return attempts[-1]
+    return attempts[0]
+
+
+def _rewritten(module: Module, method_name: str, form: Form) -> Rewritten:
     try:
-        rewrite = rewritten(module, method_name)
+        return rewritten(module, method_name, form)
     except (TypeError, ValueError) as refusal:  # the op refuses a parameter
-        rewrite = Rewritten(Assumptions(), reason=str(refusal))
-    if rewrite.reason:
-        leave_alone("fuse", name, module, rewrite.reason)
-    return rewrite
-
-
-class _Version:
-    """A method as it was rewritten for one state of its module. With no function, that state gets the stock code."""
-
-    def __init__(self, rewrite: Rewritten, module_class: type, input_names: tuple[str, ...]) -> None:
-        self.module_class = module_class
-        self.assumptions = rewrite.assumptions
-        self.is_short = rewrite.is_short
-        self.has_our_ops = rewrite.function is not None
-        self._function: Any = rewrite.function
-        self._consumers = rewrite.consumers
-        self._input_names = input_names
-
-    def call(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        inputs = _in_order(self._input_names, args, named) if named else args
-        may_recompute = (
-            self._consumers and is_grad_enabled() and can_hook_saved_tensors() and only_read(module, self._consumers)
-        )
-        if not may_recompute:
-            return self._function(module, None, *inputs)
-        scope = Scope()
-        try:
-            return self._function(module, scope, *inputs)
-        finally:
-            scope.close()
+        return Rewritten(Assumptions(), reason=str(refusal))
 
 
 class Fused(StandIn):
     """Under a compiler it runs the stock method, since that can be fused with its neighbours and our ops cannot."""
 
-    cache: list[_Version]
-
-    def __init__(self, module: Module) -> None:
-        super().__init__(module)
-        self._input_names = _input_names_of(self.stock)
+    cache: Versions
+    _is_short = False  # as its latest version is
 
     @staticmethod
     def method_name_for(stock_class: type) -> str:
         """transformers has several kernels for a layer of experts, and they call `_apply_gate` for the gate."""
         return "_apply_gate" if hasattr(stock_class, "_apply_gate") else "forward"
 
-    def add_version(self, module: Module, rewrite: Rewritten) -> _Version:
-        version = _Version(rewrite, type(module), self._input_names)
-        self.cache.append(version)
-        return version
+    def add_version(self, module: Module, form: Form, rewrite: Rewritten) -> None:
+        self.cache[form] = [Version(rewrite, type(module))]
+        self._is_short = rewrite.is_short
 
     def choose(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Implementation | None:
-        if is_compiling():
+        if is_compiling() or (self._is_short and _is_small(args)) or is_watched():
             return None
-        versions = self.cache
-        if versions and versions[-1].is_short and _is_small(args):
-            return None
-        if is_watched():
-            return None
+        return implementation_for(self.cache, form_of(args, named), module, self._read_again)
 
-        # The method was read with a tensor for each argument that has no default, and with no others.
-        if len(args) + len(named) != len(self._input_names):
-            return None
-        inputs = _in_order(self._input_names, args, named) if named else args
-        for x in inputs:
-            if not isinstance(x, Tensor):
-                return None
-
-        for version in versions:
-            if version.has_our_ops:
-                if version.assumptions.hold_for(module):
-                    return version.call
-            # A parametrisation changes the class, and with it what can be read.
-            elif version.module_class is type(module) and version.assumptions.hold_for(module):
-                return None
-        return self._read_again(module)
-
-    def _read_again(self, module: Module) -> Implementation | None:
-        if len(self.cache) >= _MOST_VERSIONS:
-            return None
-        rewrite = _rewritten_or_logged("a changed module", module, self.method_name)
-        version = self.add_version(module, rewrite)
-        if len(self.cache) == _MOST_VERSIONS:
+    def _read_again(self, module: Module, form: Form) -> Rewritten:
+        rewrite = _rewritten(module, self.method_name, form)
+        self._is_short = rewrite.is_short
+        if rewrite.reason:
+            leave_alone("fuse", "a changed module", module, rewrite.reason)
+        if len(self.cache[form]) + 1 == MOST_VERSIONS:
             reason = "its settings keep changing, so any new ones get the stock code"
             leave_alone("fuse", "a changed module", module, reason)
-        return version.call if version.has_our_ops else None
-
-
-def _in_order(names: tuple[str, ...], args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-    """The arguments with these names, however they were given. One that was not given is None."""
-    by_name = map(named.get, names[len(args) :])
-    return (*args, *by_name)
+        return rewrite
 
 
 def _is_small(args: tuple[Any, ...]) -> bool:

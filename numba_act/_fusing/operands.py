@@ -11,7 +11,9 @@ from torch import Tensor
 from .._hosts.torch.tensors import PLAIN
 from .._runtime import cuda
 
-_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+FEW_OPERATORS = 5  # up to this many of PyTorch's operators cost the host less than one of ours
+LEAST_ELEMENTS = {"cpu": 2**15, "cuda": 2**21}  # with a smaller input, the time is the host's
 
 
 @cache
@@ -29,7 +31,12 @@ def _has_gpu_kernels() -> bool:
 
 def suits_kernels(x: Any, classes: tuple[type, ...] = PLAIN) -> bool:
     """A quick first test. A call itself refuses what is rarer, such as a sparse tensor."""
-    return type(x) in classes and x.dtype in _FLOATS and (x.is_cpu or (x.is_cuda and _has_gpu_kernels()))
+    return type(x) in classes and x.dtype in FLOATS and (x.is_cpu or (x.is_cuda and _has_gpu_kernels()))
+
+
+def has_kernels(x: Tensor) -> bool:
+    """Its device has."""
+    return x.is_cpu or (x.is_cuda and _has_gpu_kernels())
 
 
 class StockDtypes:

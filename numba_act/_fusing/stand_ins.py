@@ -35,13 +35,16 @@ class StandIn:
     def __init__(self, module: Module) -> None:
         self.module = weakref.ref(module)
         self.method_name = self.method_name_for(type(module))
-        self.stock = getattr(type(module), self.method_name)
+        self.stock = self.stock_for(type(module))
         self.is_active = True  # until `restore`
-        self.cache: list[Any] = []  # what it has worked out. Replicas share it, and other copies start afresh
+        self.cache: dict[Any, Any] = {}  # what it has worked out. Replicas share it, and other copies start afresh
 
     @staticmethod
     def method_name_for(stock_class: type) -> str:
         return "forward"
+
+    def stock_for(self, stock_class: type) -> Callable[..., Any]:
+        return getattr(stock_class, self.method_name)
 
     def choose(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Implementation | None:
         """What is to run this call, or None for the stock code. Dynamo reads this."""
@@ -142,7 +145,7 @@ def _method_for(stock: Callable[..., Any], name: str) -> Callable[..., Any]:
         else:  # accelerate's mixed precision binds this function to the module itself
             module = self
             stand_in = module.__dict__.get(_STAND_IN)
-        current = getattr(type(module), name)  # someone may have patched the class since
+        current = getattr(type(module), name, stock)  # someone may have patched the class since
         if stand_in is not None and stand_in.is_active and current is stock:
             ours = stand_in.choose(module, args, named)
             if is_grad_enabled() and not is_dynamo_compiling() and saved_tensor_hooks(True):
@@ -172,7 +175,7 @@ def stand_in_of(module: Module) -> StandIn | None:
 def is_changed(module: Module) -> bool:
     """It has a stand-in, and that has not been put out of use by a new method or a new class."""
     stand_in = stand_in_of(module)
-    if stand_in is None or getattr(type(module), stand_in.method_name, None) is not stand_in.stock:
+    if stand_in is None or getattr(type(module), stand_in.method_name, stand_in.stock) is not stand_in.stock:
         return False
     return stand_in.owns(_own_method(module, stand_in.method_name))
 

@@ -1,6 +1,9 @@
 import pytest
 import torch
 
+from numba_act._fusing import operands
+from numba_act._fusing.rewriting import choosing
+
 
 @pytest.fixture(autouse=True)
 def one_thread():
@@ -14,4 +17,8 @@ def one_thread():
 @pytest.fixture
 def any_size_is_large(monkeypatch):
     """On small tensors, a fused module leaves a short formula to the stock code."""
-    monkeypatch.setattr("numba_act._fusing.fuse.LEAST_ELEMENTS", {"cpu": 0, "cuda": 0})
+    for device in operands.LEAST_ELEMENTS:
+        monkeypatch.setitem(operands.LEAST_ELEMENTS, device, 0)
+    choosing._by_shapes.cache_clear()
+    yield
+    choosing._by_shapes.cache_clear()

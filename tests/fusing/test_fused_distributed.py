@@ -20,14 +20,16 @@ SCRIPT = """
     from torch.distributed.tensor import DTensor, init_device_mesh
     from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-    from numba_act._fusing.rewriting import replacement
+    from numba_act._fusing import operands
+    from numba_act._fusing.rewriting import binding
     from numba_act.torch import fuse, restore
     from small_models import small_model
 
     rank = int(os.environ["RANK"])
     distributed.init_process_group("gloo", store=distributed.FileStore(os.environ["STORE"], 2), rank=rank, world_size=2)
-    mesh, runs, run = init_device_mesh("cpu", (2,)), [], replacement.run
-    replacement.run = lambda *call: runs.append(1) or run(*call)
+    mesh, runs, run = init_device_mesh("cpu", (2,)), [], binding.run
+    binding.run = lambda signature, op, *call: runs.append(op.name) or run(signature, op, *call)
+    operands.LEAST_ELEMENTS["cpu"] = 0
 
     class Moody(torch.nn.Module):
         def __init__(self):
@@ -74,7 +76,8 @@ SCRIPT = """
             tokens = tokens[rank : rank + 1] if name in ("ddp", "fsdp") else tokens
             errors, restored = [(gradients(model, tokens) - expected).norm() / expected.norm()], restore(model)
             errors.append((gradients(model, tokens) - expected).norm() / expected.norm())
-            results[f"{name}, {when}"] = [changes, restored, len(runs), max(errors).item()]
+            counts = [runs.count("silu"), runs.count("formula")]
+            results[f"{name}, {when}"] = [changes, restored, *counts, max(errors).item()]
 
     torch.manual_seed(0)
     model, x = Moody().eval(), torch.randn(2, 4)
@@ -101,7 +104,7 @@ def test_ddp_fsdp_and_tensor_parallelism(tmp_path):
     for result in results:
         assert result.pop("fsdp in a new mode") == [1, 1, 2, pytest.approx(0, abs=1e-5)]
     assert len(results[0]) == 8
-    for case, (changes, restored, runs, error) in (item for result in results for item in result.items()):
-        assert changes == restored == 2, case
-        assert runs == changes * RUNS_OF_A_GATE[case.partition(",")[0]], case
+    for case, (changes, restored, gates, norms, error) in (item for result in results for item in result.items()):
+        assert changes >= restored == 12, case
+        assert gates == 2 * RUNS_OF_A_GATE[case.partition(",")[0]] and norms >= 5, case
         assert error < 1e-5, case

@@ -85,6 +85,21 @@ def has_a_mask(y):
         return False
 
 
+def a_variable_is_none(self, y):
+    found = self.nothing(y)
+    return found is None
+
+
+def a_keyword_is_none(**kwargs):
+    return kwargs.get("y") is None
+
+
+def a_slice_is_none(self, y):
+    if y is not None:
+        y = self.gate(y)[:, None]
+    return y is None
+
+
 def count_between(self, y):
     before = self.counter.total
     self.counter(y)
@@ -110,7 +125,7 @@ def module_of(forward, **members):
 
 def scaled_by_an_answer(self, x):
     y = x * torch.sigmoid(x)
-    return y * (1 + self.question(self, y))
+    return y.flip(0) * (1 + self.question(self, y))
 
 
 def report_if_right(stock):
@@ -140,6 +155,9 @@ UNANSWERABLE = {
     "a helper's argument is None": lambda self, y: is_missing(self.nothing(y)),
     "a named argument is None": lambda self, y: is_none_by_name(y=self.nothing(y)),
     "either of two is None": lambda self, y: (self.nothing(y) if self.kind else self.kind) is None,
+    "a variable is None": a_variable_is_none,
+    "a variable that its line sets is None": lambda self, y: ((y := self.nothing(y)), y is None)[1],
+    "a keyword is None": lambda self, y: a_keyword_is_none(y=self.nothing(y)),
     "isinstance": lambda self, y: isinstance(y, torch.Tensor),
     "is_tensor": lambda self, y: 1 if torch.is_tensor(y) else 0,
     "type": lambda self, y: type(y) == torch.Tensor,  # noqa: E721
@@ -164,6 +182,10 @@ ANSWERABLE = {
     "a parameter is None": lambda self, y: self.gate.bias is not None,
     "a setting is True": lambda self, y: self.training is True,
     "a helper's argument is None": lambda self, y: is_missing(self.bias),
+    "a slice is None": a_slice_is_none,
+    "a keyword is None": lambda self, y: a_keyword_is_none(z=y),
+    "a parameter's dtype": lambda self, y: self.gate.weight.dtype in [torch.float16, torch.float32],
+    "a compiler is at work": lambda self, y: 2 if torch.jit.is_scripting() else 3,
     "an enumeration": lambda self, y: self.mode == Mode.PLAIN,
     "a number of NumPy's": lambda self, y: self.gain,
     "a string of a setting": lambda self, y: f"{self.dtype}".endswith("32"),
@@ -182,7 +204,7 @@ def test_a_question_that_a_proxy_cannot_answer(name):
 
 @pytest.mark.parametrize("name", ANSWERABLE)
 def test_a_question_that_the_reader_can_answer(name):
-    assert report_if_right(module_of(scaled_by_an_answer, question=ANSWERABLE[name])) == {"": "silu"}
+    assert report_if_right(module_of(scaled_by_an_answer, question=ANSWERABLE[name]))[""].startswith("silu")
 
 
 def gated(self, x):
@@ -196,7 +218,7 @@ def gated_and_projected(self, x):
 @pytest.mark.parametrize("wrapper", [twice_silu, torch.no_grad()(functional.silu)], ids=["ours", "PyTorch's"])
 def test_a_wrapper_is_not_taken_for_the_operator_whose_name_it_has(wrapper):
     assert report_if_right(module_of(gated_and_projected)) == {"": "swiglu"}
-    assert report_if_right(module_of(gated_and_projected, act=wrapper)) == {}
+    assert report_if_right(module_of(gated_and_projected, act=wrapper)) != {"": "swiglu"}
     report_if_right(module_of(scaled_by_an_answer, act=wrapper, question=lambda self, y: self.act(y)))
 
 
@@ -215,7 +237,7 @@ def overwrites_by_position(self, x):
 
 
 def overwrites_a_parameter(self, x):
-    gate = torch.sigmoid(self.gate.bias * x)
+    gate = self.gate.bias * x
     self.in_place(self.gate.bias.data)
     return x * gate
 
@@ -242,7 +264,7 @@ def checks_its_settings(self, x, *args, **named):
 
 
 def test_ordinary_python_is_read():
-    assert report_if_right(module_of(checks_its_settings)) == {"": "silu"}
+    assert report_if_right(module_of(checks_its_settings)) == {"": "formula, silu"}
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def reads_a_config(self, x):
 
 
 def two_in_a_row(self, x):
-    x = x * x.sigmoid()
+    x = self.up_proj(x * x.sigmoid())
     return self.down_proj(torch.square(functional.relu(x)))
 
 
@@ -81,8 +81,9 @@ SPELLINGS = [
     ("xielu", lambda self, x: xielu(x, self.alpha, torch.min(x, -self.beta))),
     ("xielu", lambda self, x: xielu(x, self.alpha, x.minimum(-self.beta))),
     ("silu, relu2", two_in_a_row),
+    ("geglu", lambda self, x: self.up_proj(x) * functional.gelu(self.gate_proj(x))),
     ("reglu", lambda self, x: self.gate_proj(self.down_proj(x).relu() * self.up_proj(x))),
-    ("swiglu", gate_comes_second),
+    ("packed(swiglu)", gate_comes_second),
     ("clamped_swiglu", clamped),
     ("gated(gelu_tanh)", reads_a_config),
 ]
@@ -133,7 +134,7 @@ def overwrites_its_input_meanwhile(self, x):
     return x * gate
 
 
-IMPOSTORS = {
+NEAR_MISSES = {
     "a cosine": lambda self, x: x + torch.cos(self.alpha * x) ** 2 / self.alpha,
     "a cube": lambda self, x: x + torch.sin(self.alpha * x) ** 3 / self.alpha,
     "a difference": lambda self, x: x - torch.sin(self.alpha * x) ** 2 / self.alpha,
@@ -143,13 +144,15 @@ IMPOSTORS = {
     "a sum for a gate": lambda self, x: self.down_proj(self.act_fn(self.gate_proj(x)) + self.up_proj(x)),
     "a late activation": lambda self, x: self.down_proj(self.act_fn(self.gate_proj(x) * self.up_proj(x))),
     "a softmax for a gate": lambda self, x: self.down_proj(self.gate_proj(x).softmax(-1) * self.up_proj(x)),
-    "squeeze and excitation": lambda self, x: self.down_proj(x * self.gate_proj(x.mean(1, True)).sigmoid()),
-    "a test of the tensor": lambda self, x: x if x.requires_grad is True else x * torch.sigmoid(x),
-    "one kernel already": lambda self, x: functional.silu(x),
     "a scaled summand": lambda self, x: functional.relu6(torch.add(x, 3, alpha=2)) / 6,
     "a rounded quotient": lambda self, x: functional.relu6(x + 3).div(6, rounding_mode="floor"),
     "two dropouts": lambda self, x: functional.dropout(x) * functional.dropout(x).sigmoid(),
     "two noises": lambda self, x: (x * torch.rand_like(x)).relu() * (x * torch.rand_like(x)).relu(),
+}
+IMPOSTORS = {
+    "squeeze and excitation": lambda self, x: self.down_proj(x * self.gate_proj(x.mean(1, True)).sigmoid()),
+    "a test of the tensor": lambda self, x: x if x.requires_grad is True else x * torch.sigmoid(x),
+    "one kernel already": lambda self, x: functional.silu(x),
 } | {
     forward.__name__: forward
     for forward in [
@@ -164,8 +167,14 @@ IMPOSTORS = {
 }
 
 
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_other_maths_under_familiar_names_gets_no_tuned_op(name):
+    report = fuse(module_of(NEAR_MISSES[name], "LlamaMLP" if "gate" in name else "Snake"))
+    assert set(report.values()) <= {"gated(sigmoid)" if name == "two dropouts" else "formula"}
+
+
 @pytest.mark.parametrize("name", IMPOSTORS)
-def test_other_maths_under_familiar_names_is_left_alone(name):
+def test_what_is_no_chain_or_cannot_be_read_is_left_alone(name):
     module = module_of(IMPOSTORS[name], "LlamaMLP" if "gate" in name else "Snake", in_place=nn.ReLU(inplace=True))
     before = type(module), dict(vars(module))
     assert fuse(module) == {}
@@ -198,7 +207,7 @@ def test_the_activations_of_transformers(name):
     [
         ("models.metaformer", "StarReLU", "star_relu"),
         ("layers", "SwiGLU", "swiglu"),
-        ("layers", "GluMlp", "gated(sigmoid)"),
+        ("layers", "GluMlp", "packed(gated(sigmoid))"),
     ],
 )
 def test_the_modules_of_timm(path, name, op):
@@ -227,6 +236,7 @@ def test_the_modules_of_bigvgan(name, op, logscale, filters):
 def test_an_anti_aliased_snake_takes_the_exponentials_of_its_parameters_into_its_kernel():
     bigvgan = pytest.importorskip("bigvgan")
     fused = changed(fuse, bigvgan.TorchActivation1d(bigvgan.activations.SnakeBeta(4, alpha_logscale=True)))
+    fused(normal(2, 4, 40))  # the first call tries the stock operators
     with torch.profiler.profile() as profile:
         fused(normal(2, 4, 40)).sum().backward()
     operators = {event.name for event in profile.events()}

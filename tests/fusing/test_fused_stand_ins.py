@@ -199,7 +199,7 @@ def test_a_hook_on_every_module_sees_the_activation_until_it_is_removed(monkeypa
 def test_arguments_by_name_and_optional_ones(monkeypatch):
     (model, stock), x, runs = pair(Mlp), normal(2, 4), spy_on_runners(monkeypatch)
     torch.testing.assert_close([model(x=x), model(x, 2), model(x, scale=3)], [stock(x), stock(x, 2), stock(x, 3)])
-    assert len(runs) == 1
+    assert len(runs) == 3
     with pytest.raises(TypeError, match="unexpected keyword argument 'y'"):
         model(y=x)
 

@@ -107,9 +107,9 @@ FORMULAS = {
     "star_relu": lambda self, x: self.scale * x.relu() ** 2 + 0.5,
 }
 GATES = {
-    "reglu": lambda self, x: (x[0].relu() * x[1]).clone(),
-    "gated(relu2)": lambda self, x: (x[0].relu().square() * x[1]).clone(),
-    "clamped_swiglu": lambda self, x: (functional.silu(x[0].clamp(max=3)) * (x[1].clamp(-3, 3) + 1)).clone(),
+    "reglu": lambda self, x: x[0].relu() * x[1],
+    "gated(relu2)": lambda self, x: x[0].relu().square() * x[1],
+    "clamped_swiglu": lambda self, x: functional.silu(x[0].clamp(max=3)) * (x[1].clamp(-3, 3) + 1),
 }
 
 

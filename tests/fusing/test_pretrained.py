@@ -1,6 +1,7 @@
 """`swap` and `fuse` on pretrained models, which are downloaded from Hugging Face."""
 
 import copy
+from collections import Counter
 
 import pytest
 import torch
@@ -53,24 +54,31 @@ def test_distilbert():
 
 
 @pytest.mark.parametrize("lora", [False, True], ids=["whole", "lora"])
-def test_fine_tuning_smollm2_follows_the_stock_loss(lora):
+def test_fine_tuning_smollm2_under_a_trainer_follows_the_stock_loss(lora, tmp_path, request):
+    """Each step accumulates two batches, which have different numbers of padded labels."""
     stored, tokens = load(transformers.AutoModelForCausalLM, "HuggingFaceTB/SmolLM2-135M")
+    request.addfinalizer(lambda: pytest.importorskip("accelerate").state.AcceleratorState._reset_state(True))
+    (ids,) = tokens.input_ids
+    examples = [{"input_ids": ids, "labels": ids.masked_fill(torch.arange(len(ids)) >= end, -100)} for end in (5, 12)]
+    settings = {"max_steps": 3, "per_device_train_batch_size": 1, "gradient_accumulation_steps": 2, "optim": "sgd"}
+    settings |= {"learning_rate": 0.05 if lora else 0.002, "lr_scheduler_type": "constant", "max_grad_norm": 0}
+    settings |= {"logging_steps": 1, "save_strategy": "no", "use_cpu": True, "report_to": [], "disable_tqdm": True}
 
     def losses(fused):
-        model = copy.deepcopy(stored).float().train()
+        model = copy.deepcopy(stored).float()
         if fused:
-            assert list(fuse(model).values()) == ["swiglu"] * 30
+            counts = {"swiglu": 30, "rotary": 30, "rms_norm": 61, "recomputed(rms_norm)": 30, "cross_entropy": 1}
+            assert Counter(fuse(model).values()) == counts
         if lora:
             peft = pytest.importorskip("peft")
             torch.manual_seed(0)
-            model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear"))
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.05 if lora else 0.002)
-        for _ in range(4):
-            optimizer.zero_grad()
-            (loss := model(tokens.input_ids, labels=tokens.input_ids).loss).backward()
-            optimizer.step()
-            yield loss.item()
+            model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM"))
+        trainer = transformers.Trainer(
+            model, transformers.TrainingArguments(tmp_path, **settings), train_dataset=examples
+        )
+        trainer.train()
+        return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
 
-    ours, stock = list(losses(fused=True)), list(losses(fused=False))
-    assert stock[-1] < 0.9 * stock[0]
+    ours, stock = losses(fused=True), losses(fused=False)
+    assert len(stock) == 3 and stock[-1] < 0.95 * stock[0]
     assert ours == pytest.approx(stock, rel=1e-4) and ours != stock  # equal if our kernels had not run

@@ -138,10 +138,30 @@ square = TORCH["square"]
 exp = TORCH["exp"]
 RANDOM = (_dropout,)
 
+
+def _cross_entropy(
+    input: Any,
+    target: Any,
+    weight: Any = None,
+    size_average: Any = None,
+    ignore_index: int = -100,
+    reduce: Any = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> None: ...
+
+
 # No formula can hold these, but `fuse` looks for some around one. So only their parameters are declared.
 _AROUND_FORMULAS: dict[str, Any] = {
     "getattr": lambda input, name: ...,
     "getitem": lambda input, index: ...,
+    "size": lambda input, dim=None: ...,
+    "floordiv": lambda input, other: ...,
+    "cat": lambda tensors, dim=0: ...,
+    "stack": lambda tensors, dim=0: ...,
+    "flatten": lambda input, start_dim=0, end_dim=-1: ...,
+    "group_norm": lambda input, num_groups, weight=None, bias=None, eps=1e-5: ...,
+    "cross_entropy": _cross_entropy,
     "expand": lambda input, *sizes: ...,
     "chunk": lambda input, chunks, dim=0: ...,
     "pad": lambda input, pad, mode="constant", value=None: ...,
@@ -151,11 +171,19 @@ _AROUND_FORMULAS: dict[str, Any] = {
     ),
 }
 
+_METHODS_OF_NUMPY_TOO = ("sum", "mean", "var", "std", "max", "min")  # a tensor's takes the function's arguments
+
+
+def is_for_formulas(spelling: Spelling) -> bool:
+    return spelling not in _AROUND_FORMULAS.values()
+
 
 def look_up(name: str, *, is_method: bool) -> Spelling | None:
     """The spelling of one of PyTorch's functions or methods, or of a function of Python's module `operator`."""
-    if is_method and name in METHODS:
+    if name in _AROUND_FORMULAS:
+        return _AROUND_FORMULAS[name]
+    if is_method and name in METHODS and name not in _METHODS_OF_NUMPY_TOO:
         return METHODS[name]
     if name == "truediv":  # of the operators that `fuse` reorders, only `/` has a name that PyTorch lacks
         return divide
-    return TORCH.get(name) or _AROUND_FORMULAS.get(name)
+    return TORCH.get(name)

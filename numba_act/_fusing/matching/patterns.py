@@ -1,10 +1,9 @@
-"""What `fuse` looks for: each op as models write it in PyTorch.
+"""The tuned ops, as models write them in PyTorch. `fuse` prefers these to a formula of its own making.
 
 A function's arguments are wildcards. `x`, `gate` and `up` are the op's inputs, and the others go to it as parameters,
 under their names. Any operator may be written here as a method.
 """
 
-import enum
 import math
 from collections.abc import Callable
 from functools import cache, partial
@@ -29,26 +28,17 @@ _CUBIC = 0.044715
 _relu2 = get("relu2")
 
 
-class KeepsInput(enum.Enum):
-    """When the stock code keeps x for its backward pass. At other times, its caller is free to overwrite x."""
-
-    ALWAYS = enum.auto()
-    NEVER = enum.auto()
-    IF_ALPHA_LEARNS = enum.auto()
-
-
 class Pattern(NamedTuple):
     """One way to write an op."""
 
     op: Operation
     term: Term
-    keeps_input: KeepsInput
 
 
 class Packing(NamedTuple):
     """One way to take a gate's two inputs from one tensor, x."""
 
-    gate_and_up: tuple[Term, Term]
+    parts: tuple[Term, Term]
     is_interleaved: bool
 
 
@@ -59,8 +49,8 @@ class Resampling(NamedTuple):
     after: Term
 
 
-def _pattern(op: str | Operation, function: Callable[..., Any], keeps_input: KeepsInput = KeepsInput.ALWAYS) -> Pattern:
-    return Pattern(get(op) if isinstance(op, str) else op, traced(function), keeps_input)
+def _pattern(op: str | Operation, function: Callable[..., Any]) -> Pattern:
+    return Pattern(get(op) if isinstance(op, str) else op, traced(function))
 
 
 @activation
@@ -85,26 +75,26 @@ def _snake_beta(x: Proxy, alpha: Proxy, beta: Proxy, epsilon: Proxy) -> Proxy:
 def activations() -> list[Pattern]:
     """Where two match, the first is the quicker."""
     return [
-        _pattern("relu", lambda x: x.relu(), KeepsInput.NEVER),
-        _pattern("sigmoid", lambda x: x.sigmoid(), KeepsInput.NEVER),
+        _pattern("relu", lambda x: x.relu()),
+        _pattern("sigmoid", lambda x: x.sigmoid()),
         _pattern("silu", lambda x: x.silu()),
         _pattern("mish", lambda x: x.mish()),
         _pattern("gelu", lambda x: x.gelu()),
         _pattern("gelu_tanh", lambda x: x.gelu("tanh")),
-        _pattern("gelu", lambda x: x / 2 * (1 + torch.erf(x / math.sqrt(2))), KeepsInput.NEVER),
+        _pattern("gelu", lambda x: x / 2 * (1 + torch.erf(x / math.sqrt(2)))),
         _pattern("gelu_tanh", lambda x: x / 2 * (1 + tanh(_SCALE * (x + _CUBIC * x**3)))),
         _pattern("gelu_tanh", lambda x: x / 2 * (1 + tanh(_SCALE * x * (1 + _CUBIC * x**2)))),
         _pattern("faster_gelu", lambda x: x * sigmoid(1.702 * x)),
         _pattern("silu", lambda x, beta: x * sigmoid(beta * x)),
         _pattern("mish", lambda x: x * tanh(x.softplus())),
-        _pattern("hardsigmoid", lambda x: (x + 3).relu6() / 6, KeepsInput.NEVER),
+        _pattern("hardsigmoid", lambda x: (x + 3).relu6() / 6),
         _pattern("hardswish", lambda x: x * (x + 3).relu6() / 6),
-        _pattern("relu2", lambda x: x.relu() ** 2, KeepsInput.NEVER),
-        _pattern(star_relu, lambda x, scale, shift: scale * x.relu() ** 2 + shift, KeepsInput.NEVER),
+        _pattern("relu2", lambda x: x.relu() ** 2),
+        _pattern(star_relu, lambda x, scale, shift: scale * x.relu() ** 2 + shift),
         _pattern("xielu", partial(_xielu, lesser=torch.min)),
         _pattern("xielu", partial(_xielu, lesser=torch.minimum)),
-        _pattern("snake", _snake, KeepsInput.IF_ALPHA_LEARNS),
-        _pattern("snake_beta", _snake_beta, KeepsInput.IF_ALPHA_LEARNS),
+        _pattern("snake", _snake),
+        _pattern("snake_beta", _snake_beta),
     ]
 
 
@@ -124,8 +114,8 @@ def whole_gates() -> list[Pattern]:
 
 
 def _halves(x: Proxy) -> tuple[Proxy, Proxy]:
-    gate, up = x.chunk(2, -1)
-    return gate, up
+    first, second = x.chunk(2, -1)
+    return first, second
 
 
 @cache

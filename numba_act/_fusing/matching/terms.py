@@ -40,14 +40,21 @@ class Term:
 
 
 Value = Term | float
+Terms = Mapping[Node, Term]
 
 
 def is_number(value: object) -> bool:
     return type(value) in (int, float)
 
 
+def _has_data(part: object) -> bool:
+    if isinstance(part, tuple | list):
+        return any(map(_has_data, part))
+    return isinstance(part, Term) and part.is_data
+
+
 def _term(kind: Kind | Spelling, *parts: object) -> Term:
-    return Term(kind, parts, is_data=any(isinstance(part, Term) and part.is_data for part in parts))
+    return Term(kind, parts, is_data=_has_data(parts))
 
 
 def _flattened(kind: Kind, operands: tuple[Value, ...]) -> Value:
@@ -115,11 +122,15 @@ def _call_in(node: Node, terms: Mapping[Node, Term]) -> Value | None:
     return _term(spelling, *positional, *keywords.items())
 
 
-def terms_of(graph: Graph, given: Mapping[Node, Term] | None = None) -> dict[Node, Term]:
-    """The term of each node. Some may be `given`, as a pattern's wildcards are."""
+def terms_of(graph: Graph, given: Terms | None = None, ignoring: Callable[[Node], bool] | None = None) -> Terms:
+    """The term of each node. Some may be `given`, as a pattern's wildcards are. An ignored cast has its input's."""
     terms: dict[Node, Term] = {}
     for node in graph.nodes:
-        term = given[node] if given and node in given else _call_in(node, terms)
+        term: Value | None
+        if ignoring and ignoring(node):
+            term = terms[node.all_input_nodes[0]]
+        else:
+            term = given[node] if given and node in given else _call_in(node, terms)
         if not isinstance(term, Term):
             has_data = any(terms[argument].is_data for argument in node.all_input_nodes)
             term = Term(Kind.OPAQUE, (node,), is_data=has_data or node.op in ("placeholder", "call_module"))

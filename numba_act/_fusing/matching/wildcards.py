@@ -45,6 +45,9 @@ def matches(wanted: Any, term: Any, known: Bindings) -> Iterator[Bindings]:
     if isinstance(wanted, tuple | list):
         if isinstance(term, tuple | list):
             yield from _match_in_order(wanted, term, known)
+    elif isinstance(wanted, slice):
+        if isinstance(term, slice):
+            yield from matches(_parts_of(wanted), _parts_of(term), known)
     elif not isinstance(wanted, Term):
         if _is_same_literal(wanted, term):
             yield known
@@ -56,6 +59,10 @@ def matches(wanted: Any, term: Any, known: Bindings) -> Iterator[Bindings]:
         yield from _match_in_any_order(wanted.kind, wanted.parts, term, known)
     elif isinstance(term, Term) and term.kind is wanted.kind:
         yield from _match_in_order(wanted.parts, term.parts, known)
+
+
+def _parts_of(index: slice) -> tuple[Any, ...]:
+    return index.start, index.stop, index.step
 
 
 def _is_same_literal(wanted: Any, term: Any) -> bool:

@@ -20,6 +20,7 @@ class Assumptions:
     settings: dict[str, object] = field(default_factory=dict)  # the values of plain attributes
     methods: dict[str, object] = field(default_factory=dict)  # its class's functions, which it must not shadow
     tensors: set[str] = field(default_factory=set)  # their names alone, since each call fetches them
+    dtypes: dict[str, object] = field(default_factory=dict)  # of those tensors whose dtype it asked for
     children: dict[str, "Assumptions"] = field(default_factory=dict)
     # Values outside the module, such as a global or a field of a config. Each comes after a function that gets it.
     look_ups: list[tuple[Callable[[], object], object]] = field(default_factory=list)
@@ -36,6 +37,9 @@ class Assumptions:
                 return False
         for name in self.tensors:
             if tensor_of(module, name) is None:
+                return False
+        for name, dtype in self.dtypes.items():
+            if tensor_of(module, name).dtype is not dtype:
                 return False
         for look_up, value in self.look_ups:
             if look_up() is not value:

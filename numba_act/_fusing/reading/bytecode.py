@@ -8,7 +8,7 @@ Python adds. Only `is` asks nothing, so its operands are checked one by one.
 import dis
 from functools import cache
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _ALLOWED_BY_JOB = {  # of Python 3.11 to 3.14
     "the stack": "COPY EXTENDED_ARG NOP NOT_TAKEN POP_ITER POP_TOP PUSH_NULL RESUME SWAP",
@@ -55,7 +55,7 @@ class Unreadable(Exception):
 class Tested(NamedTuple):
     """What a function compares with None, True or False by `is`. No proxy that may be one of those can go there."""
 
-    arguments: frozenset[str]
+    variables: dict[int, frozenset[str]]  # by the line that tests them
     attributes: frozenset[str]
 
 
@@ -77,12 +77,7 @@ def check(code: CodeType) -> Tested:
 
 
 def _tested(code: CodeType, instructions: list[dis.Instruction]) -> Tested:
-    unassigned_arguments = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-    for instruction in instructions:
-        if instruction.opname.startswith("STORE_FAST"):
-            unassigned_arguments -= set(_variables(instruction))
-
-    arguments = set()
+    variables: dict[int, frozenset[str]] = {}
     attributes = set()
     for position, instruction in enumerate(instructions):
         if instruction.opname != "IS_OP" and not instruction.opname.endswith("_NONE"):
@@ -90,11 +85,25 @@ def _tested(code: CodeType, instructions: list[dis.Instruction]) -> Tested:
         source = _source_of_tested(instructions, position)
         if source and source.opname == "LOAD_ATTR":
             attributes.add(source.argval)
-        elif source and "LOAD_FAST" in source.opname and _variables(source)[-1] in unassigned_arguments:
-            arguments.add(_variables(source)[-1])
+        elif source and "LOAD_FAST" in source.opname and not _is_set_on_its_line(source, instructions):
+            line = _line_of(source)
+            variables[line] = variables.get(line, frozenset()) | {_variables(source)[-1]}
         else:
-            raise Unreadable(f"{code.co_qualname} uses `is`, other than on a setting or an argument and a constant")
-    return Tested(frozenset(arguments), frozenset(attributes))
+            raise Unreadable(f"{code.co_qualname} uses `is`, other than on a setting or a variable and a constant")
+    return Tested(variables, frozenset(attributes))
+
+
+def _line_of(instruction: Any) -> int:
+    return instruction.positions.lineno
+
+
+def _is_set_on_its_line(load: dis.Instruction, instructions: list[dis.Instruction]) -> bool:
+    """The variable may no longer be what it was when the line began."""
+    for instruction in instructions:
+        is_before = instruction.offset <= load.offset and _line_of(instruction) == _line_of(load)
+        if is_before and instruction.opname.startswith("STORE_"):
+            return True
+    return False
 
 
 def _variables(instruction: dis.Instruction) -> tuple[str, ...]:
@@ -110,7 +119,26 @@ def _source_of_tested(instructions: list[dis.Instruction], position: int) -> dis
         if right_side.opname != "LOAD_CONST" or not isinstance(right_side.argval, bool | None):
             return None
         before = _only_one_before(instructions, before)
+    if before is not None and instructions[before].opname == "CALL":
+        before = _dict_that_is_asked(instructions, before)
     return None if before is None else instructions[before]
+
+
+def _dict_that_is_asked(instructions: list[dis.Instruction], call: int) -> int | None:
+    """For `kwargs.get("name", None)`, the position of the instruction that loads `kwargs`. For other calls, None."""
+    position = _only_one_before(instructions, call)
+    constants = 0
+    while position is not None and instructions[position].opname in ("PRECALL", "LOAD_CONST"):
+        constants += instructions[position].opname == "LOAD_CONST"
+        position = _only_one_before(instructions, position)
+    if position is None or constants != instructions[call].arg:
+        return None
+    if instructions[position].opname not in ("LOAD_METHOD", "LOAD_ATTR") or instructions[position].argval != "get":
+        return None
+    position = _only_one_before(instructions, position)
+    if position is None or "LOAD_FAST" not in instructions[position].opname:
+        return None
+    return position if instructions[position].argval == "kwargs" else None
 
 
 def _only_one_before(instructions: list[dis.Instruction], position: int) -> int | None:

@@ -16,8 +16,13 @@ from ..._hosts.torch.internals import NATIVE_OPERATOR_HOMES
 # The modules that define operators, in C and in Python.
 _NATIVE_HOMES = ("_operator", "builtins", *NATIVE_OPERATOR_HOMES)
 _PYTHON_HOMES = ("torch.functional", "torch.nn.functional")
-# Any other operator may return a view of an input, or the input itself.
-_MAKE_A_NEW_TENSOR = frozenset("add addmm conv1d conv2d conv3d div layer_norm linear matmul mul sub truediv".split())
+
+CASTS = frozenset("to type type_as float double half bfloat16".split())
+VIEWS = frozenset("view reshape contiguous unsqueeze squeeze transpose permute flatten expand".split())
+TENSOR_METHODS = CASTS | VIEWS
+MAKE_A_NEW_TENSOR = frozenset(
+    "add addmm cat conv1d conv2d conv3d div group_norm linear matmul mul pad sub truediv".split()
+)
 
 _parameters_of = cache(inspect.signature)
 
@@ -84,6 +89,15 @@ def arguments_of(node: Node, spelling: Spelling) -> Arguments | None:
     return Arguments(bound.args, keywords)
 
 
+def argument_named(node: Node, name: str) -> Any:
+    """What a call of a known operator gives for this parameter of its spelling, or None if there is none."""
+    signature = _parameters_of(spelling_of(node))
+    args, named = _as_given(node)
+    bound = signature.bind(*args, **named)
+    bound.apply_defaults()
+    return bound.arguments.get(name)
+
+
 def works_in_place(node: Node) -> bool:
     name = name_of(node)
     if name.endswith("_") and name not in ("and_", "or_"):  # those two are Python's `&` and `|`
@@ -92,25 +106,13 @@ def works_in_place(node: Node) -> bool:
     return bool(named.get("inplace")) or named.get("out") is not None
 
 
-def _aliases(start: Node) -> set[Node]:
-    """The node, and those before it whose memory it may share."""
-    found = set()
-    waiting = [start]
-    while waiting:
-        node = waiting.pop()
-        if node in found:
-            continue
-        found.add(node)
-        if node.op != "call_module" and name_of(node) not in _MAKE_A_NEW_TENSOR:
-            waiting += node.all_input_nodes
-    return found
-
-
-def may_disturb(node: Node, values: list[Node]) -> bool:
-    """Whether an operator on these values could give another result after the node has run than before."""
-    if node.op == "call_function" and not name_of(node):
-        return True  # it may set one of PyTorch's modes
-    if node.op != "call_module" or node.meta["is_transparent"]:
-        return False
-    # A child that could not be read may write to its arguments.
-    return any(_aliases(argument) & _aliases(value) for argument in node.all_input_nodes for value in values)
+def gives_a_tensor(node: Node) -> bool:
+    """Or a number. In any case it is not None, True or False."""
+    if node.op in ("placeholder", "get_attr"):
+        return True
+    if name_of(node) == "getitem":  # no list or dict takes an index like `[:, None]`
+        index = node.args[1]
+        return type(index) is tuple and any(type(part) is slice or part is ... for part in index)
+    if node.op == "call_method":
+        return name_of(node) in TENSOR_METHODS and gives_a_tensor(node.args[0])
+    return name_of(node) in MAKE_A_NEW_TENSOR

@@ -68,7 +68,7 @@ class NodeProxy(Proxy):
         self._proxy_node = node
         self._proxy_record = record
 
-    def __getattr__(self, name: str) -> "NodeProxy":
+    def __getattr__(self, name: str) -> Any:
         return self._proxy_record("call_function", getattr, (self, name), {})
 
     def __call__(self, /, *args: Any, **named: Any) -> "NodeProxy":
@@ -85,6 +85,28 @@ class NodeProxy(Proxy):
         if count is None:
             return super().__iter__()  # which refuses
         return iter([self[k] for k in range(count)])
+
+
+class MemberProxy(NodeProxy):
+    """A module's parameter or buffer. Its dtype is the real one, so the method may branch on that."""
+
+    def __init__(self, node: Node, record: Record, assume_dtype: Callable[[], object]) -> None:
+        super().__init__(node, record)
+        self._proxy_assume_dtype = assume_dtype
+
+    def __getattr__(self, name: str) -> Any:
+        return self._proxy_assume_dtype() if name == "dtype" else super().__getattr__(name)
+
+
+class TableProxy(ObjectProxy):
+    """An object that the method may only look a plain key up in."""
+
+    def __init__(self, refuse: Callable[..., Any], item: Callable[[Any], Any]) -> None:
+        super().__init__(refuse, refuse)
+        self.__item = item
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.__item(key)
 
 
 def _operator(name: str, *, is_reflected: bool = False) -> Callable[..., NodeProxy]:

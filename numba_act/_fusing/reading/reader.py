@@ -9,29 +9,39 @@ import inspect
 import traceback
 from collections.abc import Callable, Collection
 from functools import partial
+from itertools import chain
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
 from torch.nn import Module
 
 from ..._hosts.torch.internals import children_of, has_hooks, python_of, tensor_of
-from ..stand_ins import input_names_of, is_patched
+from ..stand_ins import is_patched
 from . import bytecode
 from .assumptions import Assumptions
 from .bytecode import Unreadable
+from .forms import Form, likely_forms
+from .identity import may_be_a_constant, watching
 from .operators import is_from_pytorch, name_of, works_in_place
-from .proxies import NodeProxy, ObjectProxy
+from .proxies import MemberProxy, NodeProxy, ObjectProxy, TableProxy
 from .values import is_plain
 
 Path = tuple[str, ...]  # the names of the children that lead from the module that is read to one inside it
 LookUp = Callable[[], object]  # it gets a value again, so that a later call can tell whether that has changed
 
 # These ask their arguments only through special methods, which a proxy records or refuses.
-_BUILTINS = {name: getattr(builtins, name) for name in "abs float int len max min pow range sum tuple zip".split()}
+_BUILTINS = {
+    name: getattr(builtins, name) for name in "abs enumerate float int len list max min pow range sum tuple zip".split()
+}
+
+# What a reading gives runs only in eager mode.
+_FALSE_IN_EAGER_MODE = (torch.jit.is_scripting, torch.jit.is_tracing, torch.compiler.is_compiling)
+_TABLE_OF_ACTIVATIONS = ("transformers.activations", "ClassInstantier")  # the class of its ACT2FN
 
 
 class _Place(NamedTuple):
@@ -61,8 +71,8 @@ class _Globals(dict[str, object]):
 class Reader:
     """It reads one method, once. It inlines each child that it can, or `only` those at some paths.
 
-    Other children stay calls in the graph, whose meta says whether the child "is_transparent". Every node's meta has
-    the path of its "owner", the module whose `forward` made it.
+    Other children stay calls in the graph, whose meta says whether the child "is_transparent" and "has_weights". An
+    argument's has its "kind". Every node's meta has the path of its "owner", the module whose `forward` made it.
     """
 
     def __init__(self, only: Collection[Path] | None = None) -> None:
@@ -75,22 +85,39 @@ class Reader:
         self._tested_attributes: set[str] = set()  # some function asks `is None` of attributes with these names
         self._opaque_calls: set[Path] = set()  # these children may have changed themselves
 
-    def read(self, module: Module, method_name: str) -> Graph | None:
+    def read(self, module: Module, method_name: str, form: Form) -> Graph | None:
+        if getattr(type(module), method_name) is Module.forward:
+            self.reason = "it has no forward"
+            return None
+        return self._read(self._method(_Place(module, (), self.assumptions), method_name), form)
+
+    def read_function(self, function: Callable[..., Any], form: Form) -> Graph | None:
+        return self._read(partial(self._run, function), form)
+
+    def _read(self, run: Callable[..., Any], form: Form) -> Graph | None:
+        names, *kinds = form
+        arguments = [self._argument(k, kind) for k, kind in enumerate(kinds)]
+        count = len(arguments) - len(names)
         try:
-            method = getattr(type(module), method_name)
-            if method is Module.forward:
-                raise Unreadable("it has no forward")
-            count = len(input_names_of(method))
-            inputs = [self._record("placeholder", f"input_{k}", (), {}) for k in range(count)]
-            result = self._method(_Place(module, (), self.assumptions), method_name)(*inputs)
+            result = run(*arguments[:count], **dict(zip(names, arguments[count:], strict=True)))
             self._record("output", "output", (result,), {})
         except Exception as error:  # it is anyone's code, on arguments that it was not written for
             self.reason = _reason_for(error)
             return None
+        finally:
+            self._tensors.clear()  # they and this object would keep each other alive, and the module too
         for node in reversed(self.graph.nodes):
             if not node.users and name_of(node) in ("getitem", "getattr"):  # as `_, channels, _ = x.shape` leaves
                 self.graph.erase_node(node)
         return self.graph
+
+    def _argument(self, position: int, kind: object) -> object:
+        """Each has a placeholder, even if the method gets a plain value."""
+        proxy = self._record("placeholder", f"input_{position}", (), {})
+        proxy._proxy_node.meta["kind"] = kind
+        if kind is object:
+            return ObjectProxy(_refuse_use, _refuse_use)
+        return proxy if kind is Tensor or kind is float else kind
 
     def _record(self, kind: str, target: object, args: tuple[Any, ...], named: dict[str, Any]) -> NodeProxy:
         if target is getattr and args[1] in self._tested_attributes:
@@ -119,6 +146,7 @@ class Reader:
             self._tensors = {known: tensor for known, tensor in self._tensors.items() if not _is_within(known, path)}
         result = self._record("call_module", ".".join(path), args, named)
         result._proxy_node.meta["is_transparent"] = is_transparent
+        result._proxy_node.meta["has_weights"] = next(chain(child.parameters(), child.buffers()), None) is not None
         return result
 
     def _inline(self, place: _Place, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -152,8 +180,7 @@ class Reader:
             assumptions.methods[name] = getattr(type(module), name)
             return ObjectProxy(self._method(place, name), _refuse_attribute)
 
-        if any(_is_within(path, called) for called in self._opaque_calls):
-            raise Unreadable(f"it reads {'.'.join((*path, name))} after a call that may have changed it")
+        self._check_unchanged(path, name)
         assumptions.settings[name] = value
         if is_method:  # held as a setting, as after `self.act = self._gelu`
             return ObjectProxy(partial(self._run, value.__func__, self._module_proxy(place)), _refuse_attribute)
@@ -165,8 +192,17 @@ class Reader:
         place.assumptions.tensors.add(name)
         path = (*place.path, name)
         if path not in self._tensors:
-            self._tensors[path] = self._record("get_attr", ".".join(path), (), {})
+            node = self._record("get_attr", ".".join(path), (), {})._proxy_node
+            self._tensors[path] = MemberProxy(node, self._record, partial(self._dtype, place, name))
         return self._tensors[path]
+
+    def _dtype(self, place: _Place, name: str) -> object:
+        self._check_unchanged(place.path, name)
+        return place.assumptions.dtypes.setdefault(name, tensor_of(place.module, name).dtype)
+
+    def _check_unchanged(self, path: Path, name: str) -> None:
+        if any(_is_within(path, called) for called in self._opaque_calls):
+            raise Unreadable(f"it reads {'.'.join((*path, name))} after a call that may have changed it")
 
     # Other objects, and functions
 
@@ -184,10 +220,25 @@ class Reader:
         if is_plain(value):
             return value
 
+        if (type(value).__module__, type(value).__name__) == _TABLE_OF_ACTIVATIONS:
+            return TableProxy(_refuse_use, partial(self._new_activation, value))
+
         def attribute(name: str) -> object:
             return self._assume(partial(getattr, value, name))
 
         return ObjectProxy(partial(self._call, value), attribute)
+
+    def _new_activation(self, table: Any, name: object) -> ObjectProxy:
+        """Each look-up makes a module, which nobody else sees."""
+        if type(name) is not str or next(chain(table[name].children(), table[name].state_dict()), None) is not None:
+            raise Unreadable("it makes an activation that has parts")
+        activation = table[name]
+        self.assumptions.look_ups.append((partial(dict.get, table, name), dict.get(table, name)))
+        is_hooked = has_hooks(activation)  # by a global hook
+        self.assumptions.look_ups.append((partial(has_hooks, activation), is_hooked))
+        if is_hooked:
+            raise Unreadable("it makes an activation, which has hooks")
+        return ObjectProxy(self._method(_Place(activation, (), Assumptions()), "forward"), _refuse_use)
 
     def _call(self, function: Any, /, *args: Any, **named: Any) -> Any:
         if type(function) is partial:
@@ -197,6 +248,10 @@ class Reader:
         function = python_of(function) or function
         if type(function) is BuiltinFunctionType and function.__module__ == "math":
             return function(*args, **named)
+        if any(function is known for known in _FALSE_IN_EAGER_MODE):
+            return False
+        if function is torch.is_tensor and len(args) == 1 and (kind := _kind_of(args[0])):
+            return kind is Tensor
         if is_from_pytorch(function):
             return self._record("call_function", function, args, named)
         return self._run(function, *args, **named)
@@ -206,9 +261,8 @@ class Reader:
         if type(function) is not FunctionType:
             name = getattr(function, "__qualname__", type(function).__name__)
             raise Unreadable(f"it calls {name}, which is neither an operator nor a plain function")
-        self._tested_attributes |= bytecode.check(function.__code__).attributes
-        if _tests_an_unknown(function, args, named):
-            raise Unreadable(f"{function.__qualname__} asks with `is` about a value that is known only when it runs")
+        tested = bytecode.check(function.__code__)
+        self._tested_attributes |= tested.attributes
         defaults = function.__defaults__ or ()
         keyword_defaults = function.__kwdefaults__ or {}
         if not is_plain((*defaults, *keyword_defaults.values())):
@@ -216,16 +270,21 @@ class Reader:
         scope = _Globals(function.__globals__, self._assume)
         copy = FunctionType(function.__code__.replace(), scope, None, function.__defaults__)
         copy.__kwdefaults__ = function.__kwdefaults__
-        return copy(*args, **named)
+        return (watching(copy, tested.variables) if tested.variables else copy)(*args, **named)
 
 
 def _unwrapped(argument: object) -> object:
     """An operator's argument, as a node holds it."""
-    if type(argument) is NodeProxy:
+    if isinstance(argument, NodeProxy):
         return argument._proxy_node
     if type(argument) in (Node, range) or argument is ... or is_plain(argument):
         return argument
     raise Unreadable("it passes on an object that is neither a tensor nor a plain setting")
+
+
+def _kind_of(value: object) -> object:
+    """Of an argument, or None for any other value."""
+    return value._proxy_node.meta.get("kind") if type(value) is NodeProxy else None
 
 
 def _is_within(path: Path, outer: Path) -> bool:
@@ -236,7 +295,7 @@ def _is_transparent(child: Module) -> bool:
     """Calling it does nothing but run PyTorch's operators."""
     if has_hooks(child) or is_patched(child) or type(child).__call__ is not Module.__call__:
         return False
-    graph = Reader().read(child, "forward")
+    graph = Reader().read(child, "forward", next(likely_forms(type(child).forward, is_method=True)))
     return graph is not None and all(node.op != "call_module" for node in graph.nodes)
 
 
@@ -244,11 +303,12 @@ def _tests_an_unknown(function: FunctionType, args: tuple[Any, ...], named: dict
     """The function asks `is None` of an argument that was computed. A child's result, for one, may well be None."""
     code = function.__code__
     given = dict(zip(code.co_varnames[: code.co_argcount], args, strict=False)) | named
-    for name in bytecode.check(code).arguments:
-        argument = given.get(name)
-        if type(argument) is NodeProxy and argument._proxy_node.op not in ("placeholder", "get_attr"):
-            return True
-    return False
+    tested = bytecode.check(code).variables.values()
+    return any(may_be_a_constant(given.get(name)) for names in tested for name in names)
+
+
+def _refuse_use(*_: object, **__: object) -> NoReturn:
+    raise Unreadable("it uses an object that is neither a tensor nor a plain setting")
 
 
 def _refuse_attribute(name: str) -> NoReturn:

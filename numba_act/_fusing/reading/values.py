@@ -2,15 +2,16 @@
 
 import enum
 from types import FunctionType
+from typing import Any
 
 import torch
 
 _PLAIN_TYPES = (bool, int, float, str, type(None), torch.dtype, torch.device)
 
 
-def is_plain(value: object) -> bool:
+def is_plain(value: Any) -> bool:
     """It cannot change, and has no code of anyone's that a proxy could be passed to."""
-    if type(value) is tuple:
+    if type(value) in (tuple, torch.Size):
         return all(map(is_plain, value))
     if isinstance(value, enum.Enum):
         return is_plain(value.value) and not _has_own_methods(type(value))

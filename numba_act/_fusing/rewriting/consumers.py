@@ -1,6 +1,6 @@
-"""The consumers of a gate's product, which are the layers that it goes to, and whether they only read it.
+"""The consumers of an op's result, which are the layers that it goes to, and whether they only read it.
 
-The backward pass may compute the product again only if nothing has written to it. A write through `.data`, or by
+The backward pass may compute the result again only if nothing has written to it. A write through `.data`, or by
 someone's own kernel, leaves no trace, so we trust only the layers that are listed here.
 """
 
@@ -12,9 +12,10 @@ from torch.fx import Node
 from torch.nn import Module, ModuleDict, ParameterDict
 
 from ..._hosts.torch.internals import children_of, has_hooks
+from ..reading.uses import Uses, uses_of_argument
 from ..stand_ins import is_patched
 
-Chain = tuple[list[str], ...]  # the paths of the children that a tensor goes through, in order
+Route = tuple[list[str], ...]  # the paths of the children that a tensor goes through, in order
 
 
 class _Use(Enum):
@@ -41,7 +42,7 @@ _SAFE_ENDS = (_Use.READS, _Use.SHARES_OUT)
 _CONTAINERS = (ModuleDict, ParameterDict)
 
 
-def chain_after(node: Node) -> Chain:
+def route_after(node: Node) -> Route:
     """The children that are called one after another, each as the only user of the result before it."""
     paths = []
     while len(node.users) == 1:
@@ -52,11 +53,11 @@ def chain_after(node: Node) -> Chain:
     return tuple(paths)
 
 
-def only_read(module: Module, chains: tuple[Chain, ...]) -> bool:
-    """Whether each of these chains of a module's children takes a tensor to a layer that only reads it."""
-    for chain in chains:
+def only_read(module: Module, routes: tuple[Route, ...]) -> bool:
+    """Whether each of these routes of a module's children takes a tensor to a layer that only reads it."""
+    for route in routes:
         use = _Use.HANDS_ON
-        for path in chain:
+        for path in route:
             layer = module
             for name in path:
                 layer = children_of(layer)[name]
@@ -64,6 +65,22 @@ def only_read(module: Module, chains: tuple[Chain, ...]) -> bool:
             if use is not _Use.HANDS_ON:
                 break
         if use not in _SAFE_ENDS:
+            return False
+    return True
+
+
+def all_only_read(module: Module, uses: Uses) -> bool:
+    """The same for a value that goes to these children, which may each share it out among their own."""
+    if uses is None:
+        return False
+    children = children_of(module)
+    for name, argument in uses:
+        layer = children.get(name)
+        if layer is None or has_hooks(layer) or is_patched(layer) or type(layer).__call__ is not Module.__call__:
+            return False
+        if _use_by(layer) not in _SAFE_ENDS and not all_only_read(
+            layer, uses_of_argument(type(layer).forward, argument)
+        ):
             return False
     return True
 

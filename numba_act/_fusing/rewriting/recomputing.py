@@ -1,60 +1,101 @@
 """Letting the backward pass compute a tensor again, instead of keeping it."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
+from torch.nn import Module
 
-from ..._hosts.torch.internals import base_of, version_of
+from ..._hosts.torch.internals import base_of, can_hook_saved_tensors, saved_tensor_hooks, version_of
 
-# A tensor and its version; or else None, and the shape, strides and offset of a view of the result. It is a plain
-# tuple, which is quicker to make than a named one.
-_Saved = tuple[Tensor | None, Any]
+# A tensor and its version; or else the source of one, and the shape, strides and offset of a view of that. It is a
+# plain tuple, which is quicker to make than a named one.
+_Saved = tuple[Any, Any]
+
+
+class _Source:
+    """How a result was computed."""
+
+    def __init__(self, result: Tensor, compute: Callable[..., Tensor], inputs: Sequence[Any]) -> None:
+        self._result = weakref.ref(result)  # autograd keeps this object, which must not keep the result
+        self._state = _state_of(result)
+        self._dtype = result.dtype
+        self._compute = compute
+        self._inputs = inputs
+        self._versions = [(x, version_of(x)) for x in inputs if isinstance(x, Tensor)]
+        self.readers = 0  # how many times it was saved
+        self._waiting = 0  # of those, how many have yet to get `_again`
+        self._again: Any = None
+
+    def gives(self, base: Tensor, view: Tensor) -> bool:
+        return base is self._result() and _state_of(base) == self._state and view.dtype is self._dtype
+
+    def result(self) -> Tensor:
+        """Several projections of one norm share one recomputation."""
+        for x, version in self._versions:
+            _unchanged(x, version)
+        again = self._again
+        if again is None:
+            with torch.no_grad():
+                again = self._compute(*self._inputs)
+            self._waiting = self.readers
+        self._waiting -= 1
+        self._again = again if self._waiting > 0 else None
+        return again
 
 
 class Scope:
-    """It keeps one pair of hooks in force until a module returns. An ExitStack would cost more than a small kernel."""
+    """Until it is closed, whatever saves one of its results, or a view of one, keeps only the inputs that compute it.
 
-    is_free = True  # only the innermost hooks run, so a second pair would put an end to the first
+    It does so by saved-tensor hooks. With those, autograd no longer checks that a tensor is unchanged, so these do.
+    """
 
-    def enter(self, hooks: saved_tensors_hooks) -> None:
-        hooks.__enter__()
-        self._hooks = hooks
-        self.is_free = False
+    def __init__(self, modules: Sequence[Module] = ()) -> None:
+        self.modules = modules  # whose own results may be added
+        self._sources: dict[int, _Source] = {}  # by the ID of their result
+        self._hooks: saved_tensors_hooks | None = None
+
+    def is_innermost(self) -> bool:
+        """Only the innermost hooks run, and ours would put an end to any others."""
+        if self._hooks is None:
+            return can_hook_saved_tensors()
+        return saved_tensor_hooks(True)[0] is self._hooks.pack_hook
+
+    def add(self, result: Tensor, compute: Callable[..., Tensor], inputs: Sequence[Any]) -> None:
+        if self._hooks is None:
+            self._hooks = saved_tensors_hooks(self._pack, _unpack)
+            self._hooks.__enter__()  # an ExitStack would cost more than a small kernel
+        self._sources[id(result)] = _Source(result, compute, inputs)
 
     def close(self) -> None:
-        if not self.is_free:
+        self.modules = ()
+        if self._hooks is not None:
             self._hooks.__exit__(None, None, None)
+            self._hooks = None
+            self._sources.clear()  # autograd keeps the hooks, and they this object
 
-
-def recomputing(result: Tensor, compute: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> saved_tensors_hooks:
-    """Hooks under which whatever saves `result`, or a view of it, keeps only the inputs that `compute` it.
-
-    With hooks, autograd no longer checks that a saved tensor is unchanged, so these do.
-    """
-    weak_result = weakref.ref(result)  # autograd keeps the hooks, so they must not keep it
-    fresh_state = _state_of(result)
-    input_versions = list(map(version_of, inputs))
-
-    def pack(tensor: Tensor) -> _Saved:
+    def _pack(self, tensor: Tensor) -> _Saved:
         base = base_of(tensor)
-        if base is weak_result() and _state_of(base) == fresh_state and tensor.dtype is inputs[0].dtype:
-            return None, (tensor.shape, tensor.stride(), tensor.storage_offset())
+        source = self._sources.get(id(base))
+        if source is not None and source.gives(base, tensor):
+            source.readers += 1
+            return source, (tensor.shape, tensor.stride(), tensor.storage_offset())
         kept = tensor if tensor.is_leaf else tensor.detach()  # an output must not keep its own node
         return kept, version_of(tensor)
 
-    def unpack(saved: _Saved) -> Tensor:
-        tensor, version_or_view = saved
-        if tensor is not None:
-            return _unchanged(tensor, version_or_view)
-        with torch.no_grad():
-            again = compute(*map(_unchanged, inputs, input_versions))
-            return again.as_strided(*version_or_view)
 
-    return saved_tensors_hooks(pack, unpack)
+layer_scope: ContextVar[Scope | None] = ContextVar("layer_scope", default=None)  # of the layer that is running
+
+
+def _unpack(saved: _Saved) -> Tensor:
+    kept, version_or_view = saved
+    if type(kept) is _Source:
+        return kept.result().as_strided(*version_or_view)
+    return _unchanged(kept, version_or_view)
 
 
 def _state_of(tensor: Tensor) -> tuple[int, int]:

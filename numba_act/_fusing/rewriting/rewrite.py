@@ -10,56 +10,76 @@ from torch.nn import Module
 
 from ..._hosts.torch.internals import children_of, tensor_of
 from ..._kernels.resampling import TAPS
-from ..matching.sites import Site, sites_in
+from ..matching.site import Site
+from ..matching.sites import sites_in
+from ..operands import FEW_OPERATORS
 from ..reading.assumptions import Assumptions
+from ..reading.forms import Form
 from ..reading.reader import Path, Reader
-from .consumers import Chain
+from .consumers import Route
+from .losses import LossReplacement
 from .replacement import Replacement
-
-_FEW_OPERATORS = 5  # up to this many of PyTorch's operators cost the host less than one of ours
+from .stock import compiled
 
 
 class Rewritten(NamedTuple):
-    """What became of a method. It is right for as long as its assumptions hold."""
+    """What became of a method, for one form of call. It is right for as long as its assumptions hold."""
 
     assumptions: Assumptions
-    function: Callable[..., Any] | None = None  # of the module, a `Scope` or None, and the method's inputs
+    function: Callable[..., Any] | None = None  # of the module, a `Scope` or None, and all the call's arguments
     reason: str = ""  # why there is no function
     summary: str = ""  # the names of the ops
-    consumers: tuple[Chain, ...] = ()  # of each product that the backward pass could compute again
+    consumers: tuple[Route, ...] = ()  # of each result that the backward pass could compute again
+    ends_in_an_op: bool = False  # it returns the result of its one op, which is worth computing again
     inlined: frozenset[Path] = frozenset()  # the modules whose work it does
-    is_short: bool = False  # its ops stand for only a few of PyTorch's operators
+    is_short: bool = False  # each of its ops stands for only a few of PyTorch's operators
 
 
-def rewritten(module: Module, method_name: str) -> Rewritten:
+def rewritten(module: Module, method_name: str, form: Form) -> Rewritten:
     """The first reading inlines every child that it can, and the second only those with a part in a site."""
     reader = Reader()
-    sites = _sites_read_by(reader, module, method_name)
+    sites = _sites_in(reader.read(module, method_name, form), module)
     inlined: set[Path] = set()
     for site in sites:
         inlined |= site.owners
     if sites:
         reader = Reader(only=inlined)
-        sites = _sites_read_by(reader, module, method_name)
+        sites = _sites_in(reader.read(module, method_name, form), module)
+    return _with_sites(reader, sites)._replace(inlined=frozenset(inlined if sites else ()))
+
+
+def rewritten_function(function: Callable[..., Any], form: Form, op_name: str) -> Rewritten:
+    """Of a plain function, in which only the sites of this op change. What it gives takes None for a module."""
+    reader = Reader()
+    graph = reader.read_function(function, form)
+    return _with_sites(reader, [] if graph is None else sites_in(graph, lambda site: site.name == op_name))
+
+
+def _sites_in(graph: Graph | None, module: Module) -> list[Site]:
+    return [] if graph is None else sites_in(graph, partial(_has_suitable_filters, module))
+
+
+def _with_sites(reader: Reader, sites: list[Site]) -> Rewritten:
     if not sites:
         return Rewritten(reader.assumptions, reason=reader.reason or "it has no chain of operators that an op computes")
-
-    replacements = [Replacement(site, _stock_operators(site), module) for site in sites]
-    operator_count = sum(len(site.inner) for site in sites)
-    op_names = dict.fromkeys(site.op.name for site in reversed(sites))
+    replacements: list[Any] = [
+        LossReplacement(site) if site.name == "cross_entropy" else Replacement(site) for site in sites
+    ]
+    ends_in_an_op = len(sites) == 1 and sites[0].is_worth_recomputing and _is_only_returned(sites[0].root)
+    if ends_in_an_op:
+        replacements[0].joins_scope = True
     return Rewritten(
         reader.assumptions,
         _function_with(replacements, sites, reader.graph),
-        summary=", ".join(op_names),
+        summary=", ".join(dict.fromkeys(site.name for site in reversed(sites))),
         consumers=tuple(each.consumers for each in replacements if each.consumers),
-        inlined=frozenset(inlined),
-        is_short=operator_count <= _FEW_OPERATORS,
+        ends_in_an_op=ends_in_an_op,
+        is_short=all(len(site.inner) <= FEW_OPERATORS for site in sites),
     )
 
 
-def _sites_read_by(reader: Reader, module: Module, method_name: str) -> list[Site]:
-    graph = reader.read(module, method_name)
-    return [] if graph is None else sites_in(graph, partial(_has_suitable_filters, module))
+def _is_only_returned(node: Node) -> bool:
+    return [user.op for user in node.users] == ["output"] and next(iter(node.users)).args[0] is node
 
 
 def _has_suitable_filters(module: Module, site: Site) -> bool:
@@ -73,17 +93,7 @@ def _has_suitable_filters(module: Module, site: Site) -> bool:
     return True
 
 
-def _stock_operators(site: Site) -> Callable[..., Any]:
-    """The nodes that a site's op replaces, as a function of its inputs."""
-    graph = Graph()
-    copies = {node: graph.placeholder(f"input_{k}") for k, node in enumerate(site.inputs)}
-    for node in sorted(site.inner):
-        copies[node] = graph.node_copy(node, copies.__getitem__)
-    graph.output(copies[site.root])
-    return _compiled(graph)
-
-
-def _function_with(replacements: list[Replacement], sites: list[Site], graph: Graph) -> Callable[..., Any]:
+def _function_with(replacements: list[Any], sites: list[Site], graph: Graph) -> Callable[..., Any]:
     """It changes the graph, after which the sites no longer describe it."""
     with graph.inserting_before():
         scope = graph.placeholder("scope")
@@ -97,7 +107,7 @@ def _function_with(replacements: list[Replacement], sites: list[Site], graph: Gr
     for node in sorted(unneeded, reverse=True):
         graph.erase_node(node)
     _fetch_members_directly(graph, module)
-    return _compiled(graph)
+    return compiled(graph)
 
 
 def _fetch_members_directly(graph: Graph, module: Node) -> None:
@@ -126,10 +136,3 @@ def _turn_into(node: Node, kind: str, target: object, args: tuple[Any, ...]) -> 
     node.op = kind
     node.target = target
     node.args = args
-
-
-def _compiled(graph: Graph) -> Callable[..., Any]:
-    code = graph.python_code("self")
-    namespace = dict(code.globals)
-    exec(compile(code.src, "<numba_act fused module>", "exec"), namespace)
-    return partial(namespace["forward"], None)  # it reads nothing from a `self`

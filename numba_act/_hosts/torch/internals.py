@@ -179,6 +179,13 @@ def guard(tensor: torch.Tensor, written: bool) -> Callable[[Any], bool] | None:
     return _Guard(tensor, written).check if _tensor_guards and tensor.numel() else None
 
 
+def exact_test(tensors: Sequence[torch.Tensor]) -> Callable[..., bool] | None:
+    """One quick test of several tensors, for these classes, dtypes, devices, sizes, strides and needs of a gradient."""
+    if _tensor_guards is None:
+        return None
+    return _tensor_guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
 def is_making_a_program() -> bool:
     """Or working out shapes, with tensors that have no memory."""
     modes = torch._C._TorchDispatchModeKey

@@ -1,0 +1,118 @@
+"""From a chain to an op. Its nodes become the lines of a formula, and equal formulas share one op."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_aggregate
+
+from ..._api.operation import Operation
+from ..._api.users.activation import activation
+from ..._formulas.casts import cast
+from ..._formulas.symbol import Spelling
+from ..._hosts.torch.tensors import dtype_name
+from ..matching.roles import is_cast, is_query
+from ..reading.operators import arguments_of, name_of, spelling_of
+from .conventions import as_pytorch_has_it
+
+_ops: dict[str, Operation] = {}  # by the text of their formulas
+
+
+@dataclass(frozen=True)
+class _Value:
+    """One of a formula's arguments, or else the result of one of its lines, which are counted after them."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class _Line:
+    name: str
+    args: tuple[Any, ...]
+    named: dict[str, Any]
+    spelling: Spelling = field(repr=False)
+
+
+class Formula(NamedTuple):
+    op: Operation
+    arrays: list[int]  # the positions, among the chain's inputs, of those that the op takes. The lead is first
+    numbers: list[int]  # likewise, of its parameters
+
+
+def operands_of(graph: Graph) -> list[int]:
+    """The positions of the inputs whose values a chain reads. Others may only lend a dtype."""
+    read = set()
+    for node in graph.nodes:
+        if not is_query(node):
+            read.update(node.all_input_nodes[:1] if is_cast(node) else node.all_input_nodes)
+    return [k for k, node in enumerate(graph.find_nodes(op="placeholder")) if node in read]
+
+
+def formula_of(graph: Graph, dtypes: Mapping[Node, torch.dtype], inputs: Sequence[Any], lead: int) -> Formula:
+    """`dtypes` are those that the stock operators gave for these inputs. It raises TypeError if a line is refused."""
+    placeholders = graph.find_nodes(op="placeholder")
+    operands = operands_of(graph)
+    arrays = [lead, *[k for k in operands if k != lead and isinstance(inputs[k], torch.Tensor)]]
+    numbers = [k for k in operands if type(inputs[k]) in (int, float)]
+    values = dict(zip(placeholders, inputs, strict=True))  # those that are not replaced below are settings
+    for position, k in enumerate((*arrays, *numbers)):
+        values[placeholders[k]] = _Value(position)
+
+    lines: list[_Line] = []
+    (result,) = graph.output_node().args
+    for node in graph.nodes:
+        if node.op in ("placeholder", "output"):
+            continue
+        if is_query(node):  # a chain holds those of a dtype or a device
+            values[node] = dtypes[node.args[0]] if node.args[1] == "dtype" else None
+        elif line := _line_for(node, values, dtypes):
+            values[node] = _Value(len(arrays) + len(numbers) + len(lines))
+            lines.append(line)
+        else:
+            values[node] = values[node.args[0]]
+
+    text = repr((len(arrays), len(numbers), lines, values[result]))
+    if text not in _ops:
+        _ops[text] = activation(_function_of(lines, values[result], len(arrays), len(numbers)))
+    return Formula(_ops[text], arrays, numbers)
+
+
+def _line_for(node: Any, values: Mapping[Node, Any], dtypes: Mapping[Node, torch.dtype]) -> _Line | None:
+    """It is None for a cast that changes nothing, or that the kernel makes as it stores the result."""
+    if node not in dtypes:
+        raise TypeError(f"its {name_of(node)} gives no tensor")
+    if is_cast(node):
+        source = node.args[0]
+        is_stored = next(iter(node.users)).op == "output"
+        if dtypes[node] == dtypes[source] or (is_stored and dtypes[source].is_floating_point):
+            return None
+        return _Line("cast", (values[source], dtype_name(dtypes[node])), {}, cast)
+
+    def plain(argument: Any) -> Any:
+        return values[argument] if isinstance(argument, Node) else argument
+
+    spelling: Any = spelling_of(node)
+    arguments: Any = arguments_of(node, spelling)
+    positional, keywords = map_aggregate((arguments.positional, arguments.keywords), plain)
+    return _Line(f"{node.op} {name_of(node)}", positional, dict(keywords), as_pytorch_has_it(spelling))
+
+
+def _function_of(lines: Sequence[_Line], result: _Value, arrays: int, numbers: int) -> Callable[..., Any]:
+    def formula(*args: Any, **named: Any) -> Any:
+        values = [*args, *named.values()]
+
+        def known(argument: Any) -> Any:
+            return values[argument.position] if type(argument) is _Value else argument
+
+        for line in lines:
+            values.append(line.spelling(*map_aggregate(line.args, known), **map_aggregate(line.named, known)))
+        return known(result)
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(f"array_{k}", kind) for k in range(arrays)]
+    parameters += [inspect.Parameter(f"number_{k}", kind, default=1.0) for k in range(numbers)]
+    formula.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return formula
