@@ -11,6 +11,7 @@ from pages.perf_summaries import SUMMARIES, summary_table
 from pages.perf_tables import group_table, ratios_table
 
 ROOT = Path(__file__).resolve().parents[1]
+IN_THE_README = ["bigvgan", "dac", "llama_1b", "qwen3", "smollm2", "vae", "convnextv2_tiny"]
 
 
 def print_ratios(results: Results, goals: bool) -> None:
@@ -41,7 +42,7 @@ def publish(root: Path) -> None:
     for name, text in (tables | {"models": models_tables(machines)}).items():
         rewrite(page, name, text)
     rewrite(root / "README.md", "forward", tables["forward"])
-    rewrite(root / "README.md", "models", models_tables(machines, ["bigvgan", "dac", "llama", "distilgpt2"]))
+    rewrite(root / "README.md", "models", models_tables(machines, IN_THE_README))
 
 
 def write_machine_page(results: Results, folder: Path) -> None:

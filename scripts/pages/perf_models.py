@@ -9,14 +9,18 @@ from .perf_tables import number
 MODELS = {
     "bigvgan": ("fuse", "BigVGAN"),
     "dac": ("fuse", "DAC's decoder"),
-    "llama": ("fuse", "Llama"),
+    "llama_1b": ("fuse", "Llama 3.2 1B"),
+    "qwen3": ("fuse", "Qwen3 0.6B"),
+    "smollm2": ("fuse", "SmolLM2 135M"),
+    "vae": ("fuse", "Stable Diffusion's VAE decoder"),
+    "convnextv2_tiny": ("fuse", "ConvNeXt V2 Tiny"),
     "distilgpt2": ("fuse", "DistilGPT2"),
     "resnet18": ("swap", "ResNet-18"),
     "efficientnet_b0": ("swap", "EfficientNet-B0"),
     "cspdarknet53": ("swap", "CSPDarknet53"),
 }
 STEPS = {"inference": "Inference", "decoding": "Decoding a token", "training": "Training step"}
-PEERS = {"torch.compile": "`torch.compile`", "liger": "Liger's SwiGLU"}
+PEERS = {"torch.compile": "`torch.compile`", "liger": "Liger"}
 MEMORY = {"cpu": "Kept for the backward pass", "gpu": "Peak training memory"}
 
 

@@ -89,7 +89,15 @@ MODEL_SPEED = {
     ("gpu", "fuse", "bigvgan training"): 1.8,
     ("gpu", "fuse", "dac inference"): 1.55,
     ("gpu", "fuse", "dac training"): 1.5,
-    ("gpu", "fuse", "llama"): 1,
+    ("gpu", "fuse", "llama_1b training"): 1.3,
+    ("gpu", "fuse", "llama_1b inference"): 1.25,
+    ("gpu", "fuse", "llama_1b decoding"): 1.25,
+    ("gpu", "fuse", "qwen3 training"): 1.7,
+    ("gpu", "fuse", "qwen3 inference"): 2,
+    ("gpu", "fuse", "qwen3 decoding"): 1.5,
+    ("gpu", "fuse", "vae inference"): 1.9,
+    ("gpu", "fuse", "convnextv2_tiny training"): 1.1,
+    ("gpu", "fuse", "convnextv2_tiny inference"): 1.35,
     ("gpu", "swap", "inference"): 0.95,
     ("gpu", "swap", "training"): 0.9,
 }
@@ -174,7 +182,9 @@ TARGETS = [
     *(Target(f"{device.upper()}, `fuse`: the worst model and step", f"{device}_fuse", 0.98, summary="worst")
       for device in ("cpu", "gpu")),
     *(ceiling(f"GPU, `fuse`: {model}'s peak memory", "gpu_fuse", goal, model, "ours memory (%)", "%")
-      for model, goal in {"bigvgan": 25, "dac": 45, "llama": 75}.items()),
+      for model, goal in {"bigvgan": 25, "dac": 45, "llama_1b": 50, "qwen3": 50, "convnextv2_tiny": 82}.items()),
+    *(ceiling(f"CPU, `fuse`: {model}'s peak memory", "cpu_fuse", goal, f"{model} training", "ours peak (%)", "%")
+      for model, goal in {"smollm2": 65, "smollm2_lora": 72}.items()),
     ceiling("GPU, `swap`: peak memory, worst model", "gpu_swap", 100, "", "ours memory (%)", "%"),
 
     Target("`gelu` on a Dask cluster against its SciPy expression", "cpu_dask", None, of=("scipy",)),
