@@ -26,10 +26,11 @@ class Rule:
     calls: `outline` knows them by their names, which stored programs rely on. So never rename a permanent rule.
     """
 
-    def __init__(self, name: str, *partials: Partial, permanent: bool = False) -> None:
+    def __init__(self, name: str, *partials: Partial, permanent: bool = False, absorbs: bool = True) -> None:
         self.name = name
         self.partials = partials
         self.permanent = permanent
+        self.absorbs = absorbs  # a slope of 0 beats an infinite tangent, and the reverse
 
     def __repr__(self) -> str:
         """This is part of a node's key. So rules that can share a primal and arguments need different names."""

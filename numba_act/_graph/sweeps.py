@@ -171,8 +171,8 @@ class _Cutter:
         arrays = [self._new_array() for _ in needed_later]
         outputs |= dict(zip(arrays, needed_later, strict=True))
         for operand in self.outputs(Result.SUMMED_ACROSS):  # they come last
+            outputs[operand] = convert(self._as_term(operand, self.nodes[operand]), self.width)
             self.dtypes[operand] = self.width.dtype
-            outputs[operand] = convert(self.nodes[operand], self.width)
         self.add(Over.DATA, outputs)
         self._remember(needed_later, arrays)
 
@@ -212,8 +212,12 @@ class _Cutter:
         for operand in operands:
             (term,) = self._reading_scratch([self.nodes[operand]])
             self.summed_along[operand] = array = self._new_array()
-            outputs[array] = row_sum(convert(term, self.width))
+            outputs[array] = row_sum(convert(self._as_term(operand, term), self.width))
         return outputs
+
+    def _as_term(self, operand: int, output: Real) -> Real:
+        """Only the rounding to bfloat16 needs NaN to have its usual bits."""
+        return output.operands[2] if _is_nan_guard(output) and self.dtypes[operand] != "bfloat16" else output
 
     def _new_array(self) -> int:
         array = len(self.dtypes)

@@ -133,5 +133,5 @@ def of_function(node: Real, tangents: Tangents) -> Real | None:
         tangent = _in_width_of(node, tangent)
         # Such a factor cannot make 0 · ∞. Users' functions, whose rules are permanent, all turn a tangent of -0 into 0.
         is_harmless = not isinstance(factor, Real) and factor != 0 and not rule.permanent
-        terms.append(tangent * factor if is_harmless else absorbing(tangent, factor))
+        terms.append(tangent * factor if is_harmless or not rule.absorbs else absorbing(tangent, factor))
     return _total(terms)

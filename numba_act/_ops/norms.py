@@ -1,6 +1,7 @@
 """rms_norm, layer_norm and group_norm."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from .._api import calls
@@ -19,6 +20,7 @@ from .._dispatch.steps import root, step, then
 from .._formulas.symbol import is_traced
 from .._graph.accuracy import SMALLEST_EPSILON, Strain
 from .._graph.real import Real, fma
+from .._graph.rules import Rule
 from .._math.norms import rms_normalised, standardised
 from .piecewise import identity
 
@@ -68,6 +70,14 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, epsilon: Any = 1e-5
     return *calls.bound(NORM, _LAYER_NORM, (x,), parameters, {}), check_axes(axis)
 
 
+def _activated(op_id: int, x: Real) -> Real:
+    """A norm's slopes are finite, so their products with the op's need no guard."""
+    value, slope = (
+        partial(opaque, op_id, part, parameters=DEFINITIONS[op_id].default_values) for part in ("value", "slope")
+    )
+    return Rule(f"activation {op_id}", slope, absorbs=False).call(value, x)
+
+
 @step
 def group_normed(forward: Signature, groups: str, *arrays: str) -> Signature:
     """The op follows a group norm, which has these of "weight" and "bias". Its epsilon is the last parameter."""
@@ -78,7 +88,7 @@ def group_normed(forward: Signature, groups: str, *arrays: str) -> Signature:
         y = standardised(working_x, epsilon)
         y = fma(y, given.get("weight", 1), given["bias"]) if "bias" in given else y * given.get("weight", 1)
         if op_id != identity.id:
-            y = opaque(op_id, "value", y, DEFINITIONS[op_id].default_values)
+            y = _activated(op_id, y)
         return [as_result(y, x)]
 
     per_channel = [PerChannel(name, Role.BROADCAST, may_be_wider=True) for name in arrays]

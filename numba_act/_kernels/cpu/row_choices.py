@@ -10,14 +10,15 @@ from .rows import Arrangement, Level, RowsJob
 _FEW_ROWS = 8  # fewer do not fill a vector across rows
 _FEW_LOADS_IN_A_ROW = 24  # with fewer, joining the lanes of each row costs more than gathering across rows
 _LONG_ROW = 128  # from here, a second vector in flight repays the longer join of their lanes
+_VERY_LONG_ROW = 1024  # and from here, four do
 _MOST_ROWS_IN_A_VECTOR = 32
 _ELEMENTS_IN_A_BLOCK = 2048  # at least, which repays finding where it starts
 
-# Pieces give threads work where rows are few. Each stays in a core's own cache for all its passes.
+# Pieces give threads work where rows are few. Each stays in a core's nearest cache for all its passes.
 _ENOUGH_FOR_THREADS = 16  # rows, or vectors of them
-_PIECE_ALONG = 1 << 14
+_PIECE_ALONG = 1 << 12
 _PIECE_ACROSS = 512
-_FEWEST_PIECES = 4
+_FEWEST_PIECES = 16
 _MOST_SWEEPS_ALONG = 2  # with more, as softmax has, one thread would lose more than a few would gain
 
 _SHORTEST_BATCH = 16  # rows, whose partial sums take one row of scratch memory
@@ -58,13 +59,26 @@ def batch_length(formula: Formula, nest: RowNest, fewest: int) -> int | None:
     return max(fewest, _SHORTEST_BATCH) if lanes_lie_along(formula, nest) else None
 
 
+def _registers_for(row: Axis, *, along: bool) -> int:
+    if along and row.size >= _VERY_LONG_ROW:
+        return 4
+    return 1 if along and row.size < _LONG_ROW else 2
+
+
 def arrangement_of(formula: Formula, nest: RowNest) -> Arrangement:
     along = nest.sums > 0 or lanes_lie_along(formula, nest)
     axis = nest.row if along else nest.axes[-1]
     gathers = None in spacing_of(nest.moving(axis).strides, formula.itemsizes)
-    one_register_is_enough = gathers or (along and nest.row.size < _LONG_ROW)
-    lanes = native_lanes(formula) * (1 if one_register_is_enough else 2)
-    return Arrangement(along, spacing_of(axis.strides, formula.itemsizes), lanes, nest.moves, nest.is_common, nest.sums)
+    lanes = native_lanes(formula) * (1 if gathers else _registers_for(nest.row, along=along))
+    return Arrangement(
+        along,
+        spacing_of(axis.strides, formula.itemsizes),
+        lanes,
+        nest.moves,
+        nest.is_common,
+        nest.row.size >= _LONG_ROW,
+        nest.sums,
+    )
 
 
 def job_of(nest: RowNest, *, along: bool) -> RowsJob:

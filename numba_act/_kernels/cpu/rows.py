@@ -26,7 +26,7 @@ from ..primitives.cpu_vectors import (
     only_first,
     prefetcher,
 )
-from ..primitives.functions import on_cpu_vectors, on_values
+from ..primitives.functions import on_cpu_vectors, on_several_registers, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
 from ..primitives.memory import call
 from ..primitives.pointers import pointer_to
@@ -69,6 +69,7 @@ class Arrangement(NamedTuple):
     lanes: int
     moves: tuple[bool, ...]  # whether each operand varies along the row
     is_common: tuple[bool, ...]  # and whether neighbouring rows have the same, as they have a weight
+    is_long: bool  # a row that is not gains nothing from prefetching
     sums: int  # the last operands, which are summed over the rows of a block. They are contiguous
 
     @property
@@ -97,7 +98,7 @@ def _prefetcher(passes: Passes, how: Arrangement, stage: int) -> Jitted:
     """
     stages = len(passes.passes) + bool(passes.moving_outputs)
     shares = stages if how.along else 1
-    is_its_turn = stages > 1 if how.along else stage == len(passes.passes) - 1
+    is_its_turn = stages > 1 and how.is_long if how.along else stage == len(passes.passes) - 1
     share = stage if how.along else 0
     spans = [how.lanes * (gap or 0) // shares for gap in how.spacing]
     streams = [
@@ -128,7 +129,7 @@ def _pass(each: Pass, passes: Passes, vectors: Vectors, how: Arrangement, *, sto
     store = vectors.storing(passes.moving_outputs)
     columns = counter(passes.width, lanes, counts_lanes=along)
     for_the_row = on_cpu_vectors(each.terms.for_the_row)
-    terms_of = on_cpu_vectors(each.terms.for_an_element)
+    terms_of = on_several_registers(each.terms.for_an_element)
 
     prefetch = _prefetcher(passes, how, passes.passes.index(each))
 
@@ -196,7 +197,7 @@ def _finish(passes: Passes, vectors: Vectors, how: Arrangement, *, from_terms: b
     """A function that writes a piece's moving outputs, and adds to its sums."""
     if not passes.moving_outputs:
         return _no_pass
-    along, _, lanes, moves, _, sums = how
+    along, _, lanes, moves, _, _, sums = how
     step = how.step
     stage = passes.from_terms if passes.from_terms and from_terms else passes.finish
     load = vectors.loading(passes.moving_outputs if from_terms else passes.moving_inputs)
@@ -205,7 +206,7 @@ def _finish(passes: Passes, vectors: Vectors, how: Arrangement, *, from_terms: b
     columns = counter(passes.width, lanes, counts_lanes=along)
     for_the_row = on_cpu_vectors(stage.for_the_row)
     prefetch = _prefetcher(passes, how, len(passes.passes))
-    outputs_of = on_cpu_vectors(stage.for_an_element)
+    outputs_of = on_several_registers(stage.for_an_element)
 
     @on_values
     def with_sums(outputs: list[Real], sums_so_far: list[Real]) -> list[Real]:
@@ -241,7 +242,7 @@ def _keeps_terms_in_output(formula: Formula, passes: Passes, how: Arrangement) -
 
 
 def rows_kernel(formula: Formula, how: Arrangement) -> Jitted:
-    along, spacing, lanes, moves, _, sums = how
+    along, spacing, lanes, moves, _, _, sums = how
     operands = len(moves)
     job_at = pointer_to(
         RowsJob,

@@ -90,6 +90,23 @@ def on_cpu_vectors(formula: Formula, *, shortcut: bool | None = None) -> Primiti
     return primitive(function)
 
 
+def on_several_registers(formula: Formula) -> Primitive:
+    """As `on_cpu_vectors`, for a main loop that cannot break off. Its wide vectors repay a branch to any centre."""
+
+    def function(builder: ir.IRBuilder, inputs: list[ir.Value], parameters: list[ir.Value]) -> list[ir.Value]:
+        emitter = CpuEmitter(builder, inputs[0].type.count)
+        known = _known_at_first(emitter, formula, parameters, shortcut=None) | bind(formula.inputs, inputs)
+        usual, is_usual = usual_path(formula.outputs)
+        results = evaluate_around_tails(emitter, usual, known)
+        if is_usual is None:
+            return results
+        (usual_lanes,) = emitter.evaluate([is_usual], known)
+        is_rare = builder.not_(in_every_lane(builder, usual_lanes))
+        return either(builder, is_rare, lambda: emitter.evaluate(formula.outputs, dict(known)), lambda: results)
+
+    return primitive(function)
+
+
 def on_usual_vectors(formula: Formula) -> Primitive:
     """As `on_cpu_vectors`, where `shortcut_test` fails. It gives the outputs, and whether they are right.
 
