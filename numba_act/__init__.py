@@ -14,6 +14,10 @@ An op takes a NumPy, PyTorch, CuPy, Numba or Dask array, runs where that array l
 >>> y = na.gelu(x, bias=np.ones(4, np.float32))
 >>> y = na.swiglu(x, 2 * x)  # silu(gate) * up
 
+Norms, softmax and losses work along a row:
+
+>>> loss = na.cross_entropy(na.rms_norm(x), np.array([0, 3, 1]))
+
 A formula of your own becomes an op too. Any parameter may be an array, and then it gets a gradient:
 
 >>> @na.activation

@@ -38,7 +38,7 @@ def test_gpu_rows(measure, gpu_normal, op, passes, who):
 
 @cases(op=ON_A_CPU, who=["ours", "torch", "torch.compile"])
 def test_cpu_rows(measure, normal, op, who):
-    """CPU, ops along a row: float32, both passes."""
+    """Both passes: norms of (2048, 2048) and (2, 128, 128, 128), a loss of (1024, 32000), (8, 12, 512, 512) scores."""
     peer("torch")  # which sets its threads
     case = ON_A_CPU[op]
     arrays = case.arrays(lambda shape, seed=0: torch.from_numpy(normal(shape, seed=seed)))

@@ -18,6 +18,15 @@ LEARNABLE = {
     "anti_aliased: last both": "`anti_aliased(snake_beta)`",
 }
 
+ALONG_A_ROW = {
+    "rms_norm 2048": "`rms_norm`",
+    "users_rms_norm 2048": "A user's RMSNorm",
+    "layer_norm 2048": "`layer_norm`",
+    "group_norm_silu contiguous": "`group_norm` with silu",
+    "cross_entropy": "`cross_entropy`",
+    "masked_softmax": "`softmax` with a scale and a mask",
+}
+
 
 class Row(NamedTuple):
     """A case on each device, as "group: case", against the fastest of `peers`, and in brackets against `beside`."""
@@ -52,6 +61,13 @@ SUMMARIES = {
     "training": [
         *(_on_both(title, work, beside="torch.compile") for work, title in LEARNABLE.items()),
         *(_on_both(f"Physics-informed, {name}", f"physics_informed: {name}") for name in PHYSICS),
+    ],
+    "rows": [
+        *(
+            Row(title, f"cpu_rows: {case.split()[0]}", f"gpu_rows: {case} both", beside="torch.compile")
+            for case, title in ALONG_A_ROW.items()
+        ),
+        Row("`scan`: 100 steps of a spiking layer", "cpu_scan: 100-steps", ""),
     ],
 }
 

@@ -82,6 +82,18 @@ PEERS = ("torch", "jax", "onnxruntime")
 SHORT = "bfloat16|float16"
 MEMORY = "extra memory (%)"
 PHYSICS_SPEED = {"Tanh": 1, "GELU": 1.4, "SiLU": 1.6, "Mish": 2.2}
+ROW_SPEED = {"rms_norm": 4, "layer_norm": 1.1, "group_norm_silu": 1.5, "cross_entropy": 2, "masked_softmax": 2}
+ROW_SHARES_OF_LIMIT = {
+    "rms_norm forward": 92,
+    "rms_norm both": 80,
+    "layer_norm forward": 80,
+    "layer_norm both": 70,
+    "cross_entropy both": 85,
+    "group_norm_silu contiguous forward": 75,
+    "group_norm_silu channels_last forward": 60,
+    "masked_softmax forward": 85,
+    "rotary forward": 85,
+}
 MODEL_SPEED = {
     ("cpu", "fuse", "bigvgan inference"): 1.6,
     ("cpu", "fuse", "bigvgan training"): 1.4,
@@ -167,6 +179,7 @@ TARGETS = [
     Target("`anti_aliased`, both passes, against PyTorch eager", "cpu_anti_aliased", None, "both"),
     Target("The same two against `torch.compile`, worst", "cpu_anti_aliased", of=("torch.compile",), summary="worst"),
     ceiling("Memory beyond the gradients of `anti_aliased`", "cpu_anti_aliased_memory", 5, "", MEMORY, "%"),
+    *(Target(f"`{op}`, both passes, against PyTorch eager", "cpu_rows", goal, op) for op, goal in ROW_SPEED.items()),
     *(Target(f"A spiking layer of {case}, both passes, against a Python loop", "cpu_scan", goal, case)
       for case, goal in {"4-steps": 4, "100-steps": 15, "1000-steps": 20}.items()),
     Target("`scan` against `jax.lax.scan`, worst", "cpu_scan", 1, of=("jax",), summary="worst"),
@@ -239,6 +252,11 @@ TARGETS = [
     Target("GPU `anti_aliased`, both passes, against PyTorch eager", "gpu_anti_aliased", None, "both"),
     Target("GPU `anti_aliased` against the memory limit, worst case", "gpu_anti_aliased",
            of=("copy",), summary="worst", unit="%"),
+    *(of_limit(f"GPU `{case}`, worst", "gpu_rows", goal, case) for case, goal in ROW_SHARES_OF_LIMIT.items()),
+    Target("GPU `rms_norm`, both passes, against Liger and PyTorch, worst", "gpu_rows", 1, "rms_norm both",
+           ("liger", "torch"), summary="worst"),
+    Target("GPU `layer_norm`, both passes, against PyTorch, worst", "gpu_rows", 1, "layer_norm both", summary="worst"),
+    Target("GPU, a user's batch norm with silu, both passes", "gpu_rows", 1.3, "batch_norm_silu both"),
     *(Target(f"GPU spiking layer of {case}, kernels alone, against SpikingJelly's", "gpu_scan", goal, case,
              of=("spikingjelly",))
       for case, goal in {"4-steps": 1.1, "100-steps": 2, "1000-steps": 4}.items()),

@@ -33,7 +33,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     "name",
     [
         "",
-        "scan",
+        *"scan rms_norm group_norm logsumexp cross_entropy rotary".split(),
         *"relu prelu reglu silu_and_mul clamped_swiglu glu softmax gated packed activation anti_aliased".split(),
     ],
 )
