@@ -59,17 +59,16 @@ def resnet_block():
 
 
 IMAGES = (2, 4, 3, 5)
-MODULES = {  # each with its op, the shapes of its inputs, and how many kernels its forward pass runs in training
-    "nn.GroupNorm": (lambda: nn.GroupNorm(2, 4), "group_norm", [IMAGES], 1),
-    "nn.RMSNorm": (lambda: nn.RMSNorm(5), "rms_norm", [IMAGES], 1),
-    "a response norm": (lambda: import_timm().layers.grn.GlobalResponseNorm(5), "formula", [IMAGES], 1),
-    "GEGLU": (lambda: from_diffusers("activations.GEGLU", 5, 3), "packed(geglu)", [IMAGES], 1),
-    "SwiGLU": (lambda: from_diffusers("activations.SwiGLU", 5, 3), "packed(swiglu)", [IMAGES], 1),
+MODULES = {  # each with its op, and the shapes of its inputs
+    "nn.GroupNorm": (lambda: nn.GroupNorm(2, 4), "group_norm", [IMAGES]),
+    "nn.RMSNorm": (lambda: nn.RMSNorm(5), "rms_norm", [IMAGES]),
+    "a response norm": (lambda: import_timm().layers.grn.GlobalResponseNorm(5), "formula", [IMAGES]),
+    "GEGLU": (lambda: from_diffusers("activations.GEGLU", 5, 3), "packed(geglu)", [IMAGES]),
+    "SwiGLU": (lambda: from_diffusers("activations.SwiGLU", 5, 3), "packed(swiglu)", [IMAGES]),
     "a modulated norm": (
         lambda: from_diffusers("normalization.AdaLayerNormContinuous", 5, 4, elementwise_affine=False),
         "formula",
         [(2, 3, 5), (2, 4)],
-        1,
     ),
 }
 
@@ -77,13 +76,13 @@ MODULES = {  # each with its op, the shapes of its inputs, and how many kernels 
 @on_each_device
 @pytest.mark.parametrize("name", MODULES)
 def test_a_module_of_a_library(name, place, monkeypatch):
-    make, op, shapes, kernels = MODULES[name]
+    make, op, shapes = MODULES[name]
     stock, inputs = randomised(make()).to(place), [normal(*shape, place=place) for shape in shapes]
     model = copy.deepcopy(stock)
     assert fuse(model) == {"": op}
     runs = spy_on_runners(monkeypatch)
     assert_near(outcome(model, *inputs), outcome(stock, *inputs))
-    assert len(runs) == 2 * kernels
+    assert len(runs) == (0 if (name, place) == ("nn.GroupNorm", "cpu") else 2)  # there, PyTorch's is the quicker
 
 
 @on_each_device

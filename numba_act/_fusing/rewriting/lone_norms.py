@@ -8,8 +8,11 @@ _LONGEST_ROWS_ON_A_GPU = {"rms_norm": 512, "layer_norm": 1024}
 
 def beats_pytorch(name: str, x: Tensor, row_length: int, *, learns: bool) -> bool:
     """For an x that is large enough to hide the host's time. `perf/test_lone_norms.py` measures it."""
-    if name == "group_norm":
-        return True
-    if x.is_cuda:
-        return row_length <= _LONGEST_ROWS_ON_A_GPU[name]
-    return name == "rms_norm"
+    if x.is_cpu:  # where PyTorch's rms_norm is several operators, and its others are the quicker
+        return name == "rms_norm"
+    return name == "group_norm" or row_length <= _LONGEST_ROWS_ON_A_GPU[name]
+
+
+def extra_passes(name: str, x: Tensor) -> int:
+    """How many passes over memory a chain must save, besides, to make up for a norm that is slower than PyTorch's."""
+    return int(name == "layer_norm" and x.is_cpu)

@@ -15,6 +15,7 @@ from ..operands import FEW_OPERATORS, FLOATS
 from ..reading.operators import name_of
 from .binding import Binder, formula_binder
 from .formulas import formula_of, operands_of
+from .lone_norms import extra_passes
 from .trial import Trial, extent_of, order_of, tried
 
 Change = Callable[[Tensor], Tensor]
@@ -140,6 +141,7 @@ def recipe_for(
     draft.set_layout()
     draft.set_gradients(learning, are_private, is_linear=tuned is not None and tuned.is_linear)
     norm = next((name for name in map(name_of, graph.nodes) if name in _NORMS), "")
+    draft.passes += extra_passes(norm, draft.lead)
     lone_norm = norm if draft.passes >= trial.passes else ""
     if draft.passes >= trial.passes and not (norm == "group_norm" or (norm and draft.passes == 1)):
         raise Declined("the stock operators make no more passes over memory")

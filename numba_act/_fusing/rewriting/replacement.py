@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, strided
 
 from ..._hosts.torch.internals import exact_test
 from ..._hosts.torch.tensors import PLAIN
@@ -68,7 +68,11 @@ class Replacement:
         choice = self._chooser.choice_for(inputs)
         self._repeats = self._repeats + 1 if choice is self._latest else 0
         self._latest = choice
-        if self._repeats >= _CALLS_BEFORE_A_HABIT and choice is not None and all(type(x) in PLAIN for x in inputs):
+        if self._repeats >= _CALLS_BEFORE_A_HABIT and all(map(_is_dense, inputs)):
             self._habit = _Habit(exact_test(inputs) or _NO_HABIT.test, modes(), choice)
             self._repeats = 0
         return choice
+
+
+def _is_dense(x: Any) -> bool:
+    return type(x) in PLAIN and x.layout is strided and not x.is_nested
