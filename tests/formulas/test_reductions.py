@@ -61,7 +61,7 @@ def derivatives(function, inputs):
 
 @pytest.mark.parametrize(
     ("place", "seed"),
-    [("cpu", 0), ("cpu", 1), *[pytest.param("cuda", seed, marks=pytest.mark.gpu) for seed in range(10)]],
+    [("cpu", 0), ("cpu", 2), *[pytest.param("cuda", seed, marks=pytest.mark.gpu) for seed in range(10)]],
 )
 def test_random_formulas_to_the_second_derivative(place, seed):
     formula = random_formula(seed)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from along_rows import BFLOAT16, FLOAT32, assert_gradient, assert_meets, in_dtypes
+from along_rows import BFLOAT16, FLOAT32, assert_gradient, assert_meets, in_dtypes, skip_on_the_cpu_unless
 from exact import normal
 
 import numba_act as na
@@ -39,6 +39,7 @@ def check_cross_entropy(device, logits, labels, axis=-1, label_smoothing=0.0, ig
 @in_dtypes(FLOAT32)
 @pytest.mark.parametrize("length", LENGTHS)
 def test_rows_of_any_length(device, dtype, length):
+    skip_on_the_cpu_unless(device, length not in (2, 33))
     logits = normal((3 + 60000 // length, length), dtype, scale=4)
     assert_meets(device.call(na.logsumexp, logits), exactly.logsumexp(logits))
     check_cross_entropy(device, logits, labels_for(logits))

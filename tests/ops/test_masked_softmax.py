@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from along_rows import BFLOAT16, FLOAT32, assert_gradient, assert_meets, in_dtypes
+from along_rows import BFLOAT16, FLOAT32, assert_gradient, assert_meets, in_dtypes, skip_on_the_cpu_unless
 from exact import normal
 
 import numba_act as na
@@ -24,6 +24,7 @@ def scores_and_mask(shape, dtype):
 @pytest.mark.parametrize("length", [131, 2048, 70000])
 @pytest.mark.parametrize("scale", [0.3, -0.125])
 def test_both_passes(device, dtype, length, scale):
+    skip_on_the_cpu_unless(device, (dtype == FLOAT32) == (length > 131))
     x, mask = scores_and_mask((2, 3 + 9000 // length, length), dtype)
     scale = float(np.float32(scale))
     settings = {"scale": scale, "mask": mask}

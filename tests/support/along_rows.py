@@ -15,6 +15,12 @@ def in_dtypes(*on_the_cpu):
     return pytest.mark.parametrize(("device", "dtype"), cases, indirect=["device"])
 
 
+def skip_on_the_cpu_unless(device, is_needed):
+    """For cases that choose among the GPU's kernels. On the CPU they would cost seconds, and show nothing new."""
+    if device.name == "cpu" and not is_needed:
+        pytest.skip("this case is for a GPU")
+
+
 def assert_meets(got, reference):
     """16-bit results get float32's allowance, and half a ULP of their own."""
     exact, size, ulps = reference
