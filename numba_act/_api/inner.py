@@ -108,14 +108,15 @@ def _recorded_along_rows(
     use = getattr(definition, "row_use", _use_of_built_in(signature, len(numbers), axis))
     count = len(inputs)
     results = _recorded(signature, partial(_written_out, signature), definition, numbers[:count], numbers[count:])
-    expressions = [as_own_spoiler(expression_of(result)) for result in results]
+    expressions = [expression_of(result) for result in results]
     if use is not None:
         use = use.called_with(extents)
         recorder().note_reduction(use.axes, use.reduced)
         recorder().count_reduction(expressions[0])
         recorder().lengths |= use.lengths
         expressions = [replace(each, extent=extent) for each, extent in zip(expressions, use.results, strict=True)]
-    return tuple(map(Symbol, expressions)) if len(expressions) > 1 else Symbol(expressions[0])
+    symbols = tuple(Symbol(as_own_spoiler(expression)) for expression in expressions)
+    return symbols if len(symbols) > 1 else symbols[0]
 
 
 def _use_of_built_in(signature: Signature, arguments: int, axis: Axes) -> RowUse:

@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from dis import opmap
 from math import nan
 from pathlib import Path
@@ -64,6 +65,14 @@ def _as_expression(result: Any) -> Expression:
     return expression_of(result) if type(result) is Symbol else recorded(lambda number: lift(number)[0], result)
 
 
+def _either(condition: Expression, a: Term, b: Term) -> Expression:
+    """A result that the condition has no say in keeps its shape."""
+    chosen = choose(condition, a, b)
+    if isinstance(a, Expression) and isinstance(b, Expression) and (a.key, a.extent) == (b.key, b.extent):
+        return replace(chosen, extent=a.extent)
+    return chosen
+
+
 class _Run:
     def __init__(self, function: Callable[..., Any], arguments: Arguments, numbers: Mapping[str, float]) -> None:
         """Parameters that are among the `numbers` are given as those, and not as symbols."""
@@ -88,6 +97,7 @@ class _Run:
 
     def _one_path(self) -> Outcome:
         names, dtypes, _, options = self._arguments
+        self._recorder.start_path()
         symbols = [Symbol(self._recorder.argument(k, dtype), Memory(is_input=True)) for k, dtype in enumerate(dtypes)]
         given = {**dict(zip(names, symbols, strict=True)), **options, **self._numbers}
         try:
@@ -119,7 +129,7 @@ class _Run:
         undefined = (nan,) * len(results[0])
         a: Sequence[Term] = undefined if isinstance(if_true, Exception) else if_true
         b: Sequence[Term] = undefined if isinstance(if_false, Exception) else if_false
-        return tuple(choose(condition, *pair) for pair in zip(a, b, strict=True))
+        return tuple(_either(condition, *pair) for pair in zip(a, b, strict=True))
 
 
 def record(function: Callable[..., Any], arguments: Arguments, op_name: str) -> Recording:

@@ -38,6 +38,8 @@ class Recorder:
         self.refusals: list[Refusal] = []  # kept, since the formula may catch them and go on with something else
         self.lengths: set[tuple[Extent, int]] = set()  # each value and axis whose length it has read
         self._axes: tuple[int, ...] | None = None  # of its reductions
+        self._arrays: set[int] = set()  # the positions of the arguments that are no numbers
+        self._has_split_rows = False  # on the current path
         self._reduced: set[Extent] = set()
         self._reductions: set[bytes] = set()
         self._expressions: dict[bytes, Expression] = {}
@@ -49,6 +51,8 @@ class Recorder:
             None, (), argument(str(position), DOUBLE), frozenset([position]), extent=frozenset([position])
         )
         expression = self._expressions.setdefault(blank.key, blank)
+        if dtype is not None:
+            self._arrays.add(position)
         can_be_nan = dtype is not None and "int" not in dtype and dtype != "bool"
         return replace(expression, dtype=dtype, spoilers=(expression,) if can_be_nan else ())
 
@@ -61,7 +65,19 @@ class Recorder:
         self._count(expression)
         return replace(self._expressions.setdefault(expression.key, expression), reads=reads, extent=extent)
 
+    def start_path(self) -> None:
+        self._has_split_rows = False
+
+    def note_decision(self, condition: Expression) -> None:
+        """A path is run as if every element took it. After an `if` on an array's own elements, a row's may not."""
+        self._has_split_rows |= not self._arrays.isdisjoint(condition.extent)
+
     def note_reduction(self, axes: tuple[int, ...], operands: Iterable[Extent]) -> None:
+        if self._has_split_rows:
+            raise refusal(
+                "this reduction comes after an `if` on an array, so the elements of a row may be on different paths",
+                "Write that step with `where`, or make it an op of its own",
+            )
         if self._axes not in (None, axes):
             first, second = (" and ".join(map(str, each)) or "all" for each in (self._axes, axes))
             raise refusal(

@@ -41,6 +41,7 @@ def with_its_nan(number: Any) -> Any:
 
 
 def as_own_spoiler(expression: Expression) -> Expression:
+    """Its extent must be final, since a `where` on it takes that of its spoilers too."""
     return replace(expression, spoilers=(expression,))
 
 
@@ -52,12 +53,12 @@ def along_a_row(function: Callable[..., Real], x: Any, axis: Any, *others: Any, 
         raise refusal("keepdims is not a constant", "Give True or False")
     extent = expression_of(x).extent
     recorder().note_reduction(axes_of(axis), [extent])
-    expression = as_own_spoiler(recorded(function, *map(with_its_nan, (x, *others))))
+    expression = recorded(function, *map(with_its_nan, (x, *others)))
     recorder().count_reduction(expression)
     if keepdims is not None:
         beside = [expression_of(each).extent for each in others if type(each) is Symbol]
         expression = replace(expression, extent=frozenset([Reduced(extent, bool(keepdims))]).union(*beside))
-    return result_of(expression)
+    return result_of(as_own_spoiler(expression))
 
 
 def length_of(x: Symbol, axis: Any) -> Any:

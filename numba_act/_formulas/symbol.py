@@ -133,7 +133,9 @@ class Symbol:
     __hash__ = None  # type: ignore[assignment]
 
     def __bool__(self) -> bool:
-        return decide(expression_of(METHODS["bool"](self)))
+        condition = expression_of(METHODS["bool"](self))
+        recorder().note_decision(condition)
+        return decide(condition)
 
     def __float__(self) -> NoReturn:
         """Not a refusal that is kept: libraries try this before they hand an argument over."""

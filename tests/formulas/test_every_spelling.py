@@ -83,6 +83,7 @@ PYTORCH_LINES = [
     *("x if x.dtype in {torch.float16, torch.bfloat16} else y", "x * torch.finfo((x * y.float()).dtype).eps"),
     *("x.max(1).values", "torch.min(x, 0, True)[0]", "x.sum(1) / x.size(1)", "torch.var_mean(x, 0)[0]"),
     *("torch.std_mean(x, 1, False)[1]", "torch.ones_like(x).sum(1) * x.sum(1)"),
+    "torch.where(x.sum(1, True) > 0, x.sum(1, True), 0)",
     "torch.no_grad()(lambda: x * y)() + x",
     *(
         "(x > 0).int() * y",

@@ -157,6 +157,19 @@ def test_a_results_shape_follows_what_stands_beside_the_reduction():
     np.testing.assert_allclose(dother, np.ones((4, 1)))
 
 
+def test_an_if_on_a_row_or_after_the_reductions():
+    @na.activation
+    def rectified(x, least=0.0):
+        if least > 0 or x.sum(-1, keepdims=True) < 0:
+            x = -x
+        mean = x.mean(-1, keepdims=True)
+        return x if x > mean else 0, mean
+
+    y, mean = rectified(np.array([[1.0, 5, 3], [-1, -2, -9]]))
+    np.testing.assert_array_equal(y, [[0, 5, 0], [0, 0, 9]])
+    np.testing.assert_array_equal(mean, [[3], [4]])
+
+
 def test_the_axis_as_an_option_and_lengths_from_the_shape():
     @na.activation
     def sized_sum(x, axis=-1):
@@ -224,6 +237,8 @@ def test_shapes_that_do_not_line_up_are_refused(formula, shapes, message):
         (lambda x: x / x.shape[-1], "along which it does not reduce"),
         (lambda x, k=1: x.sum(k), "named axis or dim"),
         (lambda x: x.sum(-1)[..., None], "keepdims=True"),
+        (lambda x: (x if x > 0 else 0.1 * x).mean(-1), "after an `if` on an array"),
+        (lambda x: na.rms_norm(x if x > 0 else -x), "Write that step with `where`"),
         (lambda x: np.linalg.norm(x, 2), "norm of a matrix"),
         (lambda x: torch.max(x, 0)[1], "indices"),
         (lambda x: na.group_norm(x, 2), "groups of channels"),
@@ -255,3 +270,5 @@ def test_such_an_op_takes_arrays_only():
         na.gated(na.activation(lambda x: x / x.sum()))
     with pytest.raises(TypeError, match="slope is for an elementwise op"):
         na.activation(lambda x: x.sum(), slope=lambda x: 1)
+    with pytest.raises(TypeError, match="slope has a reduction"):
+        na.activation(lambda x: x, slope=lambda x: x.sum())

@@ -72,6 +72,8 @@ class UsersDefinition(Definition):
     def for_dtypes(self, dtypes: Sequence[str | None]) -> Recorded:
         recordings = self.written.source.recordings(self.written.arguments(self.choice, dtypes))
         self._check_count(max(len(recording.results) for recording in recordings))
+        if any(slope.row_use for slope in recordings[1:]):
+            raise TypeError(f"{self.name}'s slope has a reduction; a slope is for an elementwise op")
         self._check_row_use(recordings[0].row_use)
         if recordings[0].may_raise:
             self.check = self._run_own_checks
