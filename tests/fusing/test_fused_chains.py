@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import weakref
 
 import pytest
 import torch
@@ -31,6 +32,12 @@ def module_of(forward, **members):
 
 def dynamic_tanh(self, x):
     return torch.tanh(self.alpha * x) * self.weight + self.bias
+
+
+class Twice(nn.Module):
+    def forward(self, x):
+        with torch.no_grad():  # so that it cannot be read
+            return x, x
 
 
 def pair(forward=dynamic_tanh, **members):
@@ -110,6 +117,21 @@ def test_kinks_nan_and_flat_parts_follow_pytorch(monkeypatch):
         results.append((y, dx[0, :-1], dx[1, :-1] == 0))
     torch.testing.assert_close(*results, equal_nan=True)
     assert len(runs) == 2
+
+
+def test_comparisons_and_steps_see_sixteen_bits_as_pytorch_does(monkeypatch):
+    model, stock = pair(lambda self, x: torch.where(x == -10000, 7, (x * 37.3).round()))
+    x, runs = torch.cat([normal(999), torch.tensor([-10000])]).bfloat16(), spy_on_runners(monkeypatch)
+    assert_same(model(x), stock(x))
+    assert len(runs) == 1 and model(x)[-1] == 7
+
+
+def test_sums_of_tuples_stay_as_they_are_and_keep_no_tensor_alive():
+    model, x = pair(lambda self, x: (y := self.twice(x)) + y + y, twice=Twice())[0], normal(2)
+    found = weakref.ref(x)
+    assert len(model(x)) == 6
+    del x
+    assert found() is None
 
 
 def test_an_input_that_gets_no_gradient_gets_none():

@@ -104,14 +104,15 @@ def shapes_for(module):
     count += any(p.name == "gate" and p.default is None for p in parameters)
     for shapes in ([first, *[others] * (count - 1)] for first in SHAPES for others in (first, SHAPES[-1])):
         with suppress(Exception):
-            if all(x is None or x.isfinite().all() for x in results_of(copy.deepcopy(module), shapes, torch.float32)):
+            results = results_of(copy.deepcopy(module), shapes, torch.float32)
+            if results[0].ndim <= len(shapes[0]) and all(x is None or x.isfinite().all() for x in results):
                 return shapes
     return None
 
 
 def error_of(got, exact):
     """As a share of all the results, since a gradient that cancels is nothing but rounding."""
-    pairs = [(x.double(), y.double()) for x, y in zip(got, exact, strict=True) if y is not None]
+    pairs = [(x.double(), y.double()) for x, y in zip(got, exact, strict=True) if y is not None and y.numel()]
     scale = max(y.abs().max().item() for _, y in pairs)
     return max(((x - y).abs().max() / (y.abs().max() + scale / 100)).item() for x, y in pairs)
 

@@ -61,6 +61,8 @@ def is_holdable(node: Node) -> bool:
     arguments = arguments_of(node, spelling)
     if arguments is None or arguments.keywords.get("rounding_mode"):
         return False
+    if not is_reduction(node) and any(isinstance(argument, tuple | list) for argument in node.args):
+        return False  # such as a sum of tuples
     if name in ("min", "max"):  # along an axis, they also give the positions
         return len(node.args) == 2 and isinstance(node.args[1], Node)
     # PyTorch's releases differ on the gradient at a bound that is a tensor.

@@ -18,6 +18,7 @@ _ALLOWED_BY_JOB = {  # of Python 3.11 to 3.14
         STORE_FAST STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST
     """,
     "looking up": "LOAD_ATTR LOAD_GLOBAL LOAD_METHOD",
+    "imports, which raise if they are reached, since a reading has no `__import__`": "IMPORT_FROM IMPORT_NAME",
     "operators": """
         BINARY_OP BINARY_SLICE BINARY_SUBSCR COMPARE_OP CONTAINS_OP INTRINSIC_UNARY_POSITIVE IS_OP STORE_SUBSCR TO_BOOL
         UNARY_INVERT UNARY_NEGATIVE UNARY_NOT UNARY_POSITIVE
@@ -40,7 +41,6 @@ _ALLOWED_BY_JOB = {  # of Python 3.11 to 3.14
 _ALLOWED = frozenset(" ".join(_ALLOWED_BY_JOB.values()).split())
 _REFUSED_IN_WORDS = {  # the commonest, for the log
     "COPY_FREE_VARS": "is decorated, calls super(), or uses a variable of an enclosing function",
-    "IMPORT_NAME": "imports a module",
     "MAKE_CELL": "defines a function or a comprehension",
     "MAKE_FUNCTION": "defines a function or a comprehension",
     "STORE_ATTR": "sets an attribute",

@@ -66,11 +66,7 @@ class Chooser:
     def choice_for(self, inputs: Sequence[Any]) -> Choice | None:
         """None stands for the stock operators."""
         try:
-            layouts = [
-                (type(x), x.dtype, x.device, x.shape, x.stride(), x.requires_grad) if isinstance(x, Tensor) else x
-                for x in inputs
-            ]
-            known = _by_shapes(self, modes(), *layouts)
+            known = _by_shapes(self, modes(), *map(_layout_of, inputs))
             if not known:
                 known.append(self._new_choice(inputs))
         except (RuntimeError, IndexError):  # a tensor has no strides, or the stock operators raise, as they will again
@@ -90,7 +86,8 @@ class Chooser:
             self._log(inputs, refusal)
             return None
         takes_all = recipe.operands == tuple(range(len(inputs)))
-        return Choice(compute, None if takes_all else recipe.operands, recipe.preparations, recipe.finish)
+        preparations = tuple(each for each in recipe.preparations if not (will_learn and each[1] is Tensor.clone))
+        return Choice(compute, None if takes_all else recipe.operands, preparations, recipe.finish)
 
     def _recipe_for(self, inputs: Sequence[Any], learning: Sequence[bool]) -> Recipe | None:
         known = _by_kinds(self, modes()[2:], *learning, *map(_kind_of, inputs))
@@ -140,6 +137,13 @@ def _is_usable(x: object) -> bool:
 
 def _may_learn(x: object) -> bool:
     return isinstance(x, Tensor) and x.is_floating_point()
+
+
+def _layout_of(x: object) -> object:
+    """All that a choice depends on. It holds no tensor, which a memo would keep alive."""
+    if isinstance(x, Tensor):
+        return type(x), x.dtype, x.device, x.shape, x.stride(), x.requires_grad
+    return x if is_plain(x) else object
 
 
 def _kind_of(x: object) -> object:

@@ -9,7 +9,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from ..._api.users.torch_spellings import TORCH
+from ..._formulas.casts import cast
 from ..._formulas.nan import spoiled
 from ..._formulas.numpy_spellings import where
 from ..._formulas.symbol import Spelling, Symbol, detach, expression_of
@@ -108,3 +111,24 @@ _BY_SPELLING = {TORCH[name]: stock for name, stock in _BY_NAME.items()}  # which
 
 def as_pytorch_has_it(spelling: Spelling) -> Spelling:
     return _BY_SPELLING.get(spelling, spelling)
+
+
+_WITH_JUMPS = {
+    TORCH[name] for name in "less less_equal greater greater_equal eq not_equal floor ceil trunc round".split()
+}
+
+
+def has_jumps(spelling: Spelling) -> bool:
+    """So a rounding of an operand may change its result by far more than a rounding."""
+    return spelling in _WITH_JUMPS
+
+
+def on_rounded_operands(spelling: Spelling, dtype: torch.dtype) -> Spelling:
+    """As 16 bits hold them. In bfloat16, a mask of -10000 holds -9984, and PyTorch finds the two equal."""
+
+    def rounded(x: Any) -> Any:
+        return cast(x, dtype) if type(x) is Symbol else torch.tensor(x, dtype=dtype, device="cpu").item()
+
+    if spelling is TORCH["round"]:
+        return lambda input, decimals: as_pytorch_has_it(spelling)(rounded(input), decimals)
+    return lambda *operands: as_pytorch_has_it(spelling)(*map(rounded, operands))

@@ -16,8 +16,9 @@ from ..._formulas.symbol import Spelling
 from ..._hosts.torch.tensors import dtype_name
 from ..matching.roles import is_cast, is_query
 from ..reading.operators import arguments_of, name_of, spelling_of
-from .conventions import as_pytorch_has_it
+from .conventions import as_pytorch_has_it, has_jumps, on_rounded_operands
 
+_NARROW = (torch.float16, torch.bfloat16)
 _ops: dict[str, Operation] = {}  # by the text of their formulas
 
 
@@ -97,7 +98,11 @@ def _line_for(node: Any, values: Mapping[Node, Any], dtypes: Mapping[Node, torch
     spelling: Any = spelling_of(node)
     arguments: Any = arguments_of(node, spelling)
     positional, keywords = map_aggregate((arguments.positional, arguments.keywords), plain)
-    return _Line(f"{node.op} {name_of(node)}", positional, dict(keywords), as_pytorch_has_it(spelling))
+    name = f"{node.op} {name_of(node)}"
+    dtype, *others = {dtypes[each] for each in node.all_input_nodes if each in dtypes} or [torch.float32]
+    if has_jumps(spelling) and dtype in _NARROW and not others:
+        return _Line(f"{name} {dtype}", positional, dict(keywords), on_rounded_operands(spelling, dtype))
+    return _Line(name, positional, dict(keywords), as_pytorch_has_it(spelling))
 
 
 def _function_of(lines: Sequence[_Line], result: _Value, arrays: int, numbers: int) -> Callable[..., Any]:

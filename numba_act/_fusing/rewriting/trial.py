@@ -82,6 +82,8 @@ def tried(graph: Graph, inputs: Sequence[Any], learning: Sequence[bool]) -> Tria
             modes.enter_context(saved_tensors_hooks(watcher.note_saved, lambda _: None))
         result = watcher.run(*leaves)
 
+    if not isinstance(result, Tensor):
+        raise TypeError("the stock operators give no tensor")
     memories = {k: _memory_of(x) for k, x in enumerate(leaves) if isinstance(x, Tensor)}
     not_between = {*memories.values(), _memory_of(result)}
     reached = _leaves_behind(result)
