@@ -3,12 +3,15 @@
 import copy
 import functools
 import math
+import pickle
+import pickletools
 import sys
 from types import MethodType
 
 import pytest
 import torch
 from changed_models import assert_near, bytes_kept, changed, outcome, saved_and_loaded
+from fresh_process import finish, start
 from small_models import small_model
 from spies import spy_on_runners
 from torch import nn
@@ -174,6 +177,24 @@ def test_a_copy_has_the_fused_loss_until_it_is_restored(duplicate):
     assert twin.loss_function.__self__ is not model.loss_function.__self__
     restore(twin)
     assert twin.loss_function is stock.loss_function
+
+
+LOADING = """
+    import os, torch
+    model, tokens = torch.load(os.environ["SAVED"], weights_only=False)
+    from numba_act.torch import restore
+    print(model(tokens, labels=tokens).loss.item(), restore(model))
+"""
+
+
+def test_a_saved_model_names_only_public_modules_and_opens_in_a_fresh_process(tmp_path):
+    model, stock, tokens = language_model()
+    names = {text for _, text, _ in pickletools.genops(pickle.dumps(model, protocol=2)) if "numba_act" in str(text)}
+    kept_for_good = ["_blank", "_Fused", "_FusedLoss", "_RecomputingLayer", "_WithHelpers"]
+    assert names == {f"numba_act.torch {name}" for name in kept_for_good}
+    torch.save((model, tokens), tmp_path / "model.pt")
+    loss, changes = finish(start(LOADING, SAVED=tmp_path / "model.pt")).split()
+    assert (float(loss), int(changes)) == (pytest.approx(stock(tokens, labels=tokens).loss.item(), rel=1e-5), 12)
 
 
 def test_a_compiler_takes_a_fused_loss_whole():

@@ -49,6 +49,23 @@ def test_a_sixteen_bit_input_may_be_overwritten_after_its_norm():
     assert_near(*(outcome(m, x, call=lambda h, m=m: h.add_(m(h))) for m in (changed(fuse, stock), stock)), 0.03)
 
 
+class PolyNorm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(3)), nn.Parameter(torch.ones(1))
+
+    def unit(self, x):
+        return x / torch.sqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+
+    def forward(self, x):
+        return (
+            self.weight[0] * self.unit(x**3)
+            + self.weight[1] * self.unit(x**2)
+            + self.weight[2] * self.unit(x)
+            + self.bias
+        )
+
+
 def from_diffusers(path, *args, **named):
     module, _, name = path.rpartition(".")
     return getattr(pytest.importorskip(f"diffusers.models.{module}"), name)(*args, **named)
@@ -63,6 +80,7 @@ MODULES = {  # each with its op, and the shapes of its inputs
     "nn.GroupNorm": (lambda: nn.GroupNorm(2, 4), "group_norm", [IMAGES]),
     "nn.RMSNorm": (lambda: nn.RMSNorm(5), "rms_norm", [IMAGES]),
     "a response norm": (lambda: import_timm().layers.grn.GlobalResponseNorm(5), "formula", [IMAGES]),
+    "PolyNorm": (PolyNorm, "formula", [IMAGES]),
     "GEGLU": (lambda: from_diffusers("activations.GEGLU", 5, 3), "packed(geglu)", [IMAGES]),
     "SwiGLU": (lambda: from_diffusers("activations.SwiGLU", 5, 3), "packed(swiglu)", [IMAGES]),
     "a modulated norm": (

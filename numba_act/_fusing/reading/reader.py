@@ -4,9 +4,7 @@ The method runs on proxies, and sees its module and its globals only through the
 whatever it looks at becomes a node or an assumption. Anything else raises, and the module is then left alone.
 """
 
-import builtins
 import inspect
-import traceback
 from collections.abc import Callable, Collection
 from functools import partial
 from itertools import chain
@@ -29,15 +27,10 @@ from .forms import Form, likely_forms
 from .identity import may_be_a_constant, watching
 from .operators import is_from_pytorch, name_of, works_in_place
 from .proxies import MemberProxy, NodeProxy, ObjectProxy, TableProxy
+from .sandbox import Globals, LookUp, reason_for
 from .values import is_plain
 
 Path = tuple[str, ...]  # the names of the children that lead from the module that is read to one inside it
-LookUp = Callable[[], object]  # it gets a value again, so that a later call can tell whether that has changed
-
-# These ask their arguments only through special methods, which a proxy records or refuses.
-_BUILTINS = {
-    name: getattr(builtins, name) for name in "abs enumerate float int len list max min pow range sum tuple zip".split()
-}
 
 # What a reading gives runs only in eager mode.
 _FALSE_IN_EAGER_MODE = (torch.jit.is_scripting, torch.jit.is_tracing, torch.compiler.is_compiling)
@@ -52,27 +45,11 @@ class _Place(NamedTuple):
     assumptions: Assumptions
 
 
-class _Globals(dict[str, object]):
-    """A function's globals while it is read. Each goes through `assume` when the function asks for it."""
-
-    def __init__(self, real: dict[str, object], assume: Callable[[LookUp], object]) -> None:
-        super().__init__(__builtins__=_BUILTINS)
-        self._real = real
-        self._assume = assume
-
-    def __missing__(self, name: str) -> object:
-        if name in self._real:
-            return self._assume(partial(self._real.get, name))
-        if name in _BUILTINS:
-            return _BUILTINS[name]
-        raise Unreadable(f"it uses {name}")
-
-
 class Reader:
     """It reads one method, once. It inlines each child that it can, or `only` those at some paths.
 
-    Other children stay calls in the graph, whose meta says whether the child "is_transparent" and "has_weights". An
-    argument's has its "kind". Every node's meta has the path of its "owner", the module whose `forward` made it.
+    Other children stay calls in the graph, whose meta says whether the child "has_weights". An argument's meta has its
+    "kind". Every node's has the path of its "owner", the module whose `forward` made it.
     """
 
     def __init__(self, only: Collection[Path] | None = None) -> None:
@@ -102,7 +79,7 @@ class Reader:
             result = run(*arguments[:count], **dict(zip(names, arguments[count:], strict=True)))
             self._record("output", "output", (result,), {})
         except Exception as error:  # it is anyone's code, on arguments that it was not written for
-            self.reason = _reason_for(error)
+            self.reason = reason_for(error)
             return None
         finally:
             self._tensors.clear()  # they and this object would keep each other alive, and the module too
@@ -145,7 +122,6 @@ class Reader:
             self._opaque_calls.add(path)
             self._tensors = {known: tensor for known, tensor in self._tensors.items() if not _is_within(known, path)}
         result = self._record("call_module", ".".join(path), args, named)
-        result._proxy_node.meta["is_transparent"] = is_transparent
         result._proxy_node.meta["has_weights"] = next(chain(child.parameters(), child.buffers()), None) is not None
         return result
 
@@ -267,7 +243,7 @@ class Reader:
         keyword_defaults = function.__kwdefaults__ or {}
         if not is_plain((*defaults, *keyword_defaults.values())):
             raise Unreadable(f"{function.__qualname__} has a default that may change")
-        scope = _Globals(function.__globals__, self._assume)
+        scope = Globals(function.__globals__, self._assume)
         copy = FunctionType(function.__code__.replace(), scope, None, function.__defaults__)
         copy.__kwdefaults__ = function.__kwdefaults__
         return (watching(copy, tested.variables) if tested.variables else copy)(*args, **named)
@@ -313,12 +289,3 @@ def _refuse_use(*_: object, **__: object) -> NoReturn:
 
 def _refuse_attribute(name: str) -> NoReturn:
     raise Unreadable(f"it asks a method for its {name}")
-
-
-def _reason_for(error: Exception) -> str:
-    """The error's message, with the innermost line of the model's code that led to it."""
-    reason = str(error) if isinstance(error, Unreadable) else f"reading it raised {type(error).__name__}: {error}"
-    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if type(frame.f_globals) is _Globals:
-            return f"{reason} (in {frame.f_code.co_qualname}, line {line})"
-    return reason

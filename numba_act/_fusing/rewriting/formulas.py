@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
@@ -37,12 +37,6 @@ class _Line:
     spelling: Spelling = field(repr=False)
 
 
-class Formula(NamedTuple):
-    op: Operation
-    arrays: list[int]  # the positions, among the chain's inputs, of those that the op takes. The lead is first
-    numbers: list[int]  # likewise, of its parameters
-
-
 def operands_of(graph: Graph) -> list[int]:
     """The positions of the inputs whose values a chain reads. Others may only lend a dtype."""
     read = set()
@@ -52,12 +46,18 @@ def operands_of(graph: Graph) -> list[int]:
     return [k for k, node in enumerate(graph.find_nodes(op="placeholder")) if node in read]
 
 
-def formula_of(graph: Graph, dtypes: Mapping[Node, torch.dtype], inputs: Sequence[Any], lead: int) -> Formula:
-    """`dtypes` are those that the stock operators gave for these inputs. It raises TypeError if a line is refused."""
+def formula_of(
+    graph: Graph,
+    dtypes: Mapping[Node, torch.dtype],
+    inputs: Sequence[Any],
+    arrays: Sequence[int],
+    numbers: Sequence[int],
+) -> Operation:
+    """It takes the inputs at the positions of the `arrays`, and then of the `numbers`.
+
+    `dtypes` are those that the stock operators gave for these inputs. It raises TypeError if a line is refused.
+    """
     placeholders = graph.find_nodes(op="placeholder")
-    operands = operands_of(graph)
-    arrays = [lead, *[k for k in operands if k != lead and isinstance(inputs[k], torch.Tensor)]]
-    numbers = [k for k in operands if type(inputs[k]) in (int, float)]
     values = dict(zip(placeholders, inputs, strict=True))  # those that are not replaced below are settings
     for position, k in enumerate((*arrays, *numbers)):
         values[placeholders[k]] = _Value(position)
@@ -78,7 +78,7 @@ def formula_of(graph: Graph, dtypes: Mapping[Node, torch.dtype], inputs: Sequenc
     text = repr((len(arrays), len(numbers), lines, values[result]))
     if text not in _ops:
         _ops[text] = activation(_function_of(lines, values[result], len(arrays), len(numbers)))
-    return Formula(_ops[text], arrays, numbers)
+    return _ops[text]
 
 
 def _line_for(node: Any, values: Mapping[Node, Any], dtypes: Mapping[Node, torch.dtype]) -> _Line | None:

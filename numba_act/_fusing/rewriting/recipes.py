@@ -152,11 +152,11 @@ def recipe_for(
         bind = tuned.bind
         numbers: list[int] = []
     else:
+        numbers = [k for k in operands_of(graph) if type(inputs[k]) in (int, float)]
         try:
-            op, _, numbers = formula_of(graph, trial.dtypes, inputs, arrays[0])
+            bind = formula_binder(formula_of(graph, trial.dtypes, inputs, arrays, numbers))
         except TypeError as refusal:
             raise Declined(str(refusal)) from None
-        bind = formula_binder(op)
     return Recipe(
         bind,
         tuple(arrays),
