@@ -1,10 +1,15 @@
 """Guards, which make a result NaN where an input is. The functions of `_math` may lose a NaN, as when they clamp x."""
 
+import math
+from collections.abc import Sequence
+from functools import reduce
+
 from .primitives import PRIMITIVES, Fate
 from .real import Real, keep_nan, walk
 from .rules import differentiated_as
 
-_ARITHMETIC = ("add", "sub", "mul", "div", "fma", "neg", "abs", "convert", "to_nearest_float16", "to_nearest_bfloat16")
+_ARITHMETIC = {"add", "sub", "mul", "div", "fma", "neg", "abs", "sqrt", "convert"}
+_ARITHMETIC |= {"rough_div", "rough_sqrt", "rough_reciprocal", "to_nearest_float16", "to_nearest_bfloat16"}
 
 
 def guarded(result: Real, *sources: Real) -> Real:
@@ -33,9 +38,51 @@ def hands_on_nan(result: Real, x: Real) -> bool:
 
 
 def is_nan_with(result: Real, source: Real) -> bool:
-    """Whether plain arithmetic makes the result NaN, of any bits, wherever the source is."""
+    """Whether plain arithmetic and sums make the result NaN, of any bits, wherever the source is."""
     spoiled = {source.key}
     for node in walk([result], spoiled):
-        if node.kind in _ARITHMETIC and any(operand.key in spoiled for operand in node.operands):
+        if node.kind in _ARITHMETIC or (node.kind == "reduction" and node.detail.is_sum):
+            passed_on: Sequence[Real] = node.operands
+        else:
+            passed_on = _sources(node) if is_guard(node) else ()
+        if any(operand.key in spoiled for operand in passed_on):
             spoiled.add(node.key)
     return result.key in spoiled
+
+
+def is_guard(node: Real) -> bool:
+    """Whether it is what `keep_nan` makes."""
+    if node.kind != "select":
+        return False
+    condition, if_nan, _ = node.operands
+    return condition.kind == "unordered" and if_nan.kind == "constant" and math.isnan(if_nan.detail)
+
+
+def _sources(number: Real) -> list[Real]:
+    """The numbers whose NaN a chain of guards hands on."""
+    if not is_guard(number):
+        return [number]
+    condition, _, value = number.operands
+    distinct = {each.key: each for each in (*condition.operands, value)}
+    return list({source.key: source for each in distinct.values() for source in _sources(each)}.values())
+
+
+def without_needless_tests(guard: Real, *, has_one_nan: bool) -> Real:
+    """The same guard, less the sources that reach its value anyway.
+
+    It may also be there to give a NaN its usual bits, unless the device `has_one_nan`.
+    """
+    condition, _, value = guard.operands
+    tested = {source.key: source for operand in condition.operands for source in _sources(operand)}
+    needed = [source for source in tested.values() if not is_nan_with(value, source)]
+    if value.key in {operand.key for operand in condition.operands} and not has_one_nan:
+        if is_guard(value) and value.operands[2].key in {operand.key for operand in value.operands[0].operands}:
+            return reduce(keep_nan, needed, value)  # which has done that already
+        needed.append(value)
+    pairs = [needed[k : k + 2] for k in range(0, len(needed), 2)]  # one comparison looks at two numbers
+    return reduce(lambda result, pair: keep_nan(result, *pair), pairs, value)
+
+
+def only_sets_bits(node: Real) -> bool:
+    """Whether it is a guard that looks at nothing but its own value."""
+    return is_guard(node) and {each.key for each in node.operands[0].operands} == {node.operands[2].key}

@@ -15,6 +15,7 @@ from .accuracy import TRUTH, carrier
 from .adjoints import SPREAD
 from .folds import State
 from .formula import Formula
+from .guards import is_guard, only_sets_bits, without_needless_tests
 from .passes import working_width
 from .real import Real, argument, as_real, convert, rebuilt, walk
 from .reductions import AXIS_LENGTH, PIECE_LENGTH, ROW_LENGTH, in_rounds, reductions_in, row_sum
@@ -53,17 +54,14 @@ class Sweeps(NamedTuple):
 
 @cache
 def for_kernels(formula: Formula, *, on_gpu: bool) -> Formula:
-    """Without the wrappers of the chain rule, and with the lengths that it reads as further parameters.
-
-    A guard that only gives NaN its usual bits is left out where it is the second, and on a GPU, which has one NaN.
-    """
+    """Without the chain rule's wrappers or needless NaN guards, and with the lengths that it reads as parameters."""
 
     def bare(node: Real, operands: tuple[Real, ...]) -> Real | None:
         is_wrapper = node.kind == "function" and (node.width is not TRUTH or len(operands) > 1)
         if is_wrapper:
             return operands[0]
-        is_needless = _is_nan_guard(node) and (on_gpu or _is_nan_guard(operands[2]))
-        return operands[2] if is_needless else None
+        rebuilt_node = Real(node.kind, operands, node.width, node.detail)
+        return without_needless_tests(rebuilt_node, has_one_nan=on_gpu) if is_guard(rebuilt_node) else None
 
     outputs = rebuilt(formula.outputs, bare)
     of_axes = [node for node in walk(outputs) if node.kind == "argument" and node.detail.startswith(AXIS_LENGTH)]
@@ -87,18 +85,6 @@ def unused_inputs(formula: Formula) -> tuple[int, ...]:
 
 def has_spread_gradient(formula: Formula) -> bool:
     return any(node.detail is SPREAD for node in walk(formula.outputs))
-
-
-def _is_nan_guard(node: Real) -> bool:
-    """Whether it only gives its value's NaN the usual bits."""
-    if node.kind != "select" or node.operands[0].kind != "unordered":
-        return False
-    condition, if_nan, value = node.operands
-    return (
-        if_nan.kind == "constant"
-        and if_nan.detail != if_nan.detail
-        and {each.key for each in condition.operands} == {value.key}
-    )
 
 
 @cache
@@ -217,7 +203,7 @@ class _Cutter:
 
     def _as_term(self, operand: int, output: Real) -> Real:
         """Only the rounding to bfloat16 needs NaN to have its usual bits."""
-        return output.operands[2] if _is_nan_guard(output) and self.dtypes[operand] != "bfloat16" else output
+        return output.operands[2] if only_sets_bits(output) and self.dtypes[operand] != "bfloat16" else output
 
     def _new_array(self) -> int:
         array = len(self.dtypes)

@@ -25,8 +25,10 @@ def rms_normalised(x: Real, epsilon: Number) -> Real:
 
 @labelled
 def standardised(x: Real, epsilon: Number) -> Real:
-    deviation, squares = centred(x)
-    return deviation * inverse_root(per_element(squares, row_length()), epsilon)
+    """Multiplied out, its gradient's sums need only the centre, and so share a pass with the variance."""
+    from_centre, offset, squares = centred(x)
+    gain = inverse_root(per_element(squares, row_length()), epsilon)
+    return differentiated_as((from_centre - offset) * gain, lambda: from_centre * gain - offset * gain)
 
 
 def _sign(scale: Real) -> Real:

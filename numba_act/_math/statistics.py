@@ -96,12 +96,13 @@ def _moments(accuracy: Accuracy) -> Reduction:
 
 
 class Centred(NamedTuple):
-    deviation: Real  # from the row's mean
-    squares: Real  # their sum
+    from_centre: Real  # an element's distance from a number near the row's mean
+    offset: Real  # the mean's distance from that number
+    squares: Real  # the sum of those of the deviations from the mean
 
 
 def centred(x: Real) -> Centred:
-    """Both keep their digits, however large the mean is beside the spread."""
+    """They keep their digits, however large the mean is beside the spread."""
     centre, offset, squares = _moments(wanted()).of(x)  # constants, to the chain rule
     moving_offset = differentiated_as(offset, lambda: mean(x - centre))
 
@@ -111,7 +112,7 @@ def centred(x: Real) -> Centred:
         drift = moving_offset - offset
         return row_sum(deviation * deviation) - row_length() * drift * drift
 
-    return Centred((x - centre) - moving_offset, differentiated_as(squares, squares_about_mean))
+    return Centred(x - centre, moving_offset, differentiated_as(squares, squares_about_mean))
 
 
 # Sums of exponentials

@@ -156,7 +156,7 @@ def test_gpu_softmax_over_channels_moves_vectors_across_its_rows(ptx_of, form, d
     ptx = ptx_of(gpu().rows_kernel(for_kernels(softmax, on_gpu=True), RowNest([pixels], row), aligned=True))
     assert re.search(r"ld\.global\.(v[24]|[bu]64)", ptx)
     assert ".local" not in ptx
-    assert 0 < sum(map(int, re.findall(r"\.shared .*\[(\d+)\];", ptx))) <= 48 * 1024  # the most that a block may have
+    assert 0 < shared_bytes(ptx) <= 48 * 1024  # the most that a block may have
 
 
 def planned(monkeypatch, name, op, *inputs, axis=-1):
@@ -207,6 +207,56 @@ def test_a_gpu_scan_of_several_states_compiles_with_its_sums(ptx_of, monkeypatch
     scan, *sums = planned(monkeypatch, name, oscillator, *inputs, axis=0)
     assert len(sums) == 3
     assert ".local" not in ptx_of(scan)
+
+
+def shared_bytes(ptx):
+    return sum(map(int, re.findall(r"\.shared .*\[(\d+)\];", ptx)))
+
+
+HIDDEN, WEIGHT = ("bfloat16", (32768, 4096)), ("bfloat16", (4096,))
+LOGITS, LABELS, LOSSES = ("bfloat16", (8192, 128256)), ("int64", (8192,)), ("float32", (8192,))
+ALONG_ROWS = {  # the name of each call, its op, its inputs, and the kernel that reads the data
+    "rms_norm": ("norm, arrays 0=weight", na.rms_norm, [HIDDEN, WEIGHT], "rows_kernel"),
+    "layer_norm backward": (
+        "norm, arrays 0=weight 1=bias, backward",
+        na.layer_norm,
+        [HIDDEN, HIDDEN, WEIGHT, WEIGHT],
+        "batches_kernel",
+    ),
+    "cross_entropy": ("cross_entropy_saving", na.cross_entropy, [LOGITS, LABELS], "rows_kernel"),
+    "cross_entropy backward": (
+        "cross_entropy_resumed, backward, only 0",
+        na.cross_entropy,
+        [LOSSES, LOGITS, LABELS, LOSSES, LOSSES],
+        "rows_kernel",
+    ),
+}
+
+
+@pytest.mark.parametrize(("name", "op", "inputs", "reader"), ALONG_ROWS.values(), ids=ALONG_ROWS)
+def test_gpu_norms_and_losses_read_their_data_once_and_in_vectors(ptx_of, monkeypatch, name, op, inputs, reader):
+    kernels = planned(monkeypatch, name, op, *inputs)
+    (kernel,) = [kernel for kernel in kernels if "bfloat16" in kernel.formula.dtypes[: kernel.formula.reads]]
+    assert kernel.define.__name__ == reader
+    assert kernel.options[0].resident
+    ptx = ptx_of(kernel)
+    assert_lean(ptx)
+    assert "ld.global.v4" in ptx
+
+
+def test_gpu_passes_across_rows_take_turns_with_the_shared_memory(ptx_of, monkeypatch):
+    images = ("float32", (8, 700, 4096))
+    (kernel,) = planned(monkeypatch, "norm, backward", na.layer_norm, images, images, axis=1)
+    assert kernel.options[0].is_across
+    assert 0 < shared_bytes(ptx_of(kernel)) <= 48 * 1024  # the most that a block may have
+
+
+@pytest.mark.parametrize("capability", [HOPPER, TURING])
+def test_a_cast_to_bfloat16_is_one_instruction_where_the_gpu_has_it(ptx_of, capability):
+    kernel = traced("forward", na.activation(lambda x: 3 * x.bfloat16()), "float32")
+    ptx = ptx_of(gpu(capability).map_kernel(kernel, [Axis(1 << 20, kernel.itemsizes)], aligned=True), capability)
+    assert_lean(ptx)
+    assert ("cvt.rn.bf16x2" in ptx) == (capability == HOPPER)
 
 
 AUDIO, FLAT, STATE = ("float32", (8, 96, 16000)), ("bfloat16", (1 << 24,)), ("float32", (1024, 1024))

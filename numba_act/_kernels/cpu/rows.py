@@ -37,7 +37,7 @@ Words = tuple[int, ...]  # an address or a stride for each operand
 Numbers = tuple[Any, ...]  # vectors, or the bits of parameters
 
 # LLVM inlines such a function, in half the time that Numba would take.
-_PART_OF_THE_KERNEL = {**BARE, "forceinline": True, "no_cfunc_wrapper": True, "no_rewrites": True}
+_PART_OF_THE_KERNEL = {**BARE, "forceinline": True, "no_cfunc_wrapper": True}
 
 
 @record
