@@ -47,10 +47,11 @@ def test_cpu_scan(measure, normal, cpu_normal, case, who):
 
 
 def has_peer(case):
-    return (case.case, case.who) != ("minGRU", "spikingjelly")
+    """An eager loop waits for its host, so one case of it is enough."""
+    return (case.case, case.who) != ("minGRU", "spikingjelly") and (case.who != "torch" or case.case == "100-steps")
 
 
-@cases(has_peer, case=GPU_SHAPES, who=["ours", TIME_LAST, "spikingjelly"])
+@cases(has_peer, case=GPU_SHAPES, who=["ours", TIME_LAST, "torch", "spikingjelly"])
 def test_gpu_scan(measure, gpu_normal, case, who):
     """GPU, the kernels of both passes: a spiking layer on (4, 32, 131072) and the CPU's other shapes, and minGRU."""
     measure.on_gpu(both_passes(who, case, GPU_SHAPES[case], gpu_normal), head_start=True)

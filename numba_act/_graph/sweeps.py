@@ -60,6 +60,8 @@ def for_kernels(formula: Formula, *, on_gpu: bool) -> Formula:
         is_wrapper = node.kind == "function" and (node.width is not TRUTH or len(operands) > 1)
         if is_wrapper:
             return operands[0]
+        if on_gpu and node.kind == "mul" and operands[0].kind == "constant" and operands[0].detail == -1:
+            return -operands[1]  # which the next instruction does for nothing
         rebuilt_node = Real(node.kind, operands, node.width, node.detail)
         return without_needless_tests(rebuilt_node, has_one_nan=on_gpu) if is_guard(rebuilt_node) else None
 

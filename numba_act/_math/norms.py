@@ -5,16 +5,17 @@ import math
 from .._graph.accuracy import wanted
 from .._graph.arms import choice
 from .._graph.folds import lost_or_zero
-from .._graph.real import Number, Real, as_condition, as_real, clip, fma, keep_nan, operation, where
+from .._graph.real import Number, Real, as_condition, as_real, fma, keep_nan, maximum, operation, where
 from .._graph.reductions import exact_row_sum, labelled, row_length, row_max, row_sum
 from .._graph.rules import differentiated_as
-from .arithmetic import divide, split
+from .arithmetic import divide, quotient, split
 from .coefficients import LN2
 from .exponential import exp_negative, headroom
 from .logarithm import log, log_of_sum
 from .statistics import centred, inverse_root, mean, per_element, precisely, scaled_exp
 
 _MASKED = -(2.0**-100)  # stands for a masked term, beside a largest one of 1. It is too small to change their sum
+_VANISHING_EXPONENT = -128  # below it a power is 0, which an infinite correction would spoil
 _LARGEST_SHIFT = 2.0**20  # whose rounding leaves every exponential below twice the largest true one
 
 
@@ -56,11 +57,6 @@ def _times_less_top(x: Real, top: Real, factor: Real) -> Real:
     return fma(x - where(is_moderate, 0, top), factor, where(is_moderate, -shift, 0))
 
 
-def _finite(correction: Real) -> Real:
-    """It is infinite or NaN only beside a power of 0, which it must not spoil."""
-    return clip(correction, -1, 1)
-
-
 def _rough_powers(x: Real, top: Real, scale: Real) -> Real:
     """e^((x - top) · scale), by a GPU's own 2^x, in half the steps of `scaled_exp` and within the same bound.
 
@@ -68,17 +64,18 @@ def _rough_powers(x: Real, top: Real, scale: Real) -> Real:
     """
     high, low = split(1 / (2 * LN2))
     rate = scale * high
-    lost = (fma(scale, high, -rate) + scale * low) * (2 * LN2)  # what the rate's rounding takes from the exponent
-    root = operation("rough_exp2", _times_less_top(x, top, rate))
-    power = root * root
-    return fma(power, _finite((x - top) * lost), power)
+    lost = fma(scale, high, -rate) + scale * low  # by the rate's rounding
+    drift = where(rate == 0, 0, quotient(lost, rate) * (2 * LN2))  # of the power, for each unit of the exponent
+    exponent = _times_less_top(x, top, rate)
+    root = operation("rough_exp2", exponent)
+    return root * root * fma(maximum(exponent, _VANISHING_EXPONENT), drift, 1)
 
 
 @labelled
 def softmax(x: Real, scale: Real | None = None, mask: Real | None = None) -> Real:
     """NaN, +inf or nothing but -inf spoils a row. The result needs only the terms, so they are computed once."""
     top = _top(x, scale, mask)
-    is_rough = wanted().approximate_hardware and not (scale is None and mask is None)
+    is_rough = wanted().approximate_hardware and not wanted().absolute  # "fast" does not loosen float32's bound
     with precisely():
         one = 1 if is_rough else 2.0 ** headroom()
         if is_rough:
@@ -87,7 +84,10 @@ def softmax(x: Real, scale: Real | None = None, mask: Real | None = None) -> Rea
             term = scaled_exp(x - top if scale is None else _times_less_top(x, top, scale))
     if mask is not None:
         term = where(mask, term, _MASKED * one)
-    total = row_sum(term) if is_rough else Real.__add__(*exact_row_sum(term, one if scale is None else 2 * one))
+    if is_rough and not (scale is None and mask is None):
+        total = row_sum(term)
+    else:  # so that all layouts give the same bits
+        total = Real.__add__(*exact_row_sum(term, 2 * one if is_rough or scale is not None else one))
     value = term * (1 / total)
 
     def plainly() -> Real:

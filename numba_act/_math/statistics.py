@@ -7,9 +7,10 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from .._graph.accuracy import Accuracy, accuracy_for, wanted, wanting
-from .._graph.folds import State, lost_or_zero
+from .._graph.arms import detached
+from .._graph.folds import State
 from .._graph.real import Number, Real, as_real, keep_nan, maximum, operation, where
-from .._graph.reductions import Reduction, exact_row_sum, labelled, row_length, row_max, row_sum
+from .._graph.reductions import Reduction, labelled, row_length, row_max, row_sum
 from .._graph.rules import differentiated_as
 from .arithmetic import quotient
 from .coefficients import LN2
@@ -125,35 +126,36 @@ def scaled_exp(x: Real) -> Real:
     return series * scale
 
 
-def sum_of_exponentials(x: Real) -> State:
-    """Σ e^x for x ≤ 0, in a high and a low part, which keep the digits of a small excess over 1."""
+def _sum_of_exponentials(x: Real) -> Real:
+    """Σ e^x for x ≤ 0."""
     if wanted().approximate_hardware:  # the difference of two 16-bit numbers is exact, which leaves room for its error
-        return exact_row_sum(operation("rough_exp2", x * (1 / LN2)), largest=1.0)
+        return row_sum(operation("rough_exp2", x * (1 / LN2)))
     with precisely():
-        high, low = exact_row_sum(scaled_exp(x), largest=2.0 ** headroom())
-        back = 2.0 ** -headroom()
-    return high * back, low * back
+        return row_sum(scaled_exp(x)) * 2.0 ** -headroom()
 
 
 def _exponentials_of(x: Real, _: Real) -> State:
-    """A finite shift, and the two parts of Σ e^(x - shift)."""
+    """A finite shift, and Σ e^(x - shift)."""
     shift = maximum(row_max(x), -largest_finite())
-    return shift, *sum_of_exponentials(x - shift)
+    return shift, _sum_of_exponentials(x - shift)
+
+
+def _shifted_to(shift: Real, own_shift: Real, total: Number) -> Real:
+    """The same sum of exponentials, relative to a larger shift."""
+    with precisely():
+        return total * exp_negative(own_shift - shift)
 
 
 def _combined_exponentials(parts: State, _: Real) -> State:
-    shifts, highs, lows = parts
+    shifts, totals = parts
     shift = row_max(shifts)
-    with precisely():
-        weights = exp_negative(shifts - shift)
-    high, low = exact_row_sum(highs * weights)
-    return shift, high, lost_or_zero(low) + row_sum(lows * weights)
+    return shift, row_sum(_shifted_to(shift, shifts, totals))
 
 
 @cache
 def _exponentials(accuracy: Accuracy) -> Reduction:
     combined = partial(_later, accuracy, _combined_exponentials)
-    return Reduction(f"exponentials {accuracy}", 3, combined, None, partial(_later, accuracy, _exponentials_of))
+    return Reduction(f"exponentials {accuracy}", 2, combined, None, partial(_later, accuracy, _exponentials_of))
 
 
 class Exponentials(NamedTuple):
@@ -177,7 +179,18 @@ class Exponentials(NamedTuple):
 
 def exponentials(x: Real) -> Exponentials:
     """A row with +inf or NaN gives NaN."""
-    return Exponentials(*_exponentials(wanted()).of(x))
+    shift, total = _exponentials(wanted()).of(x)
+    return Exponentials(shift, total, as_real(0, like=x))
+
+
+def exponentials_beside(one: Real, others: Real) -> Exponentials:
+    """Of one number and a row. Apart from that number's term, a small sum of the others keeps its digits."""
+    one = detached(one)
+    shift_of_others, total_of_others = _exponentials(wanted()).of(others)
+    shift = maximum(one, shift_of_others)
+    term = keep_nan(_shifted_to(shift, one, 1), one - shift)
+    rest = _shifted_to(shift, shift_of_others, total_of_others)
+    return Exponentials(shift, where(rest < term, term, rest), where(rest < term, rest, term))
 
 
 @labelled

@@ -22,7 +22,7 @@ from .._graph.folds import lost_or_zero
 from .._graph.real import Real, as_real, convert, fma, where
 from .._graph.reductions import column, exact_row_sum, row_length, row_sum
 from .._graph.rules import differentiated_as
-from .._math.statistics import Exponentials, exponentials, mean, per_element
+from .._math.statistics import Exponentials, exponentials_beside, mean, per_element
 
 _LOGITS = Operand("logits")
 _LABELS = Operand("labels", lacks_axes=True, discrete=Discrete.LABELS)
@@ -37,8 +37,17 @@ def _mean_gap(x: Real, top: Real) -> Real:
     return differentiated_as(gap, lambda: top - mean(x))
 
 
+def _at_label(x: Real, label: Real) -> Real:
+    return row_sum(where(column() == label, x, 0))
+
+
+def _powers(x: Real, label: Real) -> Exponentials:
+    """A loss near 0 is the sum of the other classes' terms, so those are added up apart."""
+    return exponentials_beside(_at_label(x, label), where(column() == label, -math.inf, x))
+
+
 def _loss(x: Real, label: Real, ignore_index: Real, smoothing: Real | None, powers: Exponentials) -> Real:
-    gap = powers.shift - row_sum(where(column() == label, x, 0))
+    gap = powers.shift - _at_label(x, label)
     if smoothing is not None:
         gap = where(smoothing == 1, 0, (1 - smoothing) * gap) + smoothing * _mean_gap(x, powers.shift)
     loss = powers.logarithm(x, gap)
@@ -51,7 +60,7 @@ def _signature(name: str, *, smooths: bool) -> Signature:
 
     def results(parameters: Sequence[Real], logits: Real, labels: Real, *statistics: Real) -> list[Real]:
         x, label, ignore_index, smoothing, *saved = in_working_width(logits, labels, *parameters, *statistics)
-        powers = Exponentials(detached(saved[0]), saved[1], as_real(0, like=x)) if saved else exponentials(x)
+        powers = Exponentials(detached(saved[0]), saved[1], as_real(0, like=x)) if saved else _powers(x, label)
         loss = _loss(x, label, ignore_index, smoothing if smooths else None, powers)
         return [
             as_result(loss, logits),

@@ -67,7 +67,7 @@ SUMMARIES = {
             Row(title, f"cpu_rows: {case.split()[0]}", f"gpu_rows: {case} both", beside="torch.compile")
             for case, title in ALONG_A_ROW.items()
         ),
-        Row("`scan`: 100 steps of a spiking layer", "cpu_scan: 100-steps", ""),
+        _on_both("`scan`: 100 steps of a spiking layer", "scan: 100-steps"),
     ],
 }
 

@@ -190,7 +190,7 @@ def test_the_limits():
         (lambda: na.activation(lambda a, out: a), "cannot be named 'out'"),
         (lambda: na.activation(lambda a, b: (a, b) if a > 0 else a), "2 results on one path and 1 on another"),
         (lambda: na.activation(lambda a, b: (a, "b")), "expected a real number, but got 'b'"),
-        (lambda: na.activation(lambda a, b: a, slope=lambda a, b: 1), "slope is for an op of one input"),
+        (lambda: na.activation(lambda a, b: a, slope=lambda a, b: 1), "slope is for an elementwise op of one input"),
         (lambda: na.activation(lambda a, b=np.ones(3): a), "default of b is an array"),  # noqa: B008
         (lambda: na.gated(masked), "an elementwise op of one input"),
         (lambda: masked(1.0, True, bias=1.0), "takes no bias"),

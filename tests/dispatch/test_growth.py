@@ -46,6 +46,12 @@ CALLS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def count_only_new_objects():
+    """Each count would otherwise walk all that earlier tests have compiled."""
+    gc.freeze()
+
+
 def live_objects():
     """A collection stops tracking only one level of nested tuples, so it is repeated until the count settles."""
     earlier, count = None, len(gc.get_objects())

@@ -25,7 +25,7 @@ _LINEAR_ATTENTION |= {f"linear_num_{name}_heads": 2 for name in ("key", "value")
 _USUAL = {"rms_norm", "rotary", "cross_entropy"}
 LANGUAGE_MODELS = {
     "llama": ({}, {"swiglu", "recomputed(rms_norm)", *_USUAL}),
-    "gemma2": ({}, {"gated(gelu_tanh)", "recomputed(rms_norm)", *_USUAL}),  # its norm scales by 1 + weight
+    "gemma2": ({}, {"gated(gelu_tanh)", *_USUAL}),  # its norm scales by 1 + weight
     "qwen3": ({}, {"swiglu", "recomputed(rms_norm)", *_USUAL}),  # it has norms for each head
     "olmo2": ({}, {"swiglu", *_USUAL}),  # its norms come after the projections, and it casts after a rotation
     "cohere": ({}, {"swiglu", "layer_norm", "recomputed(layer_norm)", "rotary"}),  # it turns neighbours

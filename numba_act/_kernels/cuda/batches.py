@@ -36,6 +36,7 @@ def batches_kernel(formula: Formula, access: Access, work: Teamwork, sums: int) 
     as_indices = access.as_indices
     lanes = access.lanes
     tile_vectors = work.vectors
+    is_full = work.full
 
     tools = TeamsTools(formula, access, work)
     passes = tools.passes
@@ -96,7 +97,7 @@ def batches_kernel(formula: Formula, access: Access, work: Teamwork, sums: int) 
             if row < rows:
                 places = places_of(row)
                 for k in range(tile_vectors):
-                    if index(member + k * members) < along.length:
+                    if is_full or index(member + k * members) < along.length:
                         store_unsummed(places[k], outputs[k])
                     totals = replaced(totals, k, add_vectors(totals[k], outputs[k][first_sum:]))
                 unroll_loops()

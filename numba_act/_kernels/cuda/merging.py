@@ -119,16 +119,27 @@ def _merger_along(folds: Folds, put: Compiled, get: Compiled, real: type[np.floa
     @cuda.jit(device=True)
     def butterfly(state: State, count: int) -> State:
         """Joins within each group of `count` threads of a warp, rounded up to a power of two."""
+        distance = int32(1)
+        while distance < count:
+            state = join(state, exchanged(state, distance))
+            distance = int32(distance << 1)
+        keep_loops_rolled()
+        return state
+
+    @cuda.jit(device=True)
+    def over_warp(state: State) -> State:
+        """The same for a whole warp, with no tests between the shuffles."""
         for distance in (1, 2, 4, 8, 16):
-            if count > distance:
-                state = join(state, exchanged(state, distance))
+            state = join(state, exchanged(state, distance))
         unroll_loops()
         return state
 
     @cuda.jit(device=True, forceinline=True)
     def merge_along(states: States, member: int, members: int, table: Table) -> States:
-        of_warp = butterfly(states[0], int32(members))
-        if members <= WARP:
+        if members < WARP:
+            return (butterfly(states[0], int32(members)),)
+        of_warp = over_warp(states[0])
+        if members == WARP:
             return (of_warp,)
 
         # The team is several warps. Each leaves its state in a slot.

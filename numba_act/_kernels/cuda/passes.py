@@ -54,6 +54,7 @@ class TeamsTools:
         self._rows_in_vector = access.lanes if work.is_across else 1
         self._columns_in_vector = 1 if work.is_across else access.lanes
         self.passes = work.passes_of(formula)
+        self.keeps_terms = work.resident and self.passes.from_terms is not None  # the last pass's, for the finish
         self.real = np.dtype(self.passes.width.dtype).type
         self.vectors = access.vectors(formula, self.passes.moving_inputs)
         self._fixed = access._replace(lanes=1).vectors(formula, self.passes.fixed_inputs)
@@ -81,7 +82,7 @@ class TeamsTools:
         return on_cuda_vectors(stage.for_the_row), for_a_tile
 
     def reducer(self) -> Compiled:
-        """`reduce_row(share, held, parameters)` gives all that is known in the end, and the held tile's last terms."""
+        """`reduce_row(share, held, parameters)` gives all that is known in the end, and the tile for the finish."""
         real = self.real
         step = self._columns_in_vector
         rows_in_vector = self._rows_in_vector
@@ -127,7 +128,11 @@ class TeamsTools:
         tile_vectors = self._work.vectors
         resident = self._work.resident
         is_full = self._work.full
+        keeps_terms = self.keeps_terms and each is self.passes.passes[-1]
         rows_in_vector = self._rows_in_vector
+
+        # Several terms for each element of a tile would not fit the registers, so those come a vector at a time.
+        at_once = keeps_terms or (is_full and len(each.folds.idle_terms) == 1)
 
         load = self.vectors.load
         locate_tile = self.locate_tile
@@ -162,36 +167,38 @@ class TeamsTools:
         def run_pass(
             share: Share, held: Tile, parameters: Parameters, known: Known, table: Table
         ) -> tuple[Known, Tile]:
-            """Gives the tuple `known` with the row's results appended, and the terms of the tile that is held."""
+            """Gives the tuple `known` with the row's results appended, and `held`, or its terms if those are kept."""
             shared = parameters + for_the_row(known, parameters)
 
-            def add_within_row(states: States, terms: Tile, first: int) -> States:
-                """Leaves out the vectors that are past the row's end."""
+            def add_tile(states: States, tile: Tile, first: int) -> States:
+                """Leaves out the vectors that are past the row's end. The tile has terms, if they come `at_once`."""
                 for k in range(tile_vectors):
-                    added = add(states, (terms[k],))
-                    states = added if index(first + k * share.members) < share.length else states
+                    number = index(first + k * share.members)
+                    terms = (tile[k],) if at_once else terms_of(share, (tile[k],), number, shared)
+                    added = add(states, terms)
+                    states = added if is_full or number < share.length else states
                 unroll_loops()
                 return states
 
             states = copies(empty, rows_in_vector)
-            held_terms = terms_of(share, held, share.member, shared)
-            if is_full:
-                states = add(states, held_terms)
+            tile = terms_of(share, held, share.member, shared) if at_once else held
+            if at_once and is_full:
+                states = add(states, tile)
             elif resident:
-                states = add_within_row(states, held_terms, share.member)
+                states = add_tile(states, tile, share.member)
             else:
                 first = share.member
                 while first < share.length:
                     run = copies(empty, rows_in_vector)
                     end_of_run = min(share.length, index(first + share.members * vectors_in_a_run))
                     while first < end_of_run:
-                        tile = load(locate_tile(share, share.start, first))
-                        run = add_within_row(run, terms_of(share, tile, first, shared), first)
+                        run = add_tile(run, load(locate_tile(share, share.start, first)), first)
                         first = index(first + share.members * tile_vectors)
                     states = merge(states, run)
             keep_loops_rolled()  # the `while` loops above
 
-            return known + as_vectors(merge_team(close(states), share.member, share.members, table)), held_terms
+            for_the_finish = tile if keeps_terms else held
+            return known + as_vectors(merge_team(close(states), share.member, share.members, table)), for_the_finish
 
         return run_pass
 

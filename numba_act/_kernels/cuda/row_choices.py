@@ -21,6 +21,7 @@ _MOST_LANES_ACROSS = 4
 _MOST_FLOAT64_LANES_ACROSS = 2
 
 _VECTORS_IN_A_PIECE = 1024  # along a row: what a block of the usual size holds
+_ELEMENTS_IN_WHOLE_LINES = 128  # of any dtype, so that no cache line is shared between two pieces
 _PIECE_ACROSS = 256
 _FEWEST_PIECES_ACROSS = 16  # a team streams a shorter column as quickly
 _ENOUGH_ROWS = 64  # fewer leave most of the multiprocessors idle
@@ -78,7 +79,7 @@ def piece_length(formula: Formula, nest: RowNest, sweeps: int | None) -> int:
     if sweeps is not None and not (is_long and (sweeps == 1 or rows < _ENOUGH_ROWS)):
         return length
     pieces = ceiling(length, _VECTORS_IN_A_PIECE * lanes)
-    return ceiling(length, pieces * VECTOR_BYTES) * VECTOR_BYTES  # so that every piece starts on a whole vector
+    return ceiling(length, pieces * _ELEMENTS_IN_WHOLE_LINES) * _ELEMENTS_IN_WHOLE_LINES
 
 
 def batch_length(formula: Formula, nest: RowNest, fewest: int, multiprocessors: int) -> int | None:

@@ -54,15 +54,16 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
     locate_row = locator(index, vectors=1)
     locate_tile = tools.locate_tile
     load = tools.vectors.load
+    load_as_stored = tools.vectors.load_as_stored
+    widened = tools.vectors.widened_tile
     store = tools.vectors.storing(passes.moving_outputs)
     prefetch = prefetcher(work.streaming_inputs(passes))
     reduce_row = tools.reducer()
     write_row_results = tools.row_writer()
 
     # Softmax's outputs need only the last pass's terms. A resident row still has them, and need not compute them again.
-    from_terms = passes.from_terms if resident else None
-    reuses_terms = from_terms is not None
-    for_the_row, finish = tools.evaluators(from_terms or passes.finish)
+    reuses_terms = tools.keeps_terms
+    for_the_row, finish = tools.evaluators(passes.from_terms if passes.from_terms and reuses_terms else passes.finish)
     has_moving_outputs = bool(passes.moving_outputs)
 
     # A weight comes from the cache. Loaded late, it leaves its registers free while the team waits for memory.
@@ -92,16 +93,18 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
             length = min(geometry.piece_length, index(length - before))
         share = Share(start, member, members, before, length, along)
 
-        def write(first: int, places: tuple[Place, ...], outputs: Tile) -> None:
-            """Stores a tile that begins at vector `first`, but nothing past the row's end or past the last row."""
+        def write(first: int, places: tuple[Place, ...], inputs: Tile, shared: Parameters) -> None:
+            """Finishes a tile that begins at vector `first`. It stores nothing past the row's end or the last row."""
             for k in range(tile_vectors):
-                if (is_full or index(first + k * members) < length) and row < geometry.rows:
-                    store(places[k], outputs[k])
+                number = index(first + k * members)
+                (outputs,) = finish(share, (inputs[k],), number, shared)
+                if (is_full or number < length) and row < geometry.rows:
+                    store(places[k], outputs)
             unroll_loops()
 
         # Load this member's part of a resident row. A streamed row never uses it, so the compiler drops the load.
         places = locate_tile(share, start, member)
-        held = load(places)
+        stored = load_as_stored(places)
 
         # Ask the cache for a row that a later block will load, so that memory works while this team computes.
         if resident and geometry.rows_ahead > 0 and index(row + geometry.rows_ahead) < geometry.rows:
@@ -109,17 +112,19 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
             (later_start,) = locate_row(later_row, 0, geometry.rows, addresses, geometry.row_starts)
             prefetch(locate_tile(share, later_start, member))
 
+        # Without that branch before it, the assembler might wait for the first vectors before it asks for the last.
+        held = widened(stored)
         known, last_terms = reduce_row(share, held, parameters)
         shared = parameters + for_the_row(known, parameters)
 
         if resident:
             inputs = last_terms if reuses_terms else with_late_inputs(held, load(places))
-            write(member, places, finish(share, inputs, member, shared))
+            write(member, places, inputs, shared)
         elif has_moving_outputs:
             first = member
             while first < length:
                 places = locate_tile(share, start, first)
-                write(first, places, finish(share, load(places), first, shared))
+                write(first, places, load(places), shared)
                 first = index(first + members * tile_vectors)
         keep_loops_rolled()  # the `while` loop above
 

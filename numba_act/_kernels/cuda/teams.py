@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ..._graph.formula import Formula
 from ..._graph.passes import Passes, passes_of, working_width
+from ..._graph.reductions import in_rounds
 from ..axes import ceiling
 from ..row_nests import RowNest
 from .threads import THREADS, WARP, LaunchBounds
@@ -22,7 +23,9 @@ _LARGEST_TEAM = 1024  # CUDA's largest block
 _BUSY_THREADS = 512  # on a multiprocessor, when each holds many vectors
 _WITH_64_REGISTERS = LaunchBounds(_LARGEST_TEAM, blocks=1)
 _WITH_80_REGISTERS = LaunchBounds(2 * THREADS, blocks=3)
+_WITH_96_REGISTERS = LaunchBounds(THREADS, blocks=5)
 _WITH_128_REGISTERS = LaunchBounds(_BUSY_THREADS, blocks=1)
+_WITH_255_REGISTERS = LaunchBounds(2 * THREADS, blocks=1)
 
 # Along rows. Lengths are in vectors.
 _USUAL_VECTORS = 4  # in a member's tile
@@ -34,8 +37,8 @@ _MOST_INPUTS_OF_SMALL_FORMULA = 2  # a larger one always gets a busy thread's re
 # With sums across rows, a member holds two rows of the inputs, and the sums.
 _ELEMENTS_BESIDE_SUMS = 16  # of each of those
 _MOST_BYTES_BESIDE_SUMS = 320  # of all of those together, once they are widened
-_BESIDE_SUMS = _WITH_128_REGISTERS
-_PIECES_PREFETCH = True
+_SHORTEST_DOUBLED_ROW = 512  # elements
+_LANES_OF_16_BITS = 8
 _ITERATIONS_AHEAD = 2  # of the row to prefetch
 
 # Across rows. The teams of a block lie side by side, so together they read an unbroken run of each input.
@@ -47,6 +50,7 @@ _MOST_NARROW_VECTORS = 16  # in a tile: 256 bytes at most, which is half of a bu
 _MOST_WIDE_VECTORS = 8
 _MOST_PARTS_ACROSS = 2  # of a pass, each of which takes up to 9 KB of shared memory
 _NARROW_BYTES = 16  # of one vector of every input together
+_MOST_COST_OF_A_LIGHT_FORMULA = 45  # the compiler holds a heavier one's terms from pass to pass, beside the inputs
 
 _PREFETCH_BYTES = 8 << 20  # beyond the rows that are running, and well within the L2 cache
 _SMALLEST_PREFETCHING_TEAM = 16  # without a prefetch, memory idles while a large team computes
@@ -96,12 +100,9 @@ class Teams(NamedTuple):
 
     def rows_ahead(self, formula: Formula, row_bytes: int) -> int:
         """How many rows beyond its own is the one that a team prefetches, or 0 for none."""
-        has_one_stream = len(self.work.streaming_inputs(self.work.passes_of(formula))) == 1
-        if (
-            has_one_stream
-            and self.members >= _SMALLEST_PREFETCHING_TEAM
-            and (_PIECES_PREFETCH or not self.work.in_pieces)
-        ):
+        passes = self.work.passes_of(formula)
+        has_one_stream = len(self.work.streaming_inputs(passes)) == 1
+        if has_one_stream and passes.passes and self.members >= _SMALLEST_PREFETCHING_TEAM:
             return _PREFETCH_BYTES // row_bytes
         return 0
 
@@ -139,6 +140,21 @@ def longest_resident_row(formula: Formula, nest: RowNest) -> int:
     return _vectors_that_fit(sum(nest.moves[: formula.reads]), _BUSY_VECTORS) * _BUSY_THREADS
 
 
+def _bounds_along(work: Teamwork, passes: Passes, length: int) -> LaunchBounds:
+    """The fewest registers that hold a member's tile."""
+    inputs = len(passes.moving_inputs)
+    early_inputs = inputs - len(work.late_inputs(passes)) if work.resident and passes.passes else inputs
+    members = ceiling(length, work.vectors)
+    if work.vectors > _USUAL_VECTORS:
+        only_reduces = work.in_pieces and inputs == 1 and not passes.moving_outputs
+        return _WITH_96_REGISTERS if only_reduces and members <= _WITH_96_REGISTERS.threads else _WITH_128_REGISTERS
+    if early_inputs > _MOST_INPUTS_OF_SMALL_FORMULA:
+        return _WITH_128_REGISTERS
+    if work.resident and passes.from_terms is None:
+        return _WITH_80_REGISTERS if members <= _WITH_80_REGISTERS.threads else _WITH_128_REGISTERS
+    return _WITH_128_REGISTERS if work.resident and length >= _SHORTEST_BUSY_ROW else _WITH_64_REGISTERS
+
+
 def teams_along(formula: Formula, nest: RowNest, length: int, lanes: int) -> Teams:
     """For rows, or pieces of them, of `length` vectors."""
     work = _work_for(nest)
@@ -147,23 +163,18 @@ def teams_along(formula: Formula, nest: RowNest, length: int, lanes: int) -> Tea
     resident = lanes > 1 and length <= longest_resident_row(formula, nest)
     drops_inputs = passes.from_terms is not None  # its last terms take the inputs' registers
 
-    vectors = _vectors_that_fit(inputs, _USUAL_VECTORS)
-    if resident and length >= _SHORTEST_BUSY_ROW:
-        vectors = _vectors_that_fit(inputs, _BUSY_VECTORS)
-        bounds = _WITH_128_REGISTERS
-    elif inputs > _MOST_INPUTS_OF_SMALL_FORMULA:
-        bounds = _WITH_128_REGISTERS
-    elif resident and not drops_inputs:
-        bounds = _WITH_80_REGISTERS
-    else:
-        bounds = _WITH_64_REGISTERS
+    is_masked = drops_inputs and inputs > 1  # such a softmax has no instructions to spare for merging
+    is_long = resident and length >= (_BUSY_VECTORS * WARP if is_masked else _SHORTEST_BUSY_ROW)
+    vectors = _vectors_that_fit(inputs, _BUSY_VECTORS if is_long else _USUAL_VECTORS)
+    work = work._replace(vectors=vectors, resident=resident)
+    bounds = _bounds_along(work, passes, length)
 
     members = _team_for(ceiling(length, vectors), bounds.threads)
     in_block = THREADS // members if members <= WARP else 1
 
     # Without its tests for the row's end, a formula that keeps its inputs would run out of registers.
     full = resident and drops_inputs and length == members * vectors and not work.in_pieces
-    return Teams(work._replace(vectors=vectors, resident=resident, full=full, launch_bounds=bounds), members, in_block)
+    return Teams(work._replace(full=full, launch_bounds=bounds), members, in_block)
 
 
 def teams_for_sums(formula: Formula, nest: RowNest, sums: int, lanes: int) -> Teams | None:
@@ -175,9 +186,17 @@ def teams_for_sums(formula: Formula, nest: RowNest, sums: int, lanes: int) -> Te
         elements //= 2
     if elements < lanes or nest.row.size > elements * _BUSY_THREADS:
         return None
-    members = _team_for(ceiling(nest.row.size, elements), _BUSY_THREADS)
-    bounds = _BESIDE_SUMS if members <= _BESIDE_SUMS.threads else _WITH_128_REGISTERS
-    work = work._replace(vectors=elements // lanes, resident=True, launch_bounds=bounds)
+
+    # Half as many threads, with twice the registers each, spend half as long on the merges of several passes.
+    bounds = _WITH_128_REGISTERS
+    is_16_bit = lanes == _LANES_OF_16_BITS  # so that the next row takes few registers
+    if is_16_bit and len(in_rounds(formula.outputs)) > 1 and nest.row.size >= _SHORTEST_DOUBLED_ROW:
+        bounds = _WITH_255_REGISTERS
+        elements *= 2
+
+    members = _team_for(ceiling(nest.row.size, elements), bounds.threads)
+    full = nest.row.size == members * elements
+    work = work._replace(vectors=elements // lanes, resident=True, full=full, launch_bounds=bounds)
     return Teams(work, members, bounds.threads // members)
 
 
@@ -185,7 +204,8 @@ def teams_across(formula: Formula, nest: RowNest, length: int, lanes: int, items
     """For rows of `length` elements. Merging is slow here, so each member takes as many as its registers hold."""
     vector_bytes = lanes * itemsize
     inputs = sum(nest.moves[: formula.reads])
-    is_narrow = vector_bytes * inputs <= _NARROW_BYTES
+    keeps_terms_too = inputs > 1 and formula.cost > _MOST_COST_OF_A_LIGHT_FORMULA
+    is_narrow = vector_bytes * inputs <= _NARROW_BYTES and not keeps_terms_too
     most_vectors = _MOST_NARROW_VECTORS if is_narrow else _vectors_that_fit(inputs, _MOST_WIDE_VECTORS)
     run_bytes = _SHORTEST_RUN_BYTES * min(inputs, _MOST_INPUTS_OF_SMALL_FORMULA)
     fewest_teams = max(FEWEST_TEAMS_ACROSS, run_bytes // vector_bytes)

@@ -55,7 +55,7 @@ def test_a_module_and_its_copies_call_the_op(module, function, shown):
         (lambda: Activation("elu", beta=1), TypeError, "unknown parameter 'beta'"),
         (lambda: Activation("clamp", low=2), ValueError, "low is 2"),
         (lambda: Activation("elu", precision="best"), ValueError, "precision"),
-        (lambda: Activation(na.softmax, dim=1), TypeError, "unknown parameter 'dim'"),
+        (lambda: Activation(na.softmax, dim=1), TypeError, "unexpected keyword argument 'dim'"),
         (lambda: Activation(na.glu, inplace=True), ValueError, "not elementwise"),
         (lambda: swap(na.gelu), TypeError, "model is"),
     ],
