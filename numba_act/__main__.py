@@ -1,4 +1,4 @@
-"""`python -m numba_act`: the back ends found, and each op's speed on them."""
+"""`python -m numba_act`: the back ends found, and each elementwise op's speed on them."""
 
 import platform
 import statistics

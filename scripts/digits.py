@@ -1,4 +1,4 @@
-"""Train a small NumPy network on scikit-learn's digits, with an activation that learns its own shape."""
+"""Train a small NumPy network on scikit-learn's digits, with a layer norm and an activation that learns its shape."""
 
 import sys
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ class Network(NamedTuple):
     """The weights of one hidden layer and the output layer, or their gradients."""
 
     w1: np.ndarray
+    gain: np.ndarray  # the norm's weight
     b1: np.ndarray
     w2: np.ndarray
     b2: np.ndarray
@@ -32,25 +33,36 @@ class Network(NamedTuple):
 
 
 def random_network(pixels: int, rng: np.random.Generator) -> Network:
-    def layer(inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
-        return rng.standard_normal((inputs, outputs), np.float32) / inputs**0.5, np.zeros(outputs, np.float32)
+    def weights(inputs: int, outputs: int) -> np.ndarray:
+        return rng.standard_normal((inputs, outputs), np.float32) / inputs**0.5
 
-    return Network(*layer(pixels, HIDDEN), *layer(HIDDEN, CLASSES), np.ones(HIDDEN, "f4"), np.zeros(HIDDEN, "f4"))
+    return Network(
+        w1=weights(pixels, HIDDEN),
+        gain=np.ones(HIDDEN, np.float32),
+        b1=np.zeros(HIDDEN, np.float32),
+        w2=weights(HIDDEN, CLASSES),
+        b2=np.zeros(CLASSES, np.float32),
+        sharpness=np.ones(HIDDEN, np.float32),
+        leak=np.zeros(HIDDEN, np.float32),
+    )
 
 
-def forward(net: Network, images: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def forward(net: Network, images: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     z = images @ net.w1
-    hidden = leaky_swish(z, net.sharpness, net.leak, bias=net.b1)  # with the bias, in one pass
-    return z, hidden, na.log_softmax(hidden @ net.w2 + net.b2)
+    normed = na.layer_norm(z, net.gain, net.b1)
+    hidden = leaky_swish(normed, net.sharpness, net.leak)
+    return z, normed, hidden, hidden @ net.w2 + net.b2
 
 
 def loss_and_gradients(net: Network, images: np.ndarray, labels: np.ndarray) -> tuple[float, Network]:
-    z, hidden, log_p = forward(net, images)
-    d_log_p = -np.eye(CLASSES, dtype=np.float32)[labels] / len(labels)  # the loss is the mean of -log p(label)
-    d_logits = na.log_softmax.backward(d_log_p, y=log_p)
-    dz, db1, *d_shape = leaky_swish.backward(d_logits @ net.w2.T, z, net.sharpness, net.leak, bias=net.b1)
-    gradients = Network(images.T @ dz, db1, hidden.T @ d_logits, d_logits.sum(axis=0), *d_shape)
-    return float(np.vdot(d_log_p, log_p)), gradients
+    z, normed, hidden, logits = forward(net, images)
+    losses = na.cross_entropy(logits, labels)
+    d_losses = np.full_like(losses, 1 / len(losses))  # the loss is their mean
+    d_logits = na.cross_entropy.backward(d_losses, logits, labels)
+    d_normed, d_sharpness, d_leak = leaky_swish.backward(d_logits @ net.w2.T, normed, net.sharpness, net.leak)
+    dz, d_gain, db1 = na.layer_norm.backward(d_normed, z, net.gain, net.b1)
+    gradients = Network(images.T @ dz, d_gain, db1, hidden.T @ d_logits, d_logits.sum(axis=0), d_sharpness, d_leak)
+    return float(losses.mean()), gradients
 
 
 def train_epoch(net: Network, images: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> float:
@@ -65,8 +77,8 @@ def train_epoch(net: Network, images: np.ndarray, labels: np.ndarray, rng: np.ra
 
 
 def accuracy(net: Network, images: np.ndarray, labels: np.ndarray) -> float:
-    *_, log_p = forward(net, images)
-    return float(np.mean(log_p.argmax(axis=1) == labels))
+    *_, logits = forward(net, images)
+    return float(np.mean(logits.argmax(axis=1) == labels))
 
 
 def main() -> None:
@@ -77,6 +89,7 @@ def main() -> None:
     rng = np.random.default_rng(0)
     net = random_network(images.shape[1], rng)
 
+    print("\nNumPy does this network's matrix products, and numba_act its layer norm, activation and loss.")
     print(f"Training on {len(images)} digits, with {len(held_out_images)} held out", flush=True)
     for epoch in range(1, EPOCHS + 1):
         loss = train_epoch(net, images, labels, rng)
