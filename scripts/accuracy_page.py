@@ -1,4 +1,4 @@
-"""Regenerate the tables of docs/accuracy.md, and its picture.
+"""Regenerate the tables of docs/measured-errors.md, and the picture in docs/accuracy.md.
 
 The float32 figures come from the results of scripts/sweep.py. The others are measured now, on this CPU.
 """
@@ -26,6 +26,7 @@ from numba_act.testing._inputs import sample
 from numba_act.testing._oracle import Oracle
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
+PAGE = DOCS / "measured-errors.md"
 FLOAT32 = np.dtype(np.float32)
 FLOAT64_SAMPLES = 2**13
 
@@ -93,11 +94,11 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=RESULTS, metavar="FILE", help="default: docs/data/sweep.json")
     options = parser.parse_args()
     if "float32" in options.only:
-        rewrite(DOCS / "accuracy.md", "float32", float32_section(load(options.results)))
+        rewrite(PAGE, "float32", float32_section(load(options.results)))
     if "other-dtypes" in options.only:
-        rewrite(DOCS / "accuracy.md", "other-dtypes", other_dtypes_section())
+        rewrite(PAGE, "other-dtypes", other_dtypes_section())
     if "higher-orders" in options.only:
-        rewrite(DOCS / "accuracy.md", "higher-orders", higher_orders_section(hardware("cpu")))
+        rewrite(PAGE, "higher-orders", higher_orders_section(hardware("cpu")))
     if "picture" in options.only:
         draw(DOCS / "images" / "accuracy.png")
 

@@ -5,13 +5,16 @@ from pathlib import Path
 
 from pages.markdown import rewrite
 from pages.perf_charts import draw_chart
-from pages.perf_models import models_tables
+from pages.perf_models import first_step_table, models_table
+from pages.perf_peers import cpu_rows_table, gpu_rows_table, scans_table
 from pages.perf_results import Results
-from pages.perf_summaries import SUMMARIES, summary_table
+from pages.perf_summaries import SUMMARIES, single_ops_line, summary_table
 from pages.perf_tables import group_table, ratios_table
 
 ROOT = Path(__file__).resolve().parents[1]
-IN_THE_README = ["bigvgan", "dac", "llama_1b", "qwen3", "smollm2", "vae", "convnextv2_tiny"]
+# The machine that the README and the performance page show. Every machine has a page of its own too.
+FEATURED = "intel-xeon-emeraldrapids-avx-512-16-threads-with-nvidia-h200"
+IN_THE_README = ["llama_1b", "qwen3", "vae", "convnextv2_tiny", "bigvgan", "dac"]
 
 
 def print_ratios(results: Results, goals: bool) -> None:
@@ -30,19 +33,38 @@ def keep(run: Results, root: Path) -> None:
     results.save(path)
 
 
-def publish(root: Path) -> None:
+def publish(root: Path, featured: str = FEATURED) -> None:
     machines = [Results.load(path) for path in sorted(root.glob("docs/data/perf-*.json"))]
-    page, folder = root / "docs" / "performance.md", root / "docs" / "machines"
+    folder = root / "docs" / "machines"
     folder.mkdir(exist_ok=True)
     for results in machines:
         write_machine_page(results, folder)
-    rewrite(page, "machines", "\n".join(f"- [{results.hardware}](machines/{results.stem}.md)" for results in machines))
+    links = [f"- [{results.hardware}](machines/{results.stem}.md)" for results in machines]
+    rewrite(root / "docs" / "performance.md", "machines", "\n".join(links))
 
-    tables = {name: summary_table(rows, machines) for name, rows in SUMMARIES.items()}
-    for name, text in (tables | {"models": models_tables(machines)}).items():
-        rewrite(page, name, text)
-    rewrite(root / "README.md", "forward", tables["forward"])
-    rewrite(root / "README.md", "models", models_tables(machines, IN_THE_README))
+    shown = Results.load(root / "docs" / "data" / f"perf-{featured}.json")
+    for page, parts in generated_parts(shown).items():
+        for marker, text in parts.items():
+            rewrite(root / page, marker, text)
+
+
+def generated_parts(results: Results) -> dict[str, dict[str, str]]:
+    """For each page, the text that belongs at each of its markers."""
+    return {
+        "README.md": {
+            "models": models_table(results, "gpu", IN_THE_README),
+            "single-ops": single_ops_line(results),
+        },
+        "docs/performance.md": {
+            "gpu-models": models_table(results, "gpu"),
+            "cpu-models": models_table(results, "cpu"),
+            "first-step": first_step_table(results),
+            "gpu-rows": gpu_rows_table(results),
+            "cpu-rows": cpu_rows_table(results),
+            "scans": scans_table(results),
+            **{marker: summary_table(rows, results) for marker, rows in SUMMARIES.items()},
+        },
+    }
 
 
 def write_machine_page(results: Results, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""The accuracy page's tables of the sweep's results."""
+"""The tables of the sweep's results, for the page of measured errors."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The accuracy page's table of derivatives from the second up, beside PyTorch's."""
+"""The errors of derivatives from the second up, beside PyTorch's, for the page of measured errors."""
 
 import math
 from collections.abc import Callable

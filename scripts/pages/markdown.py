@@ -1,6 +1,9 @@
 """Keeps the generated parts of the Markdown pages up to date."""
 
+from itertools import compress
 from pathlib import Path
+
+NOTHING_MEASURED = "Not measured on this machine."
 
 
 def rewrite(path: Path, marker: str, text: str) -> None:
@@ -18,3 +21,12 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def table_of_figures(header: list[str], rows: list[list[str]], labels: int = 1) -> str:
+    """A table without the rows and columns that hold no figure. The first `labels` cells of a row only name it."""
+    measured = [row for row in rows if any(row[labels:])]
+    if not measured:
+        return NOTHING_MEASURED
+    filled = [any(column) for column in zip(*measured, strict=True)]
+    return table(list(compress(header, filled)), [list(compress(row, filled)) for row in measured])

@@ -61,6 +61,9 @@ class Results:
         group, _, case = name.partition(": ")
         return self.groups.get(group, {}).get(case, {})
 
+    def name_of(self, device: str) -> str:
+        return self.cpu if device == "cpu" else self.machine["gpu"] or "No GPU"
+
     @property
     def cpu(self) -> str:
         model = " ".join(re.sub(r"\((R|TM)\)|CPU|Processor", "", self.machine["cpu"]).split())

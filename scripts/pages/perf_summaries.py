@@ -1,10 +1,10 @@
-"""The few figures that most users come for, with a column for each processor and each GPU."""
+"""The elementwise ops that most users come for, with a column for the processor and one for the GPU."""
 
 from typing import NamedTuple
 
-from .markdown import table
+from .markdown import NOTHING_MEASURED, table_of_figures
 from .perf_results import Case, Results
-from .perf_tables import number
+from .perf_tables import span, times
 
 PEERS = {"torch": "PyTorch", "jax": "JAX", "onnxruntime": "ONNX Runtime"}
 POPULAR = ("gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
@@ -14,17 +14,8 @@ LEARNABLE = {
     "learnable: snake": "`snake`, an alpha for each channel",
     "learnable: xielu": "`xielu`, learnable scalars",
     "learnable: gpt-oss": "gpt-oss's gate",
-    "learnable: lstm_cell": "A user's LSTM cell",
+    "learnable: lstm_cell": "An LSTM cell, as a formula",
     "anti_aliased: last both": "`anti_aliased(snake_beta)`",
-}
-
-ALONG_A_ROW = {
-    "rms_norm 2048": "`rms_norm`",
-    "users_rms_norm 2048": "A user's RMSNorm",
-    "layer_norm 2048": "`layer_norm`",
-    "group_norm_silu contiguous": "`group_norm` with silu",
-    "cross_entropy": "`cross_entropy`",
-    "masked_softmax": "`softmax` with a scale and a mask",
 }
 
 
@@ -62,29 +53,33 @@ SUMMARIES = {
         *(_on_both(title, work, beside="torch.compile") for work, title in LEARNABLE.items()),
         *(_on_both(f"Physics-informed, {name}", f"physics_informed: {name}") for name in PHYSICS),
     ],
-    "rows": [
-        *(
-            Row(title, f"cpu_rows: {case.split()[0]}", f"gpu_rows: {case} both", beside="torch.compile")
-            for case, title in ALONG_A_ROW.items()
-        ),
-        _on_both("`scan`: 100 steps of a spiking layer", "scan: 100-steps"),
-    ],
 }
 
 
-def summary_table(rows: list[Row], machines: list[Results]) -> str:
-    """It leaves out a device that has none of these figures, and says so where one lacks only some."""
-    columns = [(results.cpu, [_cell(row, results.case(row.cpu)) for row in rows]) for results in machines]
-    columns += [(results.machine["gpu"], [_cell(row, results.case(row.gpu)) for row in rows]) for results in machines]
-    measured = [[device, *(cell or "not measured" for cell in cells)] for device, cells in columns if any(cells)]
-    header, *lines = map(list, zip(["", *(row.title for row in rows)], *measured, strict=True))
-    return table(header, lines)
+def summary_table(rows: list[Row], results: Results) -> str:
+    lines = [[row.title, _cell(row, results.case(row.gpu)), _cell(row, results.case(row.cpu))] for row in rows]
+    return table_of_figures(["", results.name_of("gpu"), results.name_of("cpu")], lines)
+
+
+def single_ops_line(results: Results) -> str:
+    """The range of the table of forward passes, on each device."""
+    ranges = []
+    for device in ("gpu", "cpu"):
+        cases = [(row, results.case(getattr(row, device))) for row in SUMMARIES["forward"]]
+        ratios = [case[peer] / case["ours"] for row, case in cases if (peer := _fastest_peer(row, case))]
+        if ratios:
+            ranges.append(f"{span(ratios)} on the {device.upper()} ({results.name_of(device)})")
+    return f"{', and '.join(ranges)}." if ranges else NOTHING_MEASURED
+
+
+def _fastest_peer(row: Row, case: Case) -> str | None:
+    present = [peer for peer in row.peers if peer in case and "ours" in case]
+    return min(present, key=case.__getitem__, default=None)
 
 
 def _cell(row: Row, case: Case) -> str:
-    if not (present := [peer for peer in row.peers if peer in case]):
+    if not (fastest := _fastest_peer(row, case)):
         return ""
-    fastest = min(present, key=case.__getitem__)
     name = f" {PEERS[fastest]}" if len(row.peers) > 1 else ""
-    beside = f" ({number(case[row.beside] / case['ours'])}x)" if row.beside in case else ""
-    return f"{number(case[fastest] / case['ours'])}x{name}{beside}"
+    beside = f" ({times(case[row.beside] / case['ours'])})" if row.beside in case else ""
+    return times(case[fastest] / case["ours"]) + name + beside

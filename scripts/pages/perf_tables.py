@@ -1,8 +1,12 @@
 """Markdown tables of a machine's results."""
 
+from collections.abc import Callable
+
 from .markdown import table
 from .perf_results import Case, Results
 from .perf_targets import TARGETS, Target
+
+MOST_COLUMNS = 12
 
 
 def ratios_table(results: Results, goals: bool = False) -> str:
@@ -16,14 +20,21 @@ def ratios_table(results: Results, goals: bool = False) -> str:
 
 
 def group_table(cases: dict[str, Case]) -> str:
-    """Every figure of a group. A case's first word picks its row and the others its columns."""
+    """Every figure of a group. A case's first word picks its row and the others its columns, if those are few."""
     rows: dict[str, dict[str, str]] = {}
     for name, case in cases.items():
         row, _, variant = name.partition(" ")
         cells = {f"{variant} {who}".strip(): _cell(who, case) for who in case}
         rows.setdefault(row, {}).update(cells)
-    columns = list(dict.fromkeys(column for cells in sorted(rows.values(), key=len, reverse=True) for column in cells))
+    if len(_columns(rows)) > MOST_COLUMNS:
+        rows = {name: {who: _cell(who, case) for who in case} for name, case in cases.items()}
+    columns = _columns(rows)
     return table(["", *columns], [[row, *(cells.get(c, "") for c in columns)] for row, cells in rows.items()])
+
+
+def _columns(rows: dict[str, dict[str, str]]) -> list[str]:
+    fullest_first = sorted(rows.values(), key=len, reverse=True)
+    return list(dict.fromkeys(column for cells in fullest_first for column in cells))
 
 
 def _cell(who: str, case: Case) -> str:
@@ -31,7 +42,7 @@ def _cell(who: str, case: Case) -> str:
         return number(case[who])
     if who == "ours" or "ours" not in case:
         return _duration(case[who])
-    return f"{number(case[who] / case['ours'])}x"
+    return times(case[who] / case["ours"])
 
 
 def _measured(target: Target, results: Results) -> str:
@@ -55,6 +66,18 @@ def _weakest(target: Target, results: Results) -> str:
 
 def number(value: float) -> str:
     return f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
+
+
+def times(ratio: float) -> str:
+    return f"{number(ratio)}x"
+
+
+def span(figures: list[float], show: Callable[[float], str] = times) -> str:
+    """From the least to the greatest, or just one if they look alike."""
+    if not figures:
+        return ""
+    least, greatest = show(min(figures)), show(max(figures))
+    return least if least == greatest else f"{least} to {greatest}"
 
 
 def _duration(seconds: float) -> str:

@@ -88,7 +88,7 @@ def test_the_published_sweep_is_of_the_present_formulas(script):
 def test_the_page_shows_the_published_sweep(script):
     records = script("sweeping.records")
     section = script("pages.accuracy_tables").float32_section(records.load(records.RESULTS))
-    is_shown = f"<!-- float32 -->\n{section}\n" in (ROOT / "docs" / "accuracy.md").read_text("utf-8")
+    is_shown = f"<!-- float32 -->\n{section}\n" in (ROOT / "docs" / "measured-errors.md").read_text("utf-8")
     assert is_shown, f"run `{UPDATE_THE_PAGE}`"
 
 

@@ -11,7 +11,7 @@ import pytest
 import numba_act as na
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "perf" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "perf" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {
     page: re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE) for page in PAGES
 }
@@ -44,12 +44,46 @@ def test_each_kind_of_op_has_an_example_in_its_help(name):
     assert attempted and not failed
 
 
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def links_of(page):
+    return re.findall(r"\]\((?!https?:)([^)\s]+)", prose_of(page))
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    broken = []
+    for link in links_of(page):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(link)
+    return broken
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
-    targets = re.findall(
-        r"\]\((?!https?:|#)([^)#\s]+)", re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
-    )
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert broken_links(page) == []
+
+
+def test_a_missing_page_or_heading_is_noticed(tmp_path):
+    (tmp_path / "other.md").write_text("## What `fuse` won't do\n```sh\n# comment\n```\n")
+    page = tmp_path / "page.md"
+    good, bad = ["#top", "other.md", "other.md#what-fuse-wont-do"], ["#bottom", "gone.md", "other.md#comment"]
+    page.write_text("# Top\n" + " ".join(f"[text]({link})" for link in good + bad))
+    assert broken_links(page) == bad
+
+
+def test_the_readme_lists_every_page():
+    listed = set(links_of(ROOT / "README.md"))
+    assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} - listed == set()
 
 
 def test_the_stub_and_the_table_of_ops_are_current(monkeypatch):

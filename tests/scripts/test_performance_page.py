@@ -10,12 +10,14 @@ import pytest
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "scripts"))
 
+from pages.perf_peers import SCANS  # noqa: E402
 from pages.perf_results import Results  # noqa: E402
 from pages.perf_summaries import SUMMARIES, Row, summary_table  # noqa: E402
 from pages.perf_tables import group_table, ratios_table  # noqa: E402
 from pages.perf_targets import TARGETS, Target, by_isa, ceiling, linear_growth, of_limit, slowdown  # noqa: E402
-from performance_page import keep, publish  # noqa: E402
+from performance_page import FEATURED, generated_parts, keep, publish  # noqa: E402
 
+ABACUS = "abacus-9-avx2-2-threads"
 PEERS = {"gelu": {"ours": 1, "torch": 8, "jax": 2}, "gelu_tanh": {"ours": 2, "torch": 1, "jax": 3}}
 
 
@@ -84,17 +86,24 @@ def test_tables_show_losses_and_leave_out_what_was_not_measured(run):
     assert "|gelu_tanh|2.00s|0.50x|1.50x|" in group_table(results.groups["cpu_peers"]).replace(" ", "")
 
 
+def test_a_group_that_would_be_too_wide_gets_a_row_for_each_case():
+    cases = {f"norm {length}": {"ours": 1, "torch": length} for length in range(1, 8)}
+    header, _, *lines = group_table(cases).replace(" ", "").split()
+    assert header == "||ours|torch|"
+    assert len(lines) == 7 and lines[-1] == "|norm7|1.00s|7.00x|"
+
+
 def test_a_summary_names_each_ops_fastest_peer(run):
     rows = [Row(op, f"cpu_peers: {op}", f"gpu_forward: {op}", ("torch", "jax")) for op in [*PEERS, "silu"]]
-    header, _, *lines = summary_table(rows, [run("cpu_peers", PEERS), run("other", PEERS)]).replace(" ", "").split()
+    header, _, *lines = summary_table(rows, run("cpu_peers", PEERS)).replace(" ", "").split()
     assert header == "||Abacus9,AVX2,2threads|"
-    assert lines == ["|gelu|2.00xJAX|", "|gelu_tanh|0.50xPyTorch|", "|silu|notmeasured|"]
+    assert lines == ["|gelu|2.00xJAX|", "|gelu_tanh|0.50xPyTorch|"]
 
 
 def test_a_second_peer_stands_in_brackets_where_it_was_measured(run):
     results = run("g", PEERS | {"silu": {"ours": 1, "torch": 4}})
     rows = [Row(op, f"g: {op}", "", beside="jax") for op in ("gelu", "silu")]
-    assert summary_table(rows, [results]).replace(" ", "").split()[2:] == ["|gelu|8.00x(2.00x)|", "|silu|4.00x|"]
+    assert summary_table(rows, results).replace(" ", "").split()[2:] == ["|gelu|8.00x(2.00x)|", "|silu|4.00x|"]
 
 
 @pytest.fixture
@@ -104,29 +113,42 @@ def pages(tmp_path):
     shutil.copy(ROOT / "README.md", tmp_path)
 
 
-def test_a_model_is_compared_with_the_stock_one_that_ran_beside_it(run, pages, tmp_path):
-    training = {"ours": 2, "torch": 3, "torch.compile": 4, "torch beside torch.compile": 5}
-    notes = {"dac training": {"ours memory (%)": 40, "torch.compile's first call (s)": 30}}
-    keep(run("cpu_fuse", {"dac training": training}, notes=notes), tmp_path)
-    publish(tmp_path)
+def test_only_the_featured_machine_reaches_the_readme_and_the_page(pages, tmp_path):
+    for gpu, stock in {"Loom": 3, "Mill": 7}.items():
+        machine = {"cpu": "Abacus 9", "isa": "AVX2", "threads": 2, "threading": "omp", "gpu": gpu, "versions": {}}
+        groups = {
+            "gpu_fuse": {"dac training": {"ours": 2, "torch": stock}},
+            "cpu_fuse": {"dac training": {"ours": 4, "torch": stock}},
+        }
+        keep(Results(machine, dict.fromkeys(groups, "Made up."), groups), tmp_path)
+    publish(tmp_path, f"{ABACUS}-with-loom")
 
-    readme, page = (
-        (tmp_path / name).read_text("utf-8").replace(" ", "") for name in ("README.md", "docs/performance.md")
-    )
-    assert "|`fuse`|||1.50x|40%|" in readme and "|`fuse`|||1.50x|40%|" in page
-    assert "1.25x,after30s" in page and "1.25x" not in readme
+    readme, page = ((tmp_path / name).read_text("utf-8") for name in ("README.md", "docs/performance.md"))
+    assert "1.50x" in readme and "0.75x" not in readme and "3.50x" not in readme
+    assert "1.50x" in page and "0.75x" in page and "3.50x" not in page
+    assert f"(machines/{ABACUS}-with-mill.md)" in page
+    assert "3.50x" in (tmp_path / "docs" / "machines" / f"{ABACUS}-with-mill.md").read_text("utf-8")
+
+
+def test_the_pages_show_the_published_figures():
+    results = Results.load(ROOT / "docs" / "data" / f"perf-{FEATURED}.json")
+    for name, parts in generated_parts(results).items():
+        page = (ROOT / name).read_text("utf-8")
+        stale = [marker for marker, text in parts.items() if f"<!-- {marker} -->\n{text}\n<!--" not in page]
+        assert stale == [], "run scripts/performance_page.py"
 
 
 def test_a_partial_run_replaces_whole_cases_and_reaches_the_pages(run, pages, tmp_path):
     keep(run("cpu_peers", PEERS), tmp_path)
-    keep(run("cpu_peers", {"gelu": {"ours": 1, "torch": 18}}), tmp_path)
-    publish(tmp_path)
+    later = {"gelu": {"ours": 1, "torch": 18}}
+    keep(run("cpu_peers", later), tmp_path)
+    publish(tmp_path, ABACUS)
 
     [saved] = tmp_path.glob("docs/data/*")
-    assert Results.load(saved).groups["cpu_peers"] == PEERS | {"gelu": {"ours": 1, "torch": 18}}
+    assert Results.load(saved).groups["cpu_peers"] == PEERS | later
     readme = (tmp_path / "README.md").read_text(encoding="utf-8")
-    assert readme.startswith("# numba_act") and "EPYC" not in readme.split("<!-- forward -->")[1].split("<!--")[0]
-    assert "18.0x PyTorch" in readme and "Abacus 9, AVX2, 2 threads" in readme
+    assert "-->\n0.50x to 18.0x on the CPU (Abacus 9, AVX2, 2 threads).\n<!--" in readme
+    assert "18.0x PyTorch" in (tmp_path / "docs" / "performance.md").read_text(encoding="utf-8")
     page = (tmp_path / "docs" / "machines" / "abacus-9-avx2-2-threads.md").read_text(encoding="utf-8")
     assert "3.00x" in page and "18.0x" in page and "missed" not in page and "Target" not in page
     assert (tmp_path / "docs" / "machines" / "abacus-9-avx2-2-threads.png").exists()
@@ -135,6 +157,8 @@ def test_a_partial_run_replaces_whole_cases_and_reaches_the_pages(run, pages, tm
 def test_every_target_and_summary_has_a_benchmark():
     suite = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("perf/test_*.py"))
     groups = {case.split(":")[0] for rows in SUMMARIES.values() for row in rows for case in (row.cpu, row.gpu)}
+    groups |= {f"{device}_{case.split(':')[0]}" for device in ("cpu", "gpu") for case in SCANS}
+    groups |= {"gpu_first_step"}
     groups |= {target.group for target in TARGETS}
     assert [group for group in groups if f"def test_{group}(" not in suite] == []
 
