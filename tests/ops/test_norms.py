@@ -69,7 +69,7 @@ def test_rows_of_any_length(device, dtype, length):
 
 
 @in_dtypes(BFLOAT16)
-@pytest.mark.parametrize("shape", [(3001, 384), (3, 211, 2048)], ids=str)
+@pytest.mark.parametrize("shape", [(3001, 384), (3, 211, 2048), (2, 350, 776), (2, 150, 4096)], ids=str)
 def test_many_rows_share_a_weights_gradient(device, dtype, shape):
     skip_on_the_cpu_unless(device, len(shape) == 2)
     x, weight, bias = operands(shape, dtype)

@@ -39,7 +39,7 @@ def assert_meets(got, reference):
 
 def summed_to(terms, shape):
     padded = (1,) * (terms.ndim - len(shape)) + tuple(shape)
-    return terms.sum(tuple(k for k, size in enumerate(padded) if size == 1)).reshape(shape)
+    return terms.sum(tuple(k for k, size in enumerate(padded) if size == 1), keepdims=True).reshape(shape)
 
 
 def assert_gradient(got, terms, sizes, dtype):

@@ -28,6 +28,10 @@ _ENOUGH_ROWS = 64  # fewer leave most of the multiprocessors idle
 _ROWS_IN_A_BLOCK_ACROSS = 32  # about
 _MOST_ROWS_FOR_A_TEAM = 256  # whose terms a member adds up plainly
 
+# The limit on scratch memory can leave a few long batches. Beyond these, the sum kernel is the quicker.
+_MULTIPROCESSORS_FOR_EACH_BLOCK = 3
+_MOST_ROWS_ON_AN_IDLE_GPU = 32
+
 
 class _Vectors(NamedTuple):
     """How they lie."""
@@ -93,7 +97,12 @@ def batch_length(formula: Formula, nest: RowNest, fewest: int, multiprocessors: 
     waves = ceiling(size_of(nest.axes), multiprocessors * teams.in_block * _MOST_ROWS_FOR_A_TEAM)
     batches = max(1, waves * multiprocessors // size_of(outer))
     rows = min(ceiling(neighbours.size, batches), teams.in_block * _MOST_ROWS_FOR_A_TEAM)
-    return ceiling(max(rows, fewest), teams.in_block) * teams.in_block
+    rows_for_a_team = ceiling(max(rows, fewest), teams.in_block)
+    blocks = ceiling(size_of(nest.axes), rows_for_a_team * teams.in_block)
+    is_mostly_idle = blocks * _MULTIPROCESSORS_FOR_EACH_BLOCK < multiprocessors
+    if is_mostly_idle and rows_for_a_team > _MOST_ROWS_ON_AN_IDLE_GPU:
+        return None
+    return rows_for_a_team * teams.in_block
 
 
 def _in_vectors(axis: Axis, lanes: int) -> Axis:

@@ -54,8 +54,6 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
     locate_row = locator(index, vectors=1)
     locate_tile = tools.locate_tile
     load = tools.vectors.load
-    load_as_stored = tools.vectors.load_as_stored
-    widened = tools.vectors.widened_tile
     store = tools.vectors.storing(passes.moving_outputs)
     prefetch = prefetcher(work.streaming_inputs(passes))
     reduce_row = tools.reducer()
@@ -95,16 +93,15 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
 
         def write(first: int, places: tuple[Place, ...], inputs: Tile, shared: Parameters) -> None:
             """Finishes a tile that begins at vector `first`. It stores nothing past the row's end or the last row."""
+            outputs = finish(share, inputs, first, shared)
             for k in range(tile_vectors):
-                number = index(first + k * members)
-                (outputs,) = finish(share, (inputs[k],), number, shared)
-                if (is_full or number < length) and row < geometry.rows:
-                    store(places[k], outputs)
+                if (is_full or index(first + k * members) < length) and row < geometry.rows:
+                    store(places[k], outputs[k])
             unroll_loops()
 
         # Load this member's part of a resident row. A streamed row never uses it, so the compiler drops the load.
         places = locate_tile(share, start, member)
-        stored = load_as_stored(places)
+        held = load(places)
 
         # Ask the cache for a row that a later block will load, so that memory works while this team computes.
         if resident and geometry.rows_ahead > 0 and index(row + geometry.rows_ahead) < geometry.rows:
@@ -112,8 +109,6 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
             (later_start,) = locate_row(later_row, 0, geometry.rows, addresses, geometry.row_starts)
             prefetch(locate_tile(share, later_start, member))
 
-        # Without that branch before it, the assembler might wait for the first vectors before it asks for the last.
-        held = widened(stored)
         known, last_terms = reduce_row(share, held, parameters)
         shared = parameters + for_the_row(known, parameters)
 

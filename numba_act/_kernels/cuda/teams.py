@@ -101,8 +101,8 @@ class Teams(NamedTuple):
     def rows_ahead(self, formula: Formula, row_bytes: int) -> int:
         """How many rows beyond its own is the one that a team prefetches, or 0 for none."""
         passes = self.work.passes_of(formula)
-        has_one_stream = len(self.work.streaming_inputs(passes)) == 1
-        if has_one_stream and passes.passes and self.members >= _SMALLEST_PREFETCHING_TEAM:
+        streams = [k for k in self.work.streaming_inputs(passes) if formula.dtypes[k] != "bool"]  # a mask is small
+        if len(streams) == 1 and passes.passes and self.members >= _SMALLEST_PREFETCHING_TEAM:
             return _PREFETCH_BYTES // row_bytes
         return 0
 

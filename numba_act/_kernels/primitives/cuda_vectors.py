@@ -23,7 +23,6 @@ VECTOR_BYTES = 16  # the most that one instruction of a thread loads or stores
 
 _GLOBAL_MEMORY = 1  # LLVM's number for that address space
 _ROUND_A_PAIR = {"bfloat16": "cvt.rn.bf16x2.f32", "float16": "cvt.rn.f16x2.f32"}
-_BYTES_OF_A_WORD = [INT32(0xFF << shift) for shift in (0, 8, 16, 24)]  # as masks
 
 # The constant arguments of a shuffle.
 _ALL_THREADS = INT32(-1)  # as a mask
@@ -70,13 +69,11 @@ class Vectors:
         return primitive(store)
 
     def _pointer(self, builder: ir.IRBuilder, place: Place, operand: int, lanes: int) -> tuple[ir.Value, int]:
-        """With its alignment. 16-bit floats and booleans move in words of 32 bits, as the instructions take them."""
+        """With its alignment. 16-bit floats move in pairs of 32 bits, as the conversion instructions take them."""
         dtype, parts = unwoven(self._formula.dtypes[operand])
         elements = lanes * parts
         if lanes > 1 and dtype in _ROUND_A_PAIR:
             kind = ir.VectorType(INT32, elements // 2)
-        elif dtype == "bool" and lanes % len(_BYTES_OF_A_WORD) == 0:
-            kind = ir.VectorType(INT32, elements // len(_BYTES_OF_A_WORD))
         else:
             kind = ir.VectorType(stored_type(dtype), elements)
         alignment = min(VECTOR_BYTES, elements * ITEMSIZE[dtype]) if lanes > 1 else ITEMSIZE[dtype]
@@ -104,10 +101,8 @@ class Vectors:
         """From what was loaded of an operand, a vector for each of its parts."""
         dtype, parts = unwoven(self._formula.dtypes[operand])
         elements = [builder.extract_element(stored, INT32(k)) for k in range(stored.type.count)]
-        is_in_words = stored.type.element != stored_type(dtype)
-        if is_in_words and dtype == "bool":  # one instruction masks a byte and tests it
-            elements = [builder.and_(word, byte) for word in elements for byte in _BYTES_OF_A_WORD]
-        elif is_in_words:
+        is_in_pairs = stored.type.element != stored_type(dtype)
+        if is_in_pairs:
             halves = [(pair, builder.lshr(pair, INT32(16))) for pair in elements]
             elements = [builder.trunc(half, INT16) for half in chain.from_iterable(halves)]
         width = self._formula.width_of(operand)
