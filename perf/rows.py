@@ -85,7 +85,7 @@ def cross_entropy(shape):
         (0,),
         lambda logits, labels: na.cross_entropy(logits, labels).mean(),
         F.cross_entropy,
-        lambda logits, labels: _liger("liger_cross_entropy")(logits, labels),  # which overwrites the logits
+        lambda logits, labels: _liger("liger_cross_entropy")(logits, labels),
         moved=(1, 3),
     )
 
