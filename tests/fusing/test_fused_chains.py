@@ -126,6 +126,23 @@ def test_comparisons_and_steps_see_sixteen_bits_as_pytorch_does(monkeypatch):
     assert len(runs) == 1 and model(x)[-1] == 7
 
 
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, x: (x / 0.03125 * 1.75 + 3.25).round() * 2,
+        lambda self, x: torch.where(x == self.alpha, 7, functional.hardshrink(x, lambd=0.1)),
+        lambda self, x: torch.remainder(x * 100, 7) + (x * 1.001 - x).sign(),
+    ],
+    ids=["a quantiser", "a float32 scalar and a threshold", "a remainder and a sign"],
+)
+def test_all_that_leads_to_a_jump_is_rounded_as_pytorch_does(forward, monkeypatch):
+    (model, stock), runs = pair(forward), spy_on_runners(monkeypatch)
+    x = torch.cat([normal(998), torch.tensor([0.1, 0.7])]).bfloat16()
+    with torch.no_grad():
+        assert_same(model(x), stock(x))
+    assert len(runs) == 1
+
+
 def test_sums_of_tuples_stay_as_they_are_and_keep_no_tensor_alive():
     model, x = pair(lambda self, x: (y := self.twice(x)) + y + y, twice=Twice())[0], normal(2)
     found = weakref.ref(x)

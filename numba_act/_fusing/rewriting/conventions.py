@@ -113,14 +113,19 @@ def as_pytorch_has_it(spelling: Spelling) -> Spelling:
     return _BY_SPELLING.get(spelling, spelling)
 
 
-_WITH_JUMPS = {
-    TORCH[name] for name in "less less_equal greater greater_equal eq not_equal floor ceil trunc round".split()
-}
+_COMPARISONS = "less less_equal greater greater_equal eq not_equal".split()
+_ROUNDING_THEIR_NUMBERS = {TORCH[name] for name in (*_COMPARISONS, "remainder", "hardshrink")}
+_STEPS = {TORCH[name] for name in "floor ceil trunc round sign copysign threshold _threshold".split()}
 
 
 def has_jumps(spelling: Spelling) -> bool:
     """So a rounding of an operand may change its result by far more than a rounding."""
-    return spelling in _WITH_JUMPS
+    return spelling in _STEPS or spelling in _ROUNDING_THEIR_NUMBERS
+
+
+def rounds_its_numbers(spelling: Spelling) -> bool:
+    """To the dtype of its tensor, as it does a wider tensor that has no axes."""
+    return spelling in _ROUNDING_THEIR_NUMBERS
 
 
 def on_rounded_operands(spelling: Spelling, dtype: torch.dtype) -> Spelling:
@@ -129,6 +134,11 @@ def on_rounded_operands(spelling: Spelling, dtype: torch.dtype) -> Spelling:
     def rounded(x: Any) -> Any:
         return cast(x, dtype) if type(x) is Symbol else torch.tensor(x, dtype=dtype, device="cpu").item()
 
-    if spelling is TORCH["round"]:
-        return lambda input, decimals: as_pytorch_has_it(spelling)(rounded(input), decimals)
-    return lambda *operands: as_pytorch_has_it(spelling)(*map(rounded, operands))
+    def call(*operands: Any, **named: Any) -> Any:
+        return spelling(*map(rounded, operands), **{name: rounded(x) for name, x in named.items()})
+
+    return call
+
+
+def with_a_rounded_result(spelling: Spelling, dtype: torch.dtype) -> Spelling:
+    return lambda *operands, **named: cast(spelling(*operands, **named), dtype)

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import torch
@@ -15,8 +16,10 @@ from ..._formulas.casts import cast
 from ..._formulas.symbol import Spelling
 from ..._hosts.torch.tensors import dtype_name
 from ..matching.roles import is_cast, is_query
+from ..matching.site import ancestors
 from ..reading.operators import arguments_of, name_of, spelling_of
-from .conventions import as_pytorch_has_it, has_jumps, on_rounded_operands
+from .conventions import as_pytorch_has_it, has_jumps, on_rounded_operands, rounds_its_numbers, with_a_rounded_result
+from .trial import Trial
 
 _NARROW = (torch.float16, torch.bfloat16)
 _ops: dict[str, Operation] = {}  # by the text of their formulas
@@ -48,20 +51,22 @@ def operands_of(graph: Graph) -> list[int]:
 
 def formula_of(
     graph: Graph,
-    dtypes: Mapping[Node, torch.dtype],
+    trial: Trial,
     inputs: Sequence[Any],
     arrays: Sequence[int],
     numbers: Sequence[int],
 ) -> Operation:
     """It takes the inputs at the positions of the `arrays`, and then of the `numbers`.
 
-    `dtypes` are those that the stock operators gave for these inputs. It raises TypeError if a line is refused.
+    The trial is of these inputs. It raises TypeError if a line is refused.
     """
     placeholders = graph.find_nodes(op="placeholder")
     values = dict(zip(placeholders, inputs, strict=True))  # those that are not replaced below are settings
     for position, k in enumerate((*arrays, *numbers)):
         values[placeholders[k]] = _Value(position)
 
+    dtypes = trial.dtypes
+    before_jumps = _before_jumps(graph)
     lines: list[_Line] = []
     (result,) = graph.output_node().args
     for node in graph.nodes:
@@ -69,7 +74,9 @@ def formula_of(
             continue
         if is_query(node):  # a chain holds those of a dtype or a device
             values[node] = dtypes[node.args[0]] if node.args[1] == "dtype" else None
-        elif line := _line_for(node, values, dtypes):
+        elif line := _line_for(node, values, trial):
+            if node in before_jumps and dtypes[node] in _NARROW and not is_cast(node):
+                line = _rounded(line, dtypes[node])
             values[node] = _Value(len(arrays) + len(numbers) + len(lines))
             lines.append(line)
         else:
@@ -81,8 +88,23 @@ def formula_of(
     return _ops[text]
 
 
-def _line_for(node: Any, values: Mapping[Node, Any], dtypes: Mapping[Node, torch.dtype]) -> _Line | None:
+def _before_jumps(graph: Graph) -> set[Node]:
+    """These must round as the stock operators do, or a quantiser in 16 bits would land on other steps."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        spelling = spelling_of(node)
+        if spelling is not None and has_jumps(spelling):
+            found.update(*map(ancestors, node.all_input_nodes))
+    return found
+
+
+def _rounded(line: _Line, dtype: torch.dtype) -> _Line:
+    return replace(line, name=f"{line.name} to {dtype}", spelling=with_a_rounded_result(line.spelling, dtype))
+
+
+def _line_for(node: Any, values: Mapping[Node, Any], trial: Trial) -> _Line | None:
     """It is None for a cast that changes nothing, or that the kernel makes as it stores the result."""
+    dtypes = trial.dtypes
     if node not in dtypes:
         raise TypeError(f"its {name_of(node)} gives no tensor")
     if is_cast(node):
@@ -99,10 +121,17 @@ def _line_for(node: Any, values: Mapping[Node, Any], dtypes: Mapping[Node, torch
     arguments: Any = arguments_of(node, spelling)
     positional, keywords = map_aggregate((arguments.positional, arguments.keywords), plain)
     name = f"{node.op} {name_of(node)}"
-    dtype, *others = {dtypes[each] for each in node.all_input_nodes if each in dtypes} or [torch.float32]
-    if has_jumps(spelling) and dtype in _NARROW and not others:
-        return _Line(f"{name} {dtype}", positional, dict(keywords), on_rounded_operands(spelling, dtype))
-    return _Line(name, positional, dict(keywords), as_pytorch_has_it(spelling))
+    stock = as_pytorch_has_it(spelling)
+    if rounds_its_numbers(spelling) and (dtype := _promoted_dtype(node, trial)) in _NARROW:
+        return _Line(f"{name} {dtype}", positional, dict(keywords), on_rounded_operands(stock, dtype))
+    return _Line(name, positional, dict(keywords), stock)
+
+
+def _promoted_dtype(node: Node, trial: Trial) -> torch.dtype:
+    """Of its operands. A tensor that has no axes does not widen one that has."""
+    floats = [each for each in node.all_input_nodes if each in trial.dtypes and trial.dtypes[each].is_floating_point]
+    with_axes = [each for each in floats if each not in trial.scalars]
+    return reduce(torch.promote_types, [trial.dtypes[each] for each in with_axes or floats], torch.bool)
 
 
 def _function_of(lines: Sequence[_Line], result: _Value, arrays: int, numbers: int) -> Callable[..., Any]:

@@ -154,7 +154,7 @@ def recipe_for(
     else:
         numbers = [k for k in operands_of(graph) if type(inputs[k]) in (int, float)]
         try:
-            bind = formula_binder(formula_of(graph, trial.dtypes, inputs, arrays, numbers))
+            bind = formula_binder(formula_of(graph, trial, inputs, arrays, numbers))
         except TypeError as refusal:
             raise Declined(str(refusal)) from None
     return Recipe(

@@ -19,6 +19,7 @@ from ..._dispatch.arrays.layout import memory_order
 
 class Trial(NamedTuple):
     dtypes: dict[Node, torch.dtype]  # of each node that gave a tensor
+    scalars: frozenset[Node]  # those whose tensor has no axes
     operators: int  # how many gave a new tensor or a view
     passes: int  # how many made a new tensor, and read or wrote a large one
     is_on_one_device: bool
@@ -49,6 +50,7 @@ class _Watcher(Interpreter):
         super().__init__(Module(), graph=graph)
         self.extent = max(map(extent_of, inputs))
         self.dtypes: dict[Node, torch.dtype] = {}
+        self.scalars: set[Node] = set()
         self.devices: set[torch.device] = set()
         self.operators = 0
         self.passes = 0
@@ -59,6 +61,8 @@ class _Watcher(Interpreter):
         value = super().run_node(node)
         if isinstance(value, Tensor) and node.op != "output":
             self.dtypes[node] = value.dtype
+            if value.ndim == 0:
+                self.scalars.add(node)
             self.devices.add(value.device)
             self.operators += bool(operands) and value is not operands[0]
             if operands and _memory_of(value) not in map(_memory_of, operands):
@@ -89,6 +93,7 @@ def tried(graph: Graph, inputs: Sequence[Any], learning: Sequence[bool]) -> Tria
     reached = _leaves_behind(result)
     return Trial(
         watcher.dtypes,
+        frozenset(watcher.scalars),
         watcher.operators,
         watcher.passes,
         is_on_one_device=len(watcher.devices) == 1,
