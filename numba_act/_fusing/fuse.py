@@ -13,7 +13,7 @@ from .layers import RecomputingLayer, children_that_are_only_read, is_used_once_
 from .model_losses import OWN_LOSS, FusedLoss, has_a_cross_entropy
 from .operands import LEAST_ELEMENTS
 from .reading.assumptions import Assumptions
-from .reading.forms import Form, form_of, likely_forms
+from .reading.forms import Form, likely_forms
 from .reading.reader import Path
 from .rewriting.rewrite import Rewritten, rewritten
 from .stand_ins import Implementation, StandIn, is_changed, stand_in_of
@@ -127,7 +127,7 @@ class Fused(StandIn):
     def choose(self, module: Module, args: tuple[Any, ...], named: dict[str, Any]) -> Implementation | None:
         if is_compiling() or (self._is_short and _is_small(args)) or is_watched():
             return None
-        return implementation_for(self.cache, form_of(args, named), module, self._read_again)
+        return implementation_for(self.cache, module, args, named, self._read_again)
 
     def _read_again(self, module: Module, form: Form) -> Rewritten:
         rewrite = _rewritten(module, self.method_name, form)

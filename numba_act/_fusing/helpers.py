@@ -16,7 +16,7 @@ from torch.nn import Module
 
 from .._hosts.torch.internals import has_hooks, is_watched, saved_tensor_hooks
 from .checkpoints import repeatable
-from .reading.forms import Form, form_of, likely_forms
+from .reading.forms import Form, likely_forms
 from .reading.uses import origin_of
 from .rewriting.rewrite import Rewritten, rewritten_function
 from .stand_ins import Implementation, StandIn
@@ -37,7 +37,7 @@ class FusedFunction:
         self._versions: Versions = {}
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        ours = implementation_for(self._versions, form_of(args, named), None, self._read)
+        ours = implementation_for(self._versions, None, args, named, self._read)
         if is_grad_enabled() and saved_tensor_hooks(True):
             ours = repeatable(self, ours)
         return self._function(*args, **named) if ours is None else ours(None, args, named)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch import is_grad_enabled
+from torch import Tensor, is_grad_enabled, strided
 
 from .._hosts.torch.internals import can_hook_saved_tensors
-from .reading.forms import Form
+from .._hosts.torch.tensors import PLAIN
+from .reading.forms import Form, form_of
 from .rewriting.consumers import only_read
 from .rewriting.recomputing import Scope, layer_scope
 from .rewriting.rewrite import Rewritten
@@ -24,6 +25,7 @@ class Version:
         self.module_class = module_class
         self.assumptions = rewrite.assumptions
         self.implementation: Implementation | None = self._call if rewrite.function else None
+        self.needs_separate_arguments = rewrite.needs_separate_arguments
         self._function: Any = rewrite.function
         self._consumers = rewrite.consumers
         self._may_recompute = bool(rewrite.consumers) or rewrite.ends_in_an_op
@@ -55,9 +57,28 @@ Versions = dict[Form, list[Version]]
 
 
 def implementation_for(
-    versions: Versions, form: Form, module: Any, read: Callable[[Any, Form], Rewritten]
+    versions: Versions,
+    module: Any,
+    args: tuple[Any, ...],
+    named: dict[str, Any],
+    read: Callable[[Any, Form], Rewritten],
 ) -> Implementation | None:
-    """That of a version whose assumptions hold. If there is none, it makes one."""
+    """What is to run this call, or None for the stock code."""
+    version = _version_for(versions, form_of(args, named), module, read)
+    if version is None or (version.needs_separate_arguments and _may_share_memory((*args, *named.values()))):
+        return None
+    return version.implementation
+
+
+def _may_share_memory(arguments: tuple[Any, ...]) -> bool:
+    tensors = [x for x in arguments if isinstance(x, Tensor)]
+    if not all(type(x) in PLAIN and x.layout is strided for x in tensors):
+        return True  # their memory cannot be asked for
+    return len({x.untyped_storage().data_ptr() for x in tensors}) < len(tensors)
+
+
+def _version_for(versions: Versions, form: Form, module: Any, read: Callable[[Any, Form], Rewritten]) -> Version | None:
+    """One whose assumptions hold. If there is none, it makes one."""
     known = versions.get(form)
     if known is None:
         if len(versions) >= _MOST_FORMS:
@@ -66,8 +87,8 @@ def implementation_for(
     for version in known:
         # A parametrisation changes the class, and with it what can be read.
         if (version.implementation or version.module_class is type(module)) and version.assumptions.hold_for(module):
-            return version.implementation
+            return version
     if len(known) >= MOST_VERSIONS:
         return None
     known.append(Version(read(module, form), type(module)))
-    return known[-1].implementation
+    return known[-1]

@@ -169,6 +169,33 @@ def test_inputs_may_be_overwritten_as_the_stock_module_allows(monkeypatch):
     assert len(runs) == 2
 
 
+def overwrites_its_second(self, x, y):
+    scaled = torch.tanh(self.alpha * x)
+    self.in_place(y)
+    return scaled * self.weight + self.bias
+
+
+def test_a_write_to_one_argument_is_seen_through_another_that_shares_its_memory(monkeypatch):
+    (model, stock), runs = pair(overwrites_its_second, in_place=nn.ReLU(inplace=True)), spy_on_runners(monkeypatch)
+    with torch.inference_mode():
+        assert_same(model(x := normal(2, 6), y=x[0]), stock(x := normal(2, 6), y=x[0]))
+        assert not runs
+        torch.testing.assert_close(model(normal(2, 6), normal(6)), stock(normal(2, 6), normal(6)))
+        assert len(runs) == 1
+
+
+def updates_its_statistics(self, x):
+    scaled = torch.tanh(self.variance * x)
+    functional.batch_norm(self.weight * x, self.mean, self.variance, training=True)
+    return scaled * self.weight + self.bias
+
+
+def test_a_running_statistic_is_read_before_an_operator_updates_it():
+    model, stock = pair(updates_its_statistics, mean=torch.zeros(6), variance=torch.ones(6))
+    with torch.no_grad():
+        torch.testing.assert_close(model(normal(2, 6)), stock(normal(2, 6)))
+
+
 def test_a_chain_that_would_keep_more_runs_only_in_inference(monkeypatch, caplog):
     model, runs = pair(lambda self, x, y: (x + y) / 3)[0], spy_on_runners(monkeypatch)
     with caplog.at_level(logging.INFO, "numba_act"):

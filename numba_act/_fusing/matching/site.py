@@ -38,6 +38,11 @@ class Site:
     def inputs(self) -> list[Node]:
         return inputs_of(self.inner)
 
+    def read_before(self, node: Node) -> list[Node]:
+        """The inputs that the stock operators have read by the time that this node runs."""
+        earlier = {each for each in self.inner if each < node}
+        return [x for x in self.inputs if not earlier.isdisjoint(x.users)]
+
     @property
     def owners(self) -> set[Path]:
         """The modules whose `forward` has a part in it, with those that call them."""

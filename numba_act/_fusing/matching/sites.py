@@ -73,9 +73,7 @@ def _can_replace(site: Site) -> bool:
 
 def _interferes(node: Node, site: Site) -> bool:
     """The op runs in the root's place, and so after this node, where some of the stock operators ran before it."""
-    earlier = {each for each in site.inner if each < node}
-    already_read = [x for x in site.inputs if not earlier.isdisjoint(x.users)]
-    return may_disturb(node, already_read)
+    return may_disturb(node, site.read_before(node))
 
 
 def _is_within_one_child(site: Site) -> bool:

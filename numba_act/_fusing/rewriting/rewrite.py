@@ -10,6 +10,7 @@ from torch.nn import Module
 
 from ..._hosts.torch.internals import children_of, tensor_of
 from ..._kernels.resampling import TAPS
+from ..matching.aliases import needs_separate_arguments
 from ..matching.site import Site
 from ..matching.sites import sites_in
 from ..operands import FEW_OPERATORS
@@ -33,6 +34,7 @@ class Rewritten(NamedTuple):
     ends_in_an_op: bool = False  # it returns the result of its one op, which is worth computing again
     inlined: frozenset[Path] = frozenset()  # the modules whose work it does
     is_short: bool = False  # each of its ops stands for only a few of PyTorch's operators
+    needs_separate_arguments: bool = False  # it is wrong for a call in which two share memory
 
 
 def rewritten(module: Module, method_name: str, form: Form) -> Rewritten:
@@ -68,6 +70,7 @@ def _with_sites(reader: Reader, sites: list[Site]) -> Rewritten:
     ends_in_an_op = len(sites) == 1 and sites[0].is_worth_recomputing and _is_only_returned(sites[0].root)
     if ends_in_an_op:
         replacements[0].joins_scope = True
+    needs_separate = any(map(needs_separate_arguments, sites))  # before the graph changes
     return Rewritten(
         reader.assumptions,
         _function_with(replacements, sites, reader.graph),
@@ -75,6 +78,7 @@ def _with_sites(reader: Reader, sites: list[Site]) -> Rewritten:
         consumers=tuple(each.consumers for each in replacements if each.consumers),
         ends_in_an_op=ends_in_an_op,
         is_short=all(len(site.inner) <= FEW_OPERATORS for site in sites),
+        needs_separate_arguments=needs_separate,
     )
 
 
