@@ -230,6 +230,18 @@ def test_shapes_that_do_not_fit_raise_the_stock_error():
         model(normal(2, 5))
 
 
+def takes_rows(self, x):
+    _, width = x.shape
+    return dynamic_tanh(self, x).view(-1, width)
+
+
+def test_an_input_with_too_many_axes_to_unpack_raises_as_it_does_in_the_stock_module():
+    model, stock = pair(takes_rows)
+    torch.testing.assert_close(model(normal(2, 6)), stock(normal(2, 6)))
+    with pytest.raises(ValueError, match="too many values to unpack"):
+        model(normal(2, 2, 6))
+
+
 def results_of(module, inputs):
     leaves = [x.clone().requires_grad_(x.is_floating_point()) for x in inputs]
     with torch.no_grad():

@@ -84,6 +84,7 @@ class NodeProxy(Proxy):
         count = unpacked_count(frame.f_back)
         if count is None:
             return super().__iter__()  # which refuses
+        self._proxy_node.meta["length"] = count
         return iter([self[k] for k in range(count)])
 
 

@@ -1,6 +1,6 @@
 """From a module's method to a function that computes the same with our ops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import partial
 from operator import attrgetter, getitem
 from typing import Any, NamedTuple
@@ -110,8 +110,23 @@ def _function_with(replacements: list[Any], sites: list[Site], graph: Graph) -> 
         site.root.kwargs = {}
     for node in sorted(unneeded, reverse=True):
         graph.erase_node(node)
+    _check_what_is_unpacked(graph)
     _fetch_members_directly(graph, module)
     return compiled(graph)
+
+
+def _check_what_is_unpacked(graph: Graph) -> None:
+    """A graph has `a, b = y` as `y[0]` and `y[1]`, which would pass over a third item in silence."""
+    for node in list(graph.nodes):
+        if "length" in node.meta:
+            with graph.inserting_before(min(node.users, default=graph.output_node())):
+                graph.call_function(_check_length, (node, node.meta["length"]))
+
+
+def _check_length(items: Sized, expected: int) -> None:
+    if len(items) != expected:
+        problem = "too many" if len(items) > expected else "not enough"
+        raise ValueError(f"{problem} values to unpack (expected {expected}, got {len(items)})")
 
 
 def _fetch_members_directly(graph: Graph, module: Node) -> None:
