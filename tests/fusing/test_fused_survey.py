@@ -49,11 +49,9 @@ def small_configs(kind):
             with suppress(Exception):
                 config = config_class()
                 for setting, value in list(vars(config).items()):
-                    if (
-                        re.search("size|dim|width|d_model|d_ff|embd|channels", setting)
-                        and type(value) is int
-                        and value > WIDTH
-                    ):
+                    is_a_width = re.search("size|dim|width|d_model|d_ff|embd|channels", setting) and type(value) is int
+                    is_switched_off = "intermediate_size" in setting and value == 0  # which would leave nothing to test
+                    if is_switched_off or (is_a_width and value > WIDTH):
                         setattr(config, setting, WIDTH)
                 yield config
 
@@ -68,6 +66,8 @@ def built(kind):
     """With guesses for the arguments that have no default, or None."""
     parameters = list(inspect.signature(kind).parameters.values())
     needed = [p.name for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
+    if not needed and parameters and re.search("size|dim|shape", parameters[0].name) and parameters[0].default is None:
+        needed = [parameters[0].name]  # as Cohere's norm has
     for config in small_configs(kind) if any("config" in name for name in needed) else [None]:
         with suppress(Exception):
             arguments = [guessed(name, config) for name in needed]
