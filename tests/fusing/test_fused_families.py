@@ -9,6 +9,7 @@ from small_models import FAMILIES, fewest_kernels, small_model
 from spies import spy_on_runners
 from torch_cases import assert_same, on_each_device
 
+from numba_act._kernels import tasks
 from numba_act.torch import fuse, restore, swap
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -147,6 +148,23 @@ def loss_and_gradients(model, tokens, **named):
     output.loss.backward()
     gradients = {name: parameter.grad for name, parameter in model.named_parameters() if parameter.requires_grad}
     return {"loss": output.loss.detach(), "logits": output.logits.detach(), **gradients}
+
+
+def test_a_loss_of_soft_capped_logits_and_padded_labels():
+    wrapped, x = small_model("gemma2")
+    stock = wrapped.inner
+    stock.config.final_logit_softcapping = 1.0
+    assert_near(loss_and_gradients(changed(fuse, stock), x), loss_and_gradients(stock, x), TOLERANCE)
+
+
+def test_ever_new_lengths_need_no_new_kernel():
+    model = changed(fuse, small_model("qwen3")[0].inner)
+    for length in (7, 16):  # the longer one also needs a kernel that copies
+        loss_and_gradients(model, torch.randint(32, (2, length)))
+    kernels = set(tasks._addresses)
+    for length in (3, 8, 9, 17, 33, 64, 129):
+        loss_and_gradients(model, torch.randint(32, (2, length)))
+    assert set(tasks._addresses) == kernels
 
 
 @on_each_device
