@@ -94,11 +94,13 @@ class Piece(NamedTuple):
 def _prefetcher(passes: Passes, how: Arrangement, stage: int) -> Jitted:
     """`prefetch(piece, column)`, for a pass or the finish. They work from the cache, so memory can fetch the next row.
 
-    Along a row, each stage fetches its share of it. Across rows, the last pass fetches it all.
+    Along a row, each stage fetches its share of it. With no more stages than inputs, memory is never idle anyway.
+    Across rows, the last pass fetches it all.
     """
     stages = len(passes.passes) + bool(passes.moving_outputs)
     shares = stages if how.along else 1
-    is_its_turn = stages > 1 and how.is_long if how.along else stage == len(passes.passes) - 1
+    inputs = sum(not how.is_common[k] for k in passes.moving_inputs)
+    is_its_turn = stages > max(inputs, 1) and how.is_long if how.along else stage == len(passes.passes) - 1
     share = stage if how.along else 0
     spans = [how.lanes * (gap or 0) // shares for gap in how.spacing]
     streams = [
