@@ -12,8 +12,9 @@ from pages.perf_summaries import SUMMARIES, single_ops_line, summary_table
 from pages.perf_tables import group_table, ratios_table
 
 ROOT = Path(__file__).resolve().parents[1]
-# The machine that the README and the performance page show. Every machine has a page of its own too.
-FEATURED = "intel-xeon-emeraldrapids-avx-512-16-threads-with-nvidia-h200"
+# The machines that the README and the performance page show. Every machine has a page of its own too.
+FEATURED_GPU = "intel-xeon-emeraldrapids-avx-512-16-threads-with-nvidia-h200"
+FEATURED_CPU = "amd-epyc-znver5-avx-512-2-threads"
 IN_THE_README = ["llama_1b", "qwen3", "vae", "convnextv2_tiny", "bigvgan", "dac"]
 
 
@@ -33,7 +34,15 @@ def keep(run: Results, root: Path) -> None:
     results.save(path)
 
 
-def publish(root: Path, featured: str = FEATURED) -> None:
+def featured(root: Path, gpu: str = FEATURED_GPU, cpu: str = FEATURED_CPU) -> Results:
+    """The GPU's figures from one machine, and the CPU's from another."""
+    of_gpu, of_cpu = (Results.load(root / "docs" / "data" / f"perf-{stem}.json") for stem in (gpu, cpu))
+    groups = {name: cases for name, cases in of_gpu.groups.items() if name.startswith("gpu_")}
+    groups |= {name: cases for name, cases in of_cpu.groups.items() if not name.startswith("gpu_")}
+    return Results(of_cpu.machine | {"gpu": of_gpu.machine["gpu"]}, groups=groups)
+
+
+def publish(root: Path, shown: Results) -> None:
     machines = [Results.load(path) for path in sorted(root.glob("docs/data/perf-*.json"))]
     folder = root / "docs" / "machines"
     folder.mkdir(exist_ok=True)
@@ -42,7 +51,6 @@ def publish(root: Path, featured: str = FEATURED) -> None:
     links = [f"- [{results.hardware}](machines/{results.stem}.md)" for results in machines]
     rewrite(root / "docs" / "performance.md", "machines", "\n".join(links))
 
-    shown = Results.load(root / "docs" / "data" / f"perf-{featured}.json")
     for page, parts in generated_parts(shown).items():
         for marker, text in parts.items():
             rewrite(root / page, marker, text)
@@ -104,7 +112,7 @@ def main() -> None:
     if not arguments.print_only:
         for run in runs:
             keep(run, ROOT)
-        publish(ROOT)
+        publish(ROOT, featured(ROOT))
 
 
 if __name__ == "__main__":

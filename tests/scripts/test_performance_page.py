@@ -15,7 +15,7 @@ from pages.perf_results import Results  # noqa: E402
 from pages.perf_summaries import SUMMARIES, Row, summary_table  # noqa: E402
 from pages.perf_tables import group_table, ratios_table  # noqa: E402
 from pages.perf_targets import TARGETS, Target, by_isa, ceiling, linear_growth, of_limit, slowdown  # noqa: E402
-from performance_page import FEATURED, generated_parts, keep, publish  # noqa: E402
+from performance_page import featured, generated_parts, keep, publish  # noqa: E402
 
 ABACUS = "abacus-9-avx2-2-threads"
 PEERS = {"gelu": {"ours": 1, "torch": 8, "jax": 2}, "gelu_tanh": {"ours": 2, "torch": 1, "jax": 3}}
@@ -113,7 +113,7 @@ def pages(tmp_path):
     shutil.copy(ROOT / "README.md", tmp_path)
 
 
-def test_only_the_featured_machine_reaches_the_readme_and_the_page(pages, tmp_path):
+def test_only_the_featured_machines_reach_the_readme_and_the_page(pages, tmp_path):
     for gpu, stock in {"Loom": 3, "Mill": 7}.items():
         machine = {"cpu": "Abacus 9", "isa": "AVX2", "threads": 2, "threading": "omp", "gpu": gpu, "versions": {}}
         groups = {
@@ -121,18 +121,17 @@ def test_only_the_featured_machine_reaches_the_readme_and_the_page(pages, tmp_pa
             "cpu_fuse": {"dac training": {"ours": 4, "torch": stock}},
         }
         keep(Results(machine, dict.fromkeys(groups, "Made up."), groups), tmp_path)
-    publish(tmp_path, f"{ABACUS}-with-loom")
+    publish(tmp_path, featured(tmp_path, gpu=f"{ABACUS}-with-loom", cpu=f"{ABACUS}-with-mill"))
 
     readme, page = ((tmp_path / name).read_text("utf-8") for name in ("README.md", "docs/performance.md"))
-    assert "1.50x" in readme and "0.75x" not in readme and "3.50x" not in readme
-    assert "1.50x" in page and "0.75x" in page and "3.50x" not in page
+    assert "1.50x" in readme and "1.75x" not in readme and "3.50x" not in readme
+    assert "1.50x" in page and "1.75x" in page and "0.75x" not in page and "3.50x" not in page
     assert f"(machines/{ABACUS}-with-mill.md)" in page
     assert "3.50x" in (tmp_path / "docs" / "machines" / f"{ABACUS}-with-mill.md").read_text("utf-8")
 
 
 def test_the_pages_show_the_published_figures():
-    results = Results.load(ROOT / "docs" / "data" / f"perf-{FEATURED}.json")
-    for name, parts in generated_parts(results).items():
+    for name, parts in generated_parts(featured(ROOT)).items():
         page = (ROOT / name).read_text("utf-8")
         stale = [marker for marker, text in parts.items() if f"<!-- {marker} -->\n{text}\n<!--" not in page]
         assert stale == [], "run scripts/performance_page.py"
@@ -142,7 +141,7 @@ def test_a_partial_run_replaces_whole_cases_and_reaches_the_pages(run, pages, tm
     keep(run("cpu_peers", PEERS), tmp_path)
     later = {"gelu": {"ours": 1, "torch": 18}}
     keep(run("cpu_peers", later), tmp_path)
-    publish(tmp_path, ABACUS)
+    publish(tmp_path, featured(tmp_path, ABACUS, ABACUS))
 
     [saved] = tmp_path.glob("docs/data/*")
     assert Results.load(saved).groups["cpu_peers"] == PEERS | later
