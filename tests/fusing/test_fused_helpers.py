@@ -144,11 +144,29 @@ def test_a_loss(name, dtype, place, monkeypatch):
     assert len(runs) == 2
 
 
-def test_a_loss_makes_no_copy_of_the_logits():
+def test_a_loss_keeps_no_float32_copy_of_the_logits():
     model, stock, _ = language_model()
     logits, labels = normal(4, 64, 32, dtype=torch.bfloat16, grad=True), torch.zeros(4, 64, dtype=torch.int64)
     kept = [bytes_kept(lambda m=m: m.loss_function(logits, labels, 32)) // logits.nbytes for m in (model, stock)]
-    assert kept == [0, 2]
+    assert kept == [1, 2]
+
+
+WRITES = {
+    "in place": lambda logits: logits.detach().mul_(3),
+    "through data": lambda logits: logits.data.mul_(3),
+    "through NumPy": lambda logits: logits.detach().numpy().sort(),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_the_logits_may_be_overwritten_before_the_backward_pass(name):
+    *models, tokens = language_model()
+    gradients = []
+    for model in models:
+        output = model(tokens, labels=tokens)
+        WRITES[name](output.logits)
+        gradients += torch.autograd.grad(output.loss, model.lm_head.weight)
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
 def test_a_loss_of_no_labels_and_one_of_a_wrong_label_are_as_stock():

@@ -44,6 +44,8 @@ class LossReplacement:
 
 
 def _loss(logits: Tensor, labels: Tensor, ignore_index: int, label_smoothing: float, reduction: str) -> Tensor | None:
+    if logits.requires_grad and torch.is_grad_enabled():
+        logits = logits.clone()  # the caller gets the logits too, and a write through `.data` would leave no trace
     losses = cross_entropy(logits, labels, -1, ignore_index, label_smoothing)
     if reduction == "mean":
         return losses.sum() / (labels != ignore_index).sum()
