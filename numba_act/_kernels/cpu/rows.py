@@ -99,8 +99,11 @@ def _prefetcher(passes: Passes, how: Arrangement, stage: int) -> Jitted:
     """
     stages = len(passes.passes) + bool(passes.moving_outputs)
     shares = stages if how.along else 1
-    inputs = sum(not how.is_common[k] for k in passes.moving_inputs)
-    is_its_turn = stages > max(inputs, 1) and how.is_long if how.along else stage == len(passes.passes) - 1
+    if how.along:
+        inputs = sum(not how.is_common[k] for k in passes.moving_inputs)
+        is_its_turn = how.is_long and stages > max(inputs, 1)
+    else:
+        is_its_turn = stage == len(passes.passes) - 1
     share = stage if how.along else 0
     spans = [how.lanes * (gap or 0) // shares for gap in how.spacing]
     streams = [

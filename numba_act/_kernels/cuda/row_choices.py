@@ -93,7 +93,6 @@ def batch_length(formula: Formula, nest: RowNest, fewest: int, multiprocessors: 
     if vectors.are_across or teams is None:
         return None
     *outer, neighbours = nest.axes
-    multiprocessors *= teams.work.launch_bounds.blocks
     waves = ceiling(size_of(nest.axes), multiprocessors * teams.in_block * _MOST_ROWS_FOR_A_TEAM)
     batches = max(1, waves * multiprocessors // size_of(outer))
     rows = min(ceiling(neighbours.size, batches), teams.in_block * _MOST_ROWS_FOR_A_TEAM)

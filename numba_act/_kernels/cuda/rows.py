@@ -91,9 +91,8 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
             length = min(geometry.piece_length, index(length - before))
         share = Share(start, member, members, before, length, along)
 
-        def write(first: int, places: tuple[Place, ...], inputs: Tile, shared: Parameters) -> None:
-            """Finishes a tile that begins at vector `first`. It stores nothing past the row's end or the last row."""
-            outputs = finish(share, inputs, first, shared)
+        def write(first: int, places: tuple[Place, ...], outputs: Tile) -> None:
+            """Stores a tile that begins at vector `first`, but nothing past the row's end or past the last row."""
             for k in range(tile_vectors):
                 if (is_full or index(first + k * members) < length) and row < geometry.rows:
                     store(places[k], outputs[k])
@@ -114,12 +113,12 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
 
         if resident:
             inputs = last_terms if reuses_terms else with_late_inputs(held, load(places))
-            write(member, places, inputs, shared)
+            write(member, places, finish(share, inputs, member, shared))
         elif has_moving_outputs:
             first = member
             while first < length:
                 places = locate_tile(share, start, first)
-                write(first, places, load(places), shared)
+                write(first, places, finish(share, load(places), first, shared))
                 first = index(first + members * tile_vectors)
         keep_loops_rolled()  # the `while` loop above
 
