@@ -65,7 +65,8 @@ def _rough_powers(x: Real, top: Real, scale: Real) -> Real:
     high, low = split(1 / (2 * LN2))
     rate = scale * high
     lost = fma(scale, high, -rate) + scale * low  # by the rate's rounding
-    drift = where(rate == 0, 0, quotient(lost, rate) * (2 * LN2))  # of the power, for each unit of the exponent
+    has_reciprocal = abs(rate) >= wanted().width.smallest_normal
+    drift = where(has_reciprocal, quotient(lost, rate) * (2 * LN2), 0)  # of the power, for each unit of the exponent
     exponent = _times_less_top(x, top, rate)
     root = operation("rough_exp2", exponent)
     return root * root * fma(maximum(exponent, _VANISHING_EXPONENT), drift, 1)

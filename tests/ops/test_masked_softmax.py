@@ -83,6 +83,13 @@ def test_a_scale_that_is_an_array_gets_a_gradient_from_x(device):
         na.softmax.backward(dy, y=dy, scale=scale)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_scale_in_an_array_may_be_zero_or_subnormal(device):
+    x, scale = normal((2, 256), BFLOAT16), np.float32([[0], [1e-40]])
+    assert_meets(device.call(na.softmax, x, scale=scale), exactly.softmax(x, scale=scale))
+
+
 def test_bad_arguments():
     x = normal((3, 4))
     with pytest.raises(TypeError, match="mask has dtype float32; it must hold booleans"):
