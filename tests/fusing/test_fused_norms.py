@@ -224,6 +224,17 @@ def test_a_write_to_a_norms_result_through_data_reaches_the_weights_gradient(wri
     assert_near(*(outcome(module, normal(2, 3, 64)) for module in (model, stock)))
 
 
+def test_a_norm_is_computed_again_with_the_weight_that_it_had():
+    def call(module, x):
+        y = module(x)
+        module.norm.weight.data.mul_(3)
+        return y
+
+    stock = randomised(Layer())
+    modules = changed(fuse, stock), stock
+    assert_near(*(outcome(m, normal(2, 3, 64), call=lambda h, m=m: call(m, h)) for m in modules))
+
+
 def test_a_layer_leaves_no_hooks_behind_when_it_raises():
     model = changed(fuse, Layer())
     model.projections.second = nn.Linear(3, 1)

@@ -25,8 +25,8 @@ class _Source:
         self._state = _state_of(result)
         self._dtype = result.dtype
         self._compute = compute
-        self._inputs = inputs
-        self._versions = [(x, version_of(x)) for x in inputs if isinstance(x, Tensor)]
+        self._inputs = [_as_it_is_now(x, result) for x in inputs]
+        self._versions = [(x, version_of(x)) for x in self._inputs if isinstance(x, Tensor)]
         self.readers = 0  # how many times it was saved
         self._waiting = 0  # of those, how many have yet to get `_again`
         self._again: Any = None
@@ -96,6 +96,11 @@ def _unpack(saved: _Saved) -> Tensor:
     if type(kept) is _Source:
         return kept.result().as_strided(*version_or_view)
     return _unchanged(kept, version_or_view)
+
+
+def _as_it_is_now(x: Any, result: Tensor) -> Any:
+    """A small input, such as a norm's weight, is copied. An update through `.data` would leave no trace."""
+    return x.detach().clone() if isinstance(x, Tensor) and x.numel() < result.numel() else x
 
 
 def _state_of(tensor: Tensor) -> tuple[int, int]:
