@@ -12,6 +12,7 @@ import numba_act as na
 SIZE = 2**27
 DTYPES = ["float32", "bfloat16", "float16"]
 ROWS, IMAGES, PACKED = (32768, 4096), (128, 256, 64, 64), (8192, 28672)
+SEGMENTATIONS = {21: (32, 21, 512, 512), 150: (16, 150, 256, 256), 1000: (32, 1000, 64, 64)}
 CONSTANT_SLOPE = ["identity", "linear"]  # their backward does not read x
 
 
@@ -78,12 +79,20 @@ def test_gpu_host_kinds(measure, gpu_normal, op, kind):
     measure.in_bursts(ours, rival=theirs, who="torch")
 
 
-@cases(width=[2**power for power in range(7, 16)], who=["ours", "copy", "torch"])
+@cases(width=[2**power for power in (*range(7, 18), 20)], who=["ours", "copy", "torch"])
 def test_gpu_softmax(measure, gpu_normal, copy, width, who):
     """GPU, softmax by row length: bfloat16, 2^27 elements."""
     x = gpu_normal((SIZE // width, width), "bfloat16")
     softmax = na.softmax if who == "ours" else peer("torch").FUSED["softmax"]
     measure.on_gpu(copy(2 * x.nbytes) if who == "copy" else partial(softmax, x))
+
+
+@cases(channels=SEGMENTATIONS, who=["ours", "copy", "torch"])
+def test_gpu_channel_softmax(measure, gpu_normal, copy, channels, who):
+    """GPU, softmax over the channels of (32, 21, 512, 512), (16, 150, 256, 256) and (32, 1000, 64, 64): bfloat16."""
+    x = gpu_normal(SEGMENTATIONS[channels], "bfloat16")
+    softmax = na.softmax if who == "ours" else type(x).softmax
+    measure.on_gpu(copy(2 * x.nbytes) if who == "copy" else partial(softmax, x, 1))
 
 
 @cases(op=list(ACTIVATIONS), who=["ours", "copy", "torch"])
