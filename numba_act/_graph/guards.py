@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+from .accuracy import TRUTH
 from .primitives import PRIMITIVES, Fate
-from .real import Real, keep_nan, walk
+from .real import Real, keep_nan, rebuilt, walk
 from .rules import differentiated_as
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "fma", "neg", "abs", "sqrt", "convert"}
@@ -67,7 +68,22 @@ def _sources(number: Real) -> list[Real]:
     return list({source.key: source for each in distinct.values() for source in _sources(each)}.values())
 
 
-def without_needless_tests(guard: Real, *, has_one_nan: bool) -> Real:
+def streamlined(roots: Sequence[Real], *, on_gpu: bool) -> tuple[Real, ...]:
+    """Without the chain rule's wrappers, and without needless guards."""
+
+    def bare(node: Real, operands: tuple[Real, ...]) -> Real | None:
+        is_wrapper = node.kind == "function" and (node.width is not TRUTH or len(operands) > 1)
+        if is_wrapper:
+            return operands[0]
+        if on_gpu and node.kind == "mul" and operands[0].kind == "constant" and operands[0].detail == -1:
+            return -operands[1]  # which the next instruction does for nothing
+        rebuilt_node = Real(node.kind, operands, node.width, node.detail)
+        return _without_needless_tests(rebuilt_node, has_one_nan=on_gpu) if is_guard(rebuilt_node) else None
+
+    return tuple(rebuilt(roots, bare))
+
+
+def _without_needless_tests(guard: Real, *, has_one_nan: bool) -> Real:
     """The same guard, less the sources that reach its value anyway.
 
     It may also be there to give a NaN its usual bits, unless the device `has_one_nan`.

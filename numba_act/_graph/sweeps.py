@@ -11,11 +11,11 @@ from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
 
-from .accuracy import TRUTH, carrier
+from .accuracy import carrier
 from .adjoints import SPREAD
 from .folds import State
 from .formula import Formula
-from .guards import is_guard, only_sets_bits, without_needless_tests
+from .guards import only_sets_bits, streamlined
 from .passes import working_width
 from .real import Real, argument, as_real, convert, rebuilt, walk
 from .reductions import AXIS_LENGTH, PIECE_LENGTH, ROW_LENGTH, in_rounds, reductions_in, row_sum
@@ -55,20 +55,10 @@ class Sweeps(NamedTuple):
 @cache
 def for_kernels(formula: Formula, *, on_gpu: bool) -> Formula:
     """Without the chain rule's wrappers or needless NaN guards, and with the lengths that it reads as parameters."""
-
-    def bare(node: Real, operands: tuple[Real, ...]) -> Real | None:
-        is_wrapper = node.kind == "function" and (node.width is not TRUTH or len(operands) > 1)
-        if is_wrapper:
-            return operands[0]
-        if on_gpu and node.kind == "mul" and operands[0].kind == "constant" and operands[0].detail == -1:
-            return -operands[1]  # which the next instruction does for nothing
-        rebuilt_node = Real(node.kind, operands, node.width, node.detail)
-        return without_needless_tests(rebuilt_node, has_one_nan=on_gpu) if is_guard(rebuilt_node) else None
-
-    outputs = rebuilt(formula.outputs, bare)
+    outputs = streamlined(formula.outputs, on_gpu=on_gpu)
     of_axes = [node for node in walk(outputs) if node.kind == "argument" and node.detail.startswith(AXIS_LENGTH)]
     lengths = (argument(ROW_LENGTH, working_width(formula)), *of_axes)
-    return replace(formula, parameters=formula.parameters + lengths, outputs=tuple(outputs))
+    return replace(formula, parameters=formula.parameters + lengths, outputs=outputs)
 
 
 @cache

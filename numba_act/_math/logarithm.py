@@ -2,10 +2,11 @@
 
 import math
 
-from .._graph.accuracy import wanted
+from .._graph.accuracy import SINGLE, wanted
 from .._graph.real import Number, Real, clip, copysign, fma, keep_nan, maximum, minimum, operation, where
 from .._graph.rules import custom_derivative
 from .._graph.tangents import absorbing
+from .._graph.usual import usually
 from .arithmetic import cheapest, divide, horner, huge, quotient, split, sqrt
 from .coefficients import LN2, LOG, LOG_TO_TWO
 from .exponential import clipped_decay, exp, headroom, plus_scaled, unbounded_exp, unscaled
@@ -32,13 +33,28 @@ def _log_parts(x: Real, extra_bits: float) -> tuple[Real, Real]:
     return e, _log1p_near(m - 1, extra_bits)
 
 
+def _normal_log(x: Real) -> Real:
+    """For a positive x that is normal and finite."""
+    return fma(operation("exponent", x), LN2, _log1p_near(operation("significand", x) - 1, extra_bits=-1))
+
+
+def _special_log(x: Real) -> Real:
+    """For an x that is not positive, or not finite."""
+    if wanted().cuda and x.width is SINGLE:
+        return operation("rough_log2", x)
+    return where(x == 0, -math.inf, where(x > 0, math.inf, math.nan))
+
+
 @custom_derivative(x=reciprocal)
 def log(x: Real) -> Real:
     if wanted().approximate_hardware:
         return where(abs(x - 1) < _NEAR_ONE, _log1p_near(x - 1, extra_bits=-1), operation("rough_log2", x) * LN2)
     e, log_m = _log_parts(x, extra_bits=-1)
-    special = where(x == 0, -math.inf, where(x > 0, math.inf, math.nan))
-    return where((x > 0) & (x < math.inf), fma(e, LN2, log_m), special)
+    general = where((x > 0) & (x < math.inf), fma(e, LN2, log_m), _special_log(x))
+    if wanted().cuda:  # whose threads would compute both arms
+        return general
+    is_normal = (x >= x.width.smallest_normal) & (x < math.inf)
+    return where(usually(is_normal, alike=True), _normal_log(x), general)
 
 
 def log_of_sum(high: Real, low: Number) -> Real:
@@ -59,9 +75,11 @@ def offset_log_of_sum(offset: Real, high: Real, low: Real) -> Real:
 
 
 def log1p(x: Real) -> Real:
-    larger = where(x > 1, x, 1)
-    smaller = where(x > 1, 1, x)
-    return log_of_sum(larger, smaller)
+    """log(1 + x), keeping the part of x that the sum rounds away. That sum is never subnormal."""
+    total = 1 + x
+    lost = quotient(x - (total - 1), total, damped=True)
+    logarithm = log(total) if wanted().approximate_hardware else _normal_log(total)
+    return where((total > 0) & (total < math.inf), logarithm + lost, _special_log(total))
 
 
 def asinh(x: Real) -> Real:

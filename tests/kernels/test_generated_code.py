@@ -296,9 +296,11 @@ def test_gpu_ops_of_several_arrays_are_one_lean_pass_in_vectors(ptx_of, monkeypa
 )
 def test_gpu_resampling_compiles_and_keeps_its_tile_in_shared_memory(ptx_of, steps, dtype, capability):
     formula, filters = resampled(steps, dtype, on_gpu=True)
-    tiles, row = Axis(5, (0,) * len(filters) + (gpu().resampled_tile,)), Axis(4000, formula.itemsizes)
+    tile = gpu().resampled_tile(Resampling(formula, filters))
+    tiles, row = Axis(5, (0,) * len(filters) + (tile,)), Axis(4000, formula.itemsizes)
     ptx = without_careful_arms(ptx_of(gpu(capability).resample_kernel(formula, filters, [tiles], row), capability))
-    unshared = 7 * 12  # what decimating a run would take alone, if no window were shared
+    assert shared_bytes(ptx) <= 48 * 1024  # the most that a block may have
+    unshared = math.ceil(tile / 128) * 12  # what decimating a run would take alone, if no window were shared
     for_tables = 2 * 12 * len(Resampling(formula, filters).tables)  # for the filter, and for the ends of a row
     for_careful_loop = (12 + for_tables) * formula.has_careful_arm
     assert 0 < ptx.count("ld.shared") < unshared + for_tables + for_careful_loop

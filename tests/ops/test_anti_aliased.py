@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from unittest import mock
 
 import numba
 import numpy as np
@@ -80,7 +81,10 @@ def test_the_taps_are_bigvgans():
 
 
 def test_every_length_around_the_ends_of_vectors_and_tiles(device):
-    tile = backend_for(HOST if device.name == "cpu" else 0, None).resampled_tile
+    backend = type(backend_for(HOST if device.name == "cpu" else 0, None))
+    with mock.patch.object(backend, "resampled_tile", autospec=True, side_effect=backend.resampled_tile) as asked:
+        both_passes(device, snake, *operands((2, 47)))
+    (tile,) = {backend.resampled_tile(*call.args) for call in asked.mock_calls}
     for length in [*range(1, 15), *range(25, 35), *range(tile - 7, tile + 8), 2 * tile, 3 * tile + 2]:
         given = operands((2, length))
         assert_near(both_passes(device, snake, *given), exact(exact_snake, *given), length)

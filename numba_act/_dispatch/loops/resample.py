@@ -7,7 +7,7 @@ from math import prod
 from ..._graph.accuracy import Accuracy, Width
 from ..._graph.formula import ITEMSIZE, Formula, copying
 from ..._kernels.axes import Axis, merged, size_of
-from ..._kernels.resampling import TAPS, Filter
+from ..._kernels.resampling import TAPS, Filter, Resampling
 from ..arrays.layout import Axes, Layout, View, dense_strides
 from ..operands import Operand, Role
 from ..planner import Planner
@@ -77,7 +77,9 @@ class Resample(Loop):
         views = reads + planner.writes
         sums = [view for view in planner.writes if filters[view] is None]
         first_sum = len(views) - len(sums)
-        loops, row = _loops_over_tiles(planner, views)
+        filters_in_order = tuple(map(filters.get, views))
+        tile = planner.backend.resampled_tile(Resampling(formula, filters_in_order))
+        loops, row = _loops_over_tiles(planner, views, tile)
 
         # In the place of each sum, the kernel writes a dense scratch array that has one number for each tile.
         dtype = formula.inputs[0].width.dtype
@@ -89,7 +91,7 @@ class Resample(Loop):
             strides[first_sum:] = [share_stride] * len(sums)
             loops_with_shares.append(Axis(loop.size, (*strides, samples)))
         formula = formula.storing_last_as(dtype, len(sums))
-        launch = planner.backend.resample(formula, tuple(map(filters.get, views)), loops_with_shares, row)
+        launch = planner.backend.resample(formula, filters_in_order, loops_with_shares, row)
         planner.add(launch, views[:first_sum] + shares)
 
         for k, share in enumerate(shares, first_sum):
@@ -113,7 +115,7 @@ def _check_taps_are_contiguous(planner: Planner) -> None:
             raise ValueError(f"{operand.name} has gaps between its taps; pass a contiguous copy")
 
 
-def _loops_over_tiles(planner: Planner, views: Sequence[View]) -> tuple[list[Axis], Axis]:
+def _loops_over_tiles(planner: Planner, views: Sequence[View], tile: int) -> tuple[list[Axis], Axis]:
     """The loops over the tiles of all rows, in the order of memory; and the last axis, along which a row runs.
 
     A loop's strides lead to the start of a row. One more, after them, counts the samples before the tile.
@@ -125,7 +127,7 @@ def _loops_over_tiles(planner: Planner, views: Sequence[View]) -> tuple[list[Axi
     row = axes[last]
     loops = {k: Axis(axis.size, (*axis.strides, 0)) for k, axis in axes.items()}
     samples = Axis(row.size, (0,) * len(views) + (1,))
-    loops[last] = samples.in_steps_of(planner.backend.resampled_tile)
+    loops[last] = samples.in_steps_of(tile)
     return merged(loops.values(), len(views) + 1), row
 
 

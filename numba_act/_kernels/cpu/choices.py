@@ -12,7 +12,7 @@ from ..entry import launcher
 from ..primitives.cpu_vectors import spacing_of
 from ..records import encoded
 from ..recurrence import Recurrence, Time
-from ..resampling import Filter
+from ..resampling import Filter, Resampling
 from ..row_nests import RowNest
 from ..tasks import task
 from . import resample, row_choices, table
@@ -97,7 +97,6 @@ def _launch_under(
 class Cpu(NamedTuple):
     team: Team
     partial_dtype: str = "float64"
-    resampled_tile: int = resample.TILE
 
     def _launch(
         self,
@@ -206,6 +205,9 @@ class Cpu(NamedTuple):
         job = row_choices.job_of(nest, along=how.along)
         blocks = prod(level.size for level in job.levels)
         return self._launch(kernel, formula, encoded(job), count=blocks, elements=size_of(nest.axes) * nest.row.size)
+
+    def resampled_tile(self, resampling: Resampling) -> int:
+        return resample.TILE
 
     def resample(self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis) -> Launch:
         """`loops` run over the tiles of all rows. After the operands' strides, each has its stride in samples."""

@@ -2,6 +2,7 @@
 
 A block takes a batch of neighbouring rows, and its teams take those in turn. A member always has the same columns, so
 it keeps their sums in its registers. At the end the teams add theirs up, and the block writes one row of partial sums.
+If batches are few, each gets a cluster of blocks instead.
 
 Rows are resident. Few blocks fit a multiprocessor, so each team loads its next row before it computes this one.
 """
@@ -9,6 +10,7 @@ Rows are resident. Few blocks fit a multiprocessor, so each team loads its next 
 from typing import NamedTuple
 
 from ..._graph.formula import Formula
+from ..primitives.cuda_clusters import cluster_number, cluster_size, rank_in_cluster
 from ..primitives.cuda_vectors import advanced, copies, prefetcher, quotient, replaced, replacer
 from ..primitives.loops import keep_loops_rolled, unroll_loops
 from .merging import add_vectors, adder_over_teams
@@ -21,8 +23,8 @@ from .threads import WARP, cuda
 class BatchGeometry(NamedTuple):
     """The layout of one launch."""
 
-    blocks: int
-    batch_starts: Nest  # leads from a block's number to its first row, and to its partial sums
+    all_batches: int
+    batch_starts: Nest  # leads from a batch's number to its first row, and to its partial sums
     batches: Divisor  # that a run of neighbours is cut into
     neighbours: int
     batch_length: int
@@ -31,12 +33,12 @@ class BatchGeometry(NamedTuple):
     rows_ahead: int  # how far on is the row to prefetch, or 0 for none
 
 
-def batches_kernel(formula: Formula, access: Access, work: Teamwork, sums: int) -> Compiled:
+def batches_kernel(formula: Formula, access: Access, work: Teamwork, sums: int, has_clusters: bool) -> Compiled:
     index = access.index
     as_indices = access.as_indices
     lanes = access.lanes
     tile_vectors = work.vectors
-    is_full = work.full
+    inside = work.inside
 
     tools = TeamsTools(formula, access, work)
     passes = tools.passes
@@ -54,23 +56,30 @@ def batches_kernel(formula: Formula, access: Access, work: Teamwork, sums: int) 
     reduce_row = tools.reducer()
     write_row_results = tools.row_writer()
     for_the_row, finish = tools.evaluators(passes.finish)
-    add_over_teams = adder_over_teams(tools.real, lanes, work.launch_bounds.threads)
-    zero = tools.real(0)
+    add_over_teams = adder_over_teams(tools.real, lanes, work.launch_bounds.threads, has_clusters)
+    table_slots = tools.table_slots
+    real = tools.real
+    zero = real(0)
     ends_in_first_table = len(passes.passes) % 2 == 1  # which the next row's first pass will overwrite
 
     @cuda.jit(launch_bounds=work.launch_bounds, lto=False)
     def kernel(addresses: Place, parameters: Parameters, wide_geometry: BatchGeometry) -> None:
         geometry = BatchGeometry(*as_indices(wide_geometry))
         along = Along(*geometry.along)
+        table = cuda.shared.array(table_slots, real)  # for merging
         member = index(cuda.threadIdx.x)
         members = index(cuda.blockDim.x)
         team = index(cuda.threadIdx.y)
         teams = index(cuda.blockDim.y)
+        number = index(cuda.blockIdx.x)  # of the batch, among all
+        if has_clusters:
+            team = index(rank_in_cluster() * teams + team)
+            teams = index(cluster_size() * teams)
+            number = index(cluster_number())
 
-        block = index(cuda.blockIdx.x)
-        (origin,) = locate_batch(block, 0, geometry.blocks, addresses, geometry.batch_starts)
+        (origin,) = locate_batch(number, 0, geometry.all_batches, addresses, geometry.batch_starts)
         batches, reciprocal, shift = geometry.batches
-        batch = index(block - quotient(block, reciprocal, shift) * batches)
+        batch = index(number - quotient(number, reciprocal, shift) * batches)
         rows = min(geometry.batch_length, index(geometry.neighbours - batch * geometry.batch_length))
 
         def share_of(row: int) -> Share:
@@ -92,12 +101,12 @@ def batches_kernel(formula: Formula, access: Access, work: Teamwork, sums: int) 
                 prefetch(places_of(row + geometry.rows_ahead))
 
             share = share_of(row)
-            known, _ = reduce_row(share, held, parameters)
+            known, _ = reduce_row(share, held, parameters, table)
             outputs = finish(share, held, member, parameters + for_the_row(known, parameters))
             if row < rows:
                 places = places_of(row)
                 for k in range(tile_vectors):
-                    if is_full or index(member + k * members) < along.length:
+                    if k < inside or index(member + k * members) < along.length:
                         store_unsummed(places[k], outputs[k])
                     totals = replaced(totals, k, add_vectors(totals[k], outputs[k][first_sum:]))
                 unroll_loops()
@@ -110,11 +119,11 @@ def batches_kernel(formula: Formula, access: Access, work: Teamwork, sums: int) 
 
         places = places_of(0)
         for k in range(tile_vectors):
-            of_block = totals[k]
+            of_batch = totals[k]
             for each in range(sums):
-                of_block = replaced(of_block, each, add_over_teams(of_block[each]))
+                of_batch = replaced(of_batch, each, add_over_teams(of_batch[each]))
             if team == 0 and index(member + k * members) < along.length:
-                store_sums(places[k], of_block)
+                store_sums(places[k], of_batch)
         unroll_loops()
 
     return kernel

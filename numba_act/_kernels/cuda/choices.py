@@ -12,27 +12,30 @@ from ..._graph.formula import ITEMSIZE, Formula
 from ..axes import Axis, Launch, ceiling, kept_and_summed, size_of
 from ..primitives.cuda_vectors import VECTOR_BYTES
 from ..recurrence import Recurrence, Time
-from ..resampling import Filter
+from ..resampling import Filter, Resampling
 from ..row_nests import RowNest
 from . import row_choices
 from .launch import Kernel, launch_by_alignment
 from .map import MapGeometry, map_kernel
 from .places import Access
-from .resample import TILE, ResampleGeometry, resample_kernel
+from .resample import ResampleGeometry, resample_kernel, tile_length
 from .scan import scan_backward_kernel, scan_kernel
 from .scan_choices import most_lanes_across, steps_in_a_tile, steps_in_a_vector
 from .scan_parts import ScanGeometry, ScanWork
 from .sum import SumGeometry, sum_kernel
+from .teams import LARGEST_CLUSTER
 from .threads import THREADS, WARP
 
 _LIMIT_OF_32_BIT_INDICES = 2**31 - 2**20  # leaves room for the indices of threads that are past the end
 _AMPERE = 8  # the first compute capability that rounds two numbers to 16 bits at once
+_HOPPER = 9  # the first that has clusters of blocks
 
 # The longer a thread computes, the more vectors it must have asked for to keep memory busy. A map takes more of them
 # above these numbers of instructions for each byte that it moves. They are tuning, and follow from no formula.
 _HEAVY_WITH_ONE_INPUT = 3.6
 _HEAVY_WITH_SEVERAL_INPUTS = 2.0
-_VERY_HEAVY_IN_FLOAT32 = 3.1  # with several inputs
+_VERY_HEAVY_WITH_ONE_INPUT = 4.5  # these two are for float32 alone
+_VERY_HEAVY_WITH_SEVERAL_INPUTS = 3.1
 
 # A full tile of each of many inputs would take all of a thread's registers.
 _MOST_INPUTS_WITH_FULL_TILES = 3
@@ -77,7 +80,8 @@ def _vectors_for_map(formula: Formula, lanes: int) -> int:
     """How many vectors of each input a thread should have in flight."""
     instructions_per_byte = formula.cost / sum(formula.itemsizes)
     has_one_input = formula.reads == 1
-    if not has_one_input and formula.dtypes[0] == "float32" and instructions_per_byte > _VERY_HEAVY_IN_FLOAT32:
+    very_heavy = _VERY_HEAVY_WITH_ONE_INPUT if has_one_input else _VERY_HEAVY_WITH_SEVERAL_INPUTS
+    if formula.dtypes[0] == "float32" and instructions_per_byte > very_heavy:
         return 6
     heavy = _HEAVY_WITH_ONE_INPUT if has_one_input else _HEAVY_WITH_SEVERAL_INPUTS
     if instructions_per_byte > heavy or lanes == 1:  # single elements put few bytes in flight
@@ -122,7 +126,6 @@ class Gpu(NamedTuple):
     capability: tuple[int, ...]
     multiprocessors: int = 132  # an H100's
     partial_dtype: str = "float32"  # of the chunks' totals, unless the sum is float64
-    resampled_tile: int = TILE
 
     def map(self, formula: Formula, axes: Sequence[Axis]) -> Launch:
         choose = partial(self.map_kernel, formula, axes)
@@ -133,13 +136,16 @@ class Gpu(NamedTuple):
         return launch_by_alignment(choose, axes, self.device)
 
     def piece_length(self, formula: Formula, nest: RowNest, sweeps: int | None) -> int:
-        return row_choices.piece_length(formula, nest, sweeps)
+        return row_choices.piece_length(formula, nest, sweeps, self._card)
 
     def batch_length(self, formula: Formula, nest: RowNest, fewest: int) -> int | None:
-        return row_choices.batch_length(formula, nest, fewest, self.multiprocessors)
+        return row_choices.batch_length(formula, nest, fewest, self._card)
 
     def rows(self, formula: Formula, nest: RowNest) -> Launch:
         return launch_by_alignment(partial(self.rows_kernel, formula, nest), [*nest.axes, nest.row], self.device)
+
+    def resampled_tile(self, resampling: Resampling) -> int:
+        return tile_length(resampling)
 
     def resample(self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis) -> Launch:
         kernel = self.resample_kernel(formula, filters, loops, row)  # it moves single elements, aligned or not
@@ -152,7 +158,7 @@ class Gpu(NamedTuple):
 
     def steps_in_a_segment(self, op: Recurrence, axes: Sequence[Axis], time: Axis) -> int:
         """From one checkpoint to the next. They are a tile's, whether or not the addresses turn out to be aligned."""
-        return steps_in_a_tile(op, time.size, _lanes_of_scan(op, axes, time))
+        return steps_in_a_tile(op, time, _lanes_of_scan(op, axes, time))
 
     def chunks_for(self, formula: Formula, axes: Sequence[Axis], sums: int) -> int:
         """How many chunks the terms of each total are split into. `sums` operands will need scratch memory."""
@@ -214,7 +220,7 @@ class Gpu(NamedTuple):
         return Kernel(sum_kernel, formula, access, options, ceiling(threads, THREADS), (THREADS, 1), geometry)
 
     def rows_kernel(self, formula: Formula, nest: RowNest, aligned: bool) -> Kernel:
-        return row_choices.kernel_for(formula, nest, self._access, aligned)
+        return row_choices.kernel_for(formula, nest, self._access, self._card, aligned)
 
     def resample_kernel(
         self, formula: Formula, filters: Sequence[Filter | None], loops: Sequence[Axis], row: Axis
@@ -255,6 +261,10 @@ class Gpu(NamedTuple):
         define = scan_backward_kernel if op.is_backward else scan_kernel
         blocks = ceiling(geometry.threads, _THREADS_IN_A_SCANS_BLOCK)
         return Kernel(define, op, access, (work,), blocks, (_THREADS_IN_A_SCANS_BLOCK, 1), geometry)
+
+    @property
+    def _card(self) -> row_choices.Card:
+        return row_choices.Card(self.multiprocessors, LARGEST_CLUSTER if self.capability[0] >= _HOPPER else 1)
 
     def _access(self, inner: Axis, outer: Sequence[Axis], lanes: int, also_reaches: int = 0) -> Access:
         """For vectors along `inner`. An index must hold any count or stride of the nest, and `also_reaches` too."""

@@ -23,7 +23,7 @@ from ..._runtime.signals import signals_deferred
 from ..axes import Axis, Launch
 from ..entry import launcher
 from ..primitives.cuda_vectors import VECTOR_BYTES
-from ..primitives.memory import call, stack, words
+from ..primitives.memory import call, half_words, stack, words
 from ..primitives.pointers import pointer_to
 from ..records import WORD, Rest, encoded, record
 from ..tasks import task
@@ -80,6 +80,7 @@ class Kernel(NamedTuple):
     blocks: int
     block: tuple[int, int]  # its width and height, in threads
     geometry: tuple[Words, ...]
+    cluster: int = 1  # its size, in blocks
 
     @property
     def signature(self) -> tuple[types.Type, ...]:
@@ -100,7 +101,7 @@ class Kernel(NamedTuple):
             get_context=_driver_function("cuCtxGetCurrent"),
             push_context=_driver_function("cuCtxPushCurrent_v2"),
             pop_context=_driver_function("cuCtxPopCurrent_v2"),
-            launch_kernel=_driver_function("cuLaunchKernel"),
+            launch_kernel=_driver_function("cuLaunchKernelEx"),
             context=cuda.context(device),
             operands=operands,
             misaligned_bits=alignment - 1,
@@ -108,6 +109,7 @@ class Kernel(NamedTuple):
             blocks=self.blocks,
             width=width,
             height=height,
+            cluster=self.cluster,
             argument_bytes=WORD * (operands + parameters) + len(geometry),
         )
         stub = task("cuda_launch", lambda: _launch)
@@ -187,13 +189,24 @@ class _Job:
     blocks: int
     width: int
     height: int
+    cluster: int
     argument_bytes: int
     arguments: Rest = 0  # the kernel's, which start with the addresses
 
 
 _job_at = pointer_to(_Job)
 
-# cuLaunchKernel's `extra` is a list of two keys, each followed by a pointer, and then an end mark.
+# The driver's CUlaunchConfig starts with seven half words: the grid, the block, and the bytes of extra shared memory.
+_CONFIG_BYTES = 7 * WORD
+_STREAM = 4  # these three count its words
+_ATTRIBUTES = 5
+_ATTRIBUTE_COUNT = 6
+
+# A CUlaunchAttribute is a word that says which it is, and then its value.
+_ATTRIBUTE_BYTES = 9 * WORD
+_CLUSTER_DIMENSION = 4
+
+# cuLaunchKernelEx's `extra` is a list of two keys, each followed by a pointer, and then an end mark.
 _BUFFER_POINTER = 1
 _BUFFER_SIZE = 2
 _END = 0
@@ -206,6 +219,8 @@ def _launch(job_address: int, stream: int, _: int) -> int:
     job = _job_at(job_address)
     current_context = stack(WORD)
     argument_bytes = stack(WORD)
+    config = stack(_CONFIG_BYTES)
+    attribute = stack(_ATTRIBUTE_BYTES)
     extra = stack(_EXTRA_BYTES)
 
     for k in range(job.operands):
@@ -219,17 +234,23 @@ def _launch(job_address: int, stream: int, _: int) -> int:
     if status != 0:
         return int64(status)
 
+    for k, number in enumerate((job.blocks, 1, 1, job.width, job.height, 1, 0)):
+        half_words(config)[k] = number
+    words(config)[_STREAM] = stream
+    words(config)[_ATTRIBUTES] = attribute
+    words(config)[_ATTRIBUTE_COUNT] = 1 if job.cluster > 1 else 0
+    words(attribute)[0] = _CLUSTER_DIMENSION
+    for k, number in enumerate((job.cluster, 1, 1)):
+        half_words(attribute + WORD)[k] = number
+
     words(argument_bytes)[0] = job.argument_bytes
     words(extra)[0] = _BUFFER_POINTER
     words(extra)[1] = job.arguments
     words(extra)[2] = _BUFFER_SIZE
     words(extra)[3] = argument_bytes
     words(extra)[4] = _END
-    grid = (job.blocks, 1, 1)
-    block = (job.width, job.height, 1)
-    shared_bytes = 0  # beyond what the kernel declares
     pointers = 0  # to each argument: none, since `extra` has them all
-    status = int32(call(job.launch_kernel, job.function, *grid, *block, shared_bytes, stream, pointers, extra))
+    status = int32(call(job.launch_kernel, config, job.function, pointers, extra))
     if is_foreign:
         call(job.pop_context, current_context)
     return int64(status)

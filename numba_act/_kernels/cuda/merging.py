@@ -3,25 +3,23 @@
 The order is always the same, and so the results' bits are.
 """
 
-from typing import Any
-
 import numpy as np
-from numba import int32, uint32
+from numba import int32, uint32, uint64
 
 from ..._graph.folds import Folds
 from ..._graph.real import Real
+from ..primitives.cuda_clusters import cluster_size
 from ..primitives.cuda_vectors import copies, exchanged, replaced
 from ..primitives.functions import on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
-from .places import Compiled, Vector
-from .teams import Teamwork
-from .threads import WARP, cuda
+from .clusters import adder_over_blocks, broadcaster
+from .places import Compiled, Table, Vector
+from .teams import LARGEST_CLUSTER, Teamwork
+from .threads import LOG2_WARP, WARP, cuda
 
 State = tuple[float, ...]  # the parts of a pass's folds
 States = tuple[State, ...]  # a thread has one for each row that its lanes are in
-Table = Any  # an array in shared memory
 
-_LOG2_WARP = 5  # a shift and a mask take fewer instructions than Python's signed // and %
 _LANE_SKEW = 8  # slots, which start each lane's table in other banks of shared memory than the last one's
 _JOINED_IN_TURN = 8  # members. A longer chain of plain additions would lose more than a pairwise sum
 
@@ -41,9 +39,10 @@ def add_over_warp(totals: tuple[Vector, ...]) -> tuple[Vector, ...]:
     return totals
 
 
-def adder_over_teams(real: type[np.floating], lanes: int, threads: int) -> Compiled:
-    """Makes `add_over_teams(vector)`, which gives a block's first team the sum of each member's, over all its teams."""
+def adder_over_teams(real: type[np.floating], lanes: int, threads: int, has_clusters: bool) -> Compiled:
+    """Makes `add_over_teams(vector)`, which gives the first team each member's sum over a block or a cluster."""
     slots = lanes * threads
+    add_over_blocks = adder_over_blocks(real, lanes, threads)
 
     @cuda.jit(device=True)
     def add_over_teams(vector: Vector) -> Vector:
@@ -64,6 +63,8 @@ def adder_over_teams(real: type[np.floating], lanes: int, threads: int) -> Compi
             unroll_loops()
             teams = half
         keep_loops_rolled()
+        if has_clusters and cluster_size() > 1:
+            return add_over_blocks(vector, table)
         cuda.syncthreads()  # the next call uses the same table
         return vector
 
@@ -76,6 +77,8 @@ def slots_for(folds: Folds, lanes: int, work: Teamwork) -> int:
 
 
 def _slots_for_a_part(lanes: int, work: Teamwork) -> int:
+    if work.in_cluster:
+        return LARGEST_CLUSTER * work.launch_bounds.threads // WARP
     if not work.is_across:
         return WARP  # one for each warp of the largest block
     threads = work.launch_bounds.threads
@@ -83,10 +86,10 @@ def _slots_for_a_part(lanes: int, work: Teamwork) -> int:
     return lanes * (threads + padding + _LANE_SKEW) if work.members_across > 1 else 1
 
 
-def team_merger(folds: Folds, real: type[np.floating], lanes: int, work: Teamwork, start: int) -> Compiled:
+def team_merger(folds: Folds, real: type[np.floating], lanes: int, work: Teamwork, start: int, number: int) -> Compiled:
     """Makes `merge(states, member, members, table)`, which gives every member of a team the joined states of them all.
 
-    It uses the table from `start` on. It may wait at a barrier, so all threads of the block must call it.
+    It is for the pass of this `number`, and uses the table from `start` on. All threads of the block must call it.
     """
     part_slots = _slots_for_a_part(lanes, work)
     parts = len(folds.closed_start)
@@ -95,25 +98,43 @@ def team_merger(folds: Folds, real: type[np.floating], lanes: int, work: Teamwor
     @cuda.jit(device=True)
     def put(table: Table, slot: int, state: State) -> None:
         for part in range(parts):
-            table[uint32(start + part * part_slots + slot)] = state[part]
+            table[uint64(start + part * part_slots + slot)] = state[part]
         unroll_loops()
 
     @cuda.jit(device=True)
     def get(table: Table, slot: int) -> State:
         state = copies(zero, parts)
         for part in range(parts):
-            state = replaced(state, part, table[uint32(start + part * part_slots + slot)])
+            state = replaced(state, part, table[uint64(start + part * part_slots + slot)])
         unroll_loops()
         return state
 
     if work.is_across:
         return _merger_across(folds, put, get, lanes, work)
+    if work.in_cluster:
+        starts = tuple(start + part * part_slots for part in range(parts))
+        return _merger_in_cluster(folds, broadcaster(number, real, starts), get, real)
     return _merger_along(folds, put, get, real)
+
+
+def _joiner_over_warp(folds: Folds) -> Compiled:
+    """Makes a function that gives each thread of a warp the joined states of them all."""
+    join = on_values(folds.join)
+
+    @cuda.jit(device=True)
+    def over_warp(state: State) -> State:
+        for distance in (1, 2, 4, 8, 16):
+            state = join(state, exchanged(state, distance))
+        unroll_loops()
+        return state
+
+    return over_warp
 
 
 def _merger_along(folds: Folds, put: Compiled, get: Compiled, real: type[np.floating]) -> Compiled:
     """The members are neighbouring threads, with one state each."""
     join = on_values(folds.join)
+    over_warp = _joiner_over_warp(folds)
     empty = tuple(map(real, folds.closed_start))
 
     @cuda.jit(device=True)
@@ -126,14 +147,6 @@ def _merger_along(folds: Folds, put: Compiled, get: Compiled, real: type[np.floa
         keep_loops_rolled()
         return state
 
-    @cuda.jit(device=True)
-    def over_warp(state: State) -> State:
-        """The same for a whole warp, with no tests between the shuffles."""
-        for distance in (1, 2, 4, 8, 16):
-            state = join(state, exchanged(state, distance))
-        unroll_loops()
-        return state
-
     @cuda.jit(device=True, forceinline=True)
     def merge_along(states: States, member: int, members: int, table: Table) -> States:
         if members < WARP:
@@ -143,10 +156,10 @@ def _merger_along(folds: Folds, put: Compiled, get: Compiled, real: type[np.floa
             return (of_warp,)
 
         # The team is several warps. Each leaves its state in a slot.
-        warps = int32(members >> _LOG2_WARP)
+        warps = int32(members >> LOG2_WARP)
         team_start = int32(cuda.threadIdx.y * warps)
         if member & (WARP - 1) == 0:
-            put(table, team_start + (member >> _LOG2_WARP), of_warp)
+            put(table, team_start + (member >> LOG2_WARP), of_warp)
         cuda.syncthreads()
 
         # Every small group of threads joins all the slots for itself, so a few warps need only a few shuffles.
@@ -159,6 +172,28 @@ def _merger_along(folds: Folds, put: Compiled, get: Compiled, real: type[np.floa
     return merge_along
 
 
+def _merger_in_cluster(folds: Folds, broadcast: Compiled, get: Compiled, real: type[np.floating]) -> Compiled:
+    """The members lie along a row, in several blocks."""
+    join = on_values(folds.join)
+    over_warp = _joiner_over_warp(folds)
+    empty = tuple(map(real, folds.closed_start))
+
+    @cuda.jit(device=True, forceinline=True)
+    def merge_in_cluster(states: States, member: int, members: int, table: Table) -> States:
+        broadcast(over_warp(states[0]), member, members, table)
+
+        # Every warp joins all the slots for itself.
+        state = empty
+        slot = int32(member & (WARP - 1))
+        while slot < int32(members >> LOG2_WARP):
+            state = join(state, get(table, slot))
+            slot = int32(slot + WARP)
+        keep_loops_rolled()
+        return (over_warp(state),)
+
+    return merge_in_cluster
+
+
 def _merger_across(folds: Folds, put: Compiled, get: Compiled, lanes: int, work: Teamwork) -> Compiled:
     """The members are in different warps, with a state for each lane.
 
@@ -166,17 +201,35 @@ def _merger_across(folds: Folds, put: Compiled, get: Compiled, lanes: int, work:
     """
     join = on_values(folds.join)
     members = work.members_across
-    in_turn = _JOINED_IN_TURN if members % _JOINED_IN_TURN == 0 else members
     team_slots = members if members % 2 else members + 1  # an odd number spreads the teams over the banks
     lane_slots = _slots_for_a_part(lanes, work) // lanes
+    log2_lanes = lanes.bit_length() - 1
+    in_group = min(members, _JOINED_IN_TURN)
+    groups = members // in_group
 
-    @cuda.jit(device=True)
-    def joined_from(table: Table, first: int) -> State:
-        state = get(table, first)
-        for k in range(1, in_turn):
-            state = join(state, get(table, first + k))
-        unroll_loops()
-        return state
+    def joiner(count: int, spacing: int) -> Compiled:
+        """Makes a function that joins runs of `count` states, `spacing` slots apart, each into its first slot."""
+        run_slots = count * spacing
+        jobs = lanes * members // run_slots
+
+        @cuda.jit(device=True, forceinline=True)
+        def join_runs(table: Table, team_start: int, member: int) -> None:
+            job = uint32(member)
+            while job < jobs:
+                head = uint32(team_start + (job & (lanes - 1)) * lane_slots + (job >> log2_lanes) * run_slots)
+                state = get(table, head)
+                for k in range(1, count):
+                    state = join(state, get(table, head + k * spacing))
+                unroll_loops()
+                put(table, head, state)
+                job = uint32(job + members)
+            keep_loops_rolled()
+            cuda.syncthreads()
+
+        return join_runs
+
+    join_within_groups = joiner(in_group, spacing=1)
+    join_groups = joiner(groups, spacing=in_group)
 
     @cuda.jit(device=True, forceinline=True)
     def merge_across(states: States, member: int, _: int, table: Table) -> States:
@@ -185,23 +238,16 @@ def _merger_across(folds: Folds, put: Compiled, get: Compiled, lanes: int, work:
 
         # Every member leaves its states in its own slots.
         team_start = uint32(cuda.threadIdx.x * team_slots)
+        own = uint32(team_start + member)
         for k in range(lanes):
-            put(table, team_start + member + k * lane_slots, states[k])
+            put(table, own + k * lane_slots, states[k])
         unroll_loops()
         cuda.syncthreads()
 
-        # The members share out the lanes. Each joins all the states of its lane into the team's first slot.
-        lane = uint32(member)
-        while lane < lanes:
-            head = uint32(lane * lane_slots + team_start)
-            state = joined_from(table, head)
-            for k in range(1, members // in_turn):
-                state = join(state, joined_from(table, head + k * in_turn))
-            unroll_loops()
-            lane = uint32(lane + members)
-            put(table, head, state)
-        keep_loops_rolled()
-        cuda.syncthreads()
+        # The members share out the work. In the end, the team's first slot has the result.
+        join_within_groups(table, team_start, member)
+        if groups > 1:
+            join_groups(table, team_start, member)
 
         # Every member reads all the results.
         for k in range(lanes):

@@ -13,11 +13,12 @@ from ..._graph import folds
 from ..._graph.formula import Formula
 from ..._graph.passes import Pass, Stage
 from ..._graph.real import Real
+from ..primitives.cuda_clusters import MAILBOX_BYTES
 from ..primitives.cuda_vectors import advanced, copies, joined_lanes, replaced, split_lanes
 from ..primitives.functions import on_cuda_vectors, on_values
 from ..primitives.loops import keep_loops_rolled, unroll_loops
-from .merging import States, Table, slots_for, team_merger
-from .places import Access, Compiled, Nest, Parameters, Place, Strides, Tile, Vector, locator
+from .merging import States, slots_for, team_merger
+from .places import Access, Compiled, Nest, Parameters, Place, Strides, Table, Tile, Vector, locator
 from .teams import Teamwork
 from .threads import cuda
 
@@ -61,6 +62,13 @@ class TeamsTools:
         self.locate_tile = _tile_locator(access, work)
         self._locate_lanes = _lane_locator(access, self._rows_in_vector)
 
+        # The passes take turns with two parts of a table, so that one's barrier keeps the next from writing too early.
+        sizes = [slots_for(each.folds, access.lanes, work) for each in self.passes.passes]
+        first = len(sizes) * MAILBOX_BYTES // self.real().itemsize if work.in_cluster else 0
+        second = first + max(sizes[0::2], default=1)
+        self._table_starts = first, second
+        self.table_slots = second + max(sizes[1::2], default=0)
+
     def evaluators(self, stage: Stage) -> tuple[Compiled, Compiled]:
         """`for_the_row(known, parameters)`, and `for_a_tile(share, tile, first, parameters and what that gave)`."""
         real = self.real
@@ -82,26 +90,20 @@ class TeamsTools:
         return on_cuda_vectors(stage.for_the_row), for_a_tile
 
     def reducer(self) -> Compiled:
-        """`reduce_row(share, held, parameters)` gives all that is known in the end, and the tile for the finish."""
+        """`reduce_row(share, held, parameters, table)` gives all that is known in the end, and the finish's tile."""
         real = self.real
         step = self._columns_in_vector
         rows_in_vector = self._rows_in_vector
         load_fixed = self._fixed.load
         locate_lanes = self._locate_lanes
-
-        # The passes take turns with two tables, so that one's barrier also keeps the next from overwriting too early.
-        each_pass = self.passes.passes
-        sizes = [slots_for(each.folds, self._access.lanes, self._work) for each in each_pass]
-        first_table = max(sizes[0::2], default=1)
-        slots = first_table + max(sizes[1::2], default=0)
-        runs = [self._pass(each, first_table if k % 2 else 0) for k, each in enumerate(each_pass)]
+        runs = [self._pass(each, number) for number, each in enumerate(self.passes.passes)]
         run_passes = reduce(_in_turn, runs) if runs else _no_pass
 
         @cuda.jit(device=True, forceinline=True)
-        def reduce_row(share: Share, held: Tile, parameters: Parameters) -> tuple[Known, Tile]:
+        def reduce_row(share: Share, held: Tile, parameters: Parameters, table: Table) -> tuple[Known, Tile]:
             length = copies(real(share.length) * real(step), rows_in_vector)
             known = (length,) + joined_lanes(load_fixed(locate_lanes(share)))  # noqa: RUF005
-            return run_passes(share, held, parameters, known, cuda.shared.array(slots, real))
+            return run_passes(share, held, parameters, known, table)
 
         return reduce_row
 
@@ -122,24 +124,26 @@ class TeamsTools:
 
         return write_row_results if rows else _write_nothing
 
-    def _pass(self, each: Pass, table_start: int) -> Compiled:
+    def _pass(self, each: Pass, number: int) -> Compiled:
         """Makes `run_pass`, which reduces the terms along the row."""
         index = self._access.index
         tile_vectors = self._work.vectors
         resident = self._work.resident
-        is_full = self._work.full
+        inside = self._work.inside
+        lanes = self._access.lanes
         keeps_terms = self.keeps_terms and each is self.passes.passes[-1]
         rows_in_vector = self._rows_in_vector
 
         # Several terms for each element of a tile would not fit the registers, so those come a vector at a time.
-        at_once = keeps_terms or (is_full and len(each.folds.idle_terms) == 1)
+        at_once = keeps_terms or (self._work.full and len(each.folds.idle_terms) == 1)
 
         load = self.vectors.load
         locate_tile = self.locate_tile
         for_the_row, terms_of = self.evaluators(each.terms)
         empty = tuple(map(self.real, each.folds.start))
+        idle_term = self.real(each.folds.idle_terms[0])
         vectors_in_a_run = max(each.folds.run // tile_vectors, 1) * tile_vectors
-        merge_team = team_merger(each.folds, self.real, self._access.lanes, self._work, table_start)
+        merge_team = team_merger(each.folds, self.real, lanes, self._work, self._table_starts[number % 2], number)
 
         # `on_values` traces a function of `Real`s into device code.
         @on_values
@@ -164,6 +168,14 @@ class TeamsTools:
             return list(zip(*states, strict=True))
 
         @cuda.jit(device=True, forceinline=True)
+        def idle_past_the_end(share: Share, terms: Tile) -> Tile:
+            for k in range(inside, tile_vectors):
+                is_inside = index(share.member + k * share.members) < share.length
+                terms = replaced(terms, k, terms[k] if is_inside else (copies(idle_term, lanes),))
+            unroll_loops()
+            return terms
+
+        @cuda.jit(device=True, forceinline=True)
         def run_pass(
             share: Share, held: Tile, parameters: Parameters, known: Known, table: Table
         ) -> tuple[Known, Tile]:
@@ -171,21 +183,20 @@ class TeamsTools:
             shared = parameters + for_the_row(known, parameters)
 
             def add_tile(states: States, tile: Tile, first: int) -> States:
-                """Leaves out the vectors that are past the row's end. The tile has terms, if they come `at_once`."""
+                """Leaves out the vectors that are past the row's end."""
                 for k in range(tile_vectors):
                     number = index(first + k * share.members)
-                    terms = (tile[k],) if at_once else terms_of(share, (tile[k],), number, shared)
-                    added = add(states, terms)
-                    states = added if is_full or number < share.length else states
+                    added = add(states, terms_of(share, (tile[k],), number, shared))
+                    states = added if k < inside or number < share.length else states
                 unroll_loops()
                 return states
 
             states = copies(empty, rows_in_vector)
             tile = terms_of(share, held, share.member, shared) if at_once else held
-            if at_once and is_full:
-                states = add(states, tile)
+            if at_once:
+                states = add(states, idle_past_the_end(share, tile))
             elif resident:
-                states = add_tile(states, tile, share.member)
+                states = add_tile(states, held, share.member)
             else:
                 first = share.member
                 while first < share.length:
@@ -241,20 +252,20 @@ def _tile_locator(access: Access, work: Teamwork) -> Compiled:
     """Makes `locate_tile(share, start, first)`: the places of a tile of the row at `start`, from vector `first` on."""
     index = access.index
     tile_vectors = work.vectors
-    locate = locator(index, 1 if work.full else tile_vectors)
+    inside = work.inside
+    locate = locator(index, 1)
 
     @cuda.jit(device=True)
-    def locate_each(share: Share, start: Place, first: int) -> tuple[Place, ...]:
-        return locate(first, share.members, share.length, start, share.along.nest)
-
-    @cuda.jit(device=True)
-    def locate_from_first(share: Share, start: Place, first: int) -> tuple[Place, ...]:
-        """No vector of a full tile is past the row's end, so each is just a stride beyond the one before."""
-        (place,) = locate(first, share.members, share.length, start, share.along.nest)
-        places = copies(place, tile_vectors)
-        for k in range(1, tile_vectors):
-            places = replaced(places, k, advanced(places[k - 1], index(1), share.along.team_strides))
+    def locate_tile(share: Share, start: Place, first: int) -> tuple[Place, ...]:
+        places = copies(start, tile_vectors)
+        place = start
+        for k in range(tile_vectors):
+            if 0 < k < inside:
+                place = advanced(place, index(1), share.along.team_strides)
+            else:
+                (place,) = locate(index(first + k * share.members), 0, share.length, start, share.along.nest)
+            places = replaced(places, k, place)
         unroll_loops()
         return places
 
-    return locate_from_first if work.full else locate_each
+    return locate_tile

@@ -21,6 +21,7 @@ Strides = tuple[int, ...]  # in bytes, one for each operand
 Vector = tuple[float, ...]
 Tile = tuple[tuple[Vector, ...], ...]
 Parameters = tuple[float | Vector, ...]  # of a formula: each is a number, or has one for each lane
+Table = Any  # an array in shared memory
 Compiled = Callable[..., Any]  # a kernel, a device function or a primitive
 
 

@@ -6,6 +6,7 @@ number. ../resampling.py describes the stages.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from numba import from_dtype, int32, int64
 
 from ..._graph.accuracy import SINGLE, carrier
 from ..._graph.formula import Formula
+from ..._graph.guards import streamlined
 from ..._graph.real import Real
 from ..primitives.cuda_vectors import VECTOR_BYTES, advanced, copies, replaced
 from ..primitives.functions import on_cuda_vectors, on_ordinary_cuda_vectors, on_values
@@ -33,10 +35,11 @@ from .merging import add_over_warp, add_vectors
 from .places import Access, Compiled, Nest, Parameters, Place, Strides, Vector, locator
 from .threads import THREADS, WARP, LaunchBounds, cuda
 
-_RUN = 7  # samples for each thread. An odd length puts the threads of a warp in different banks
-_BUFFER = _RUN * THREADS  # samples in a buffer. Several of them lie end to end in one shared array
+# Samples for each thread. An odd length puts the threads of a warp in different banks.
+_LONG_RUN = 11
+_SHORT_RUN = 7  # for buffers that would otherwise fill the shared memory
+_MOST_SIGNALS_IN_LONG_RUNS = 2
 _SECTOR = 16  # samples of 16 bits in the 32 bytes that memory writes at once
-TILE = (_BUFFER - 2 * _RUN) // _SECTOR * _SECTOR  # leaves two runs for the margins, and keeps stores on whole sectors
 _WARPS = THREADS // WARP
 
 # Without a bound, a careful arm would take registers that the rest of the kernel needs.
@@ -60,8 +63,21 @@ def _as_numbers(vectors: list[list[Real]]) -> list[Real]:
     return [number for (number,) in vectors]
 
 
+def _run_length(resampling: Resampling) -> int:
+    is_small = resampling.width is SINGLE and len(resampling.signals) <= _MOST_SIGNALS_IN_LONG_RUNS
+    return _LONG_RUN if is_small else _SHORT_RUN
+
+
+def tile_length(resampling: Resampling) -> int:
+    """It leaves two runs for the margins, and keeps stores on whole sectors."""
+    return _run_length(resampling) * (THREADS - 2) // _SECTOR * _SECTOR
+
+
 def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None]) -> Compiled:
     resampling = Resampling(op, filters)
+    run_length = _run_length(resampling)
+    buffer_size = run_length * THREADS  # in samples. Several buffers lie end to end in one shared array
+    tile = tile_length(resampling)
     width = resampling.width
     number = from_dtype(np.dtype(width.dtype))
     zero = np.dtype(width.dtype).type(0)
@@ -80,11 +96,12 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
 
     # Computing at the doubled rate. The outputs are any result's even and odd sample, and then the sums' terms.
     has_result = resampling.result is not None
-    signal_windows = _window_loader(signals, zero)
+    signal_windows = _window_loader(signals, buffer_size, zero)
     load_signal_taps = _tap_loader(signals * TAPS if resampling.tables else 0, zero)
-    activation = on_ordinary_cuda_vectors(resampling.doubling())
+    doubling = _streamlined(resampling.doubling())
+    activation = on_ordinary_cuda_vectors(doubling)
     has_careful_arm = op.has_careful_arm
-    any_activation = on_cuda_vectors(resampling.doubling())  # with the careful arm
+    any_activation = on_cuda_vectors(doubling)  # with the careful arm
     first_term = 2 if has_result else 0
 
     # Adding up the sums.
@@ -97,15 +114,15 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
     result_filter = resampling.result or first_filter
     result_dtype = op.dtypes[op.reads]
     result_table = signals * TAPS  # where it starts
-    pad_doubled = _as_device_function(result_padder(result_filter, width, _BUFFER))
-    doubled_windows = _window_loader(2, zero)
+    pad_doubled = _as_device_function(result_padder(result_filter, width, buffer_size))
+    doubled_windows = _window_loader(2, buffer_size, zero)
     load_result_taps = _tap_loader(TAPS if resampling.tables else 0, zero)
-    decimate = on_cuda_vectors(halving(result_filter, width, result_dtype))
+    decimate = on_cuda_vectors(_streamlined(halving(result_filter, width, result_dtype)))
     as_carrier = from_dtype(np.dtype(carrier(result_dtype).dtype))
     store_result = operands.storing(range(op.reads, first_sum_operand))
 
-    staged_size = signals * _BUFFER
-    doubled_size = 2 * _BUFFER
+    staged_size = signals * buffer_size
+    doubled_size = 2 * buffer_size
     warp_totals_size = max(sums, 1) * _WARPS
     tables_size = (signals + 1) * TAPS
 
@@ -116,7 +133,7 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
         """Stores one sample's even and odd result, and gives the totals with its terms added."""
         if has_result:
             doubled[sample] = outputs[0][0]
-            doubled[_BUFFER + sample] = outputs[1][0]
+            doubled[buffer_size + sample] = outputs[1][0]
         if has_sums and REACH <= sample < count + REACH:  # the terms in the margins are other tiles'
             return add_vectors(totals, outputs[first_term:])
         return totals
@@ -135,22 +152,23 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
         thread = cuda.threadIdx.x & (THREADS - 1)  # or each index into a buffer would be tested for a minus sign
         row_start = place[:-1]
         first = index(place[-1])  # the tile's first sample
-        run = thread * _RUN  # where this thread's starts
-        count = int32(min(TILE, length - first))
-        is_at_an_end = first == 0 or first + count + MARGIN > length
+        run = thread * run_length  # where this thread's starts
+        remaining = index(length - first)
+        count = int32(min(index(tile), remaining))
+        is_at_an_end = first == 0 or remaining < tile + MARGIN
 
         # Read the tile and its margins. A thread that is past an end of the row loads that end.
-        places = copies(row_start, _RUN)
-        for k in range(_RUN):
+        places = copies(row_start, run_length)
+        for k in range(run_length):
             wanted = index(first + thread + k * THREADS - MARGIN)
-            nearest = min(max(wanted, index(0)), index(length - 1))
+            nearest = min(wanted if k else max(wanted, index(0)), index(length - 1))
             places = replaced(places, k, advanced(row_start, nearest, geometry.sample_strides))
         loaded = load(places)
         if thread < WARP:
             fill_tables(tables, addresses, thread)
-        for k in range(_RUN):
+        for k in range(run_length):
             for signal in range(signals):
-                staged[signal * _BUFFER + thread + k * THREADS] = loaded[k][signal][0]
+                staged[signal * buffer_size + thread + k * THREADS] = loaded[k][signal][0]
         unroll_loops()
         cuda.syncthreads()
         if has_dy and is_at_an_end:
@@ -161,9 +179,9 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
         # Compute the formula at the doubled rate. The inputs after the signals are constant along the row.
         known = parameters + _as_numbers(loaded[0])[signals:]
         totals = copies((zero,), sums)
-        if run < count + _RUN:
+        if run < count + MARGIN:
             all_ordinary = True
-            for k in range(_RUN):
+            for k in range(run_length):
                 signal_taps = load_signal_taps(tables, 0)  # here, they take up fewer registers
                 outputs, is_ordinary = activation(signal_windows(staged, run + k), known + signal_taps)
                 totals = keep(outputs, doubled, run + k, count, totals)
@@ -171,7 +189,7 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
             unroll_loops()
             if has_careful_arm and not all_ordinary:  # then do the whole run again
                 totals = copies((zero,), sums)
-                for k in range(_RUN):
+                for k in range(run_length):
                     outputs = any_activation(signal_windows(staged, run + k), known + load_signal_taps(tables, 0))
                     totals = keep(outputs, doubled, run + k, count, totals)
                 keep_loops_rolled()
@@ -200,18 +218,23 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
                 cuda.syncthreads()
             if run < count:
                 taps = load_result_taps(tables, result_table)
-                for k in range(_RUN):
+                for k in range(run_length):
                     staged[run + k] = decimate(doubled_windows(doubled, run + k), taps)[0][0]
             cuda.syncthreads()
-            for k in range(_RUN):
-                sample = thread + k * THREADS
+            target = advanced(row_start, index(first + thread), geometry.sample_strides)
+            for k in range(run_length):
+                sample = int32(thread + k * THREADS)
+                vector = (as_carrier(staged[sample]),)
                 if sample < count:
-                    target = advanced(row_start, index(first + sample), geometry.sample_strides)
-                    vector = (as_carrier(staged[sample]),)
                     store_result(target, (vector,))
+                target = advanced(target, index(THREADS), geometry.sample_strides)
         unroll_loops()
 
     return kernel
+
+
+def _streamlined(formula: Formula) -> Formula:
+    return replace(formula, outputs=streamlined(formula.outputs, on_gpu=True))
 
 
 def _launch_bounds(resampling: Resampling) -> LaunchBounds | int:
@@ -220,7 +243,7 @@ def _launch_bounds(resampling: Resampling) -> LaunchBounds | int:
     return THREADS
 
 
-def _window_loader(count: int, zero: np.floating) -> Compiled:
+def _window_loader(count: int, buffer_size: int, zero: np.floating) -> Compiled:
     """Makes a function that gives a window of each of `count` buffers, as a formula's inputs."""
     samples = count * WINDOW
 
@@ -229,7 +252,7 @@ def _window_loader(count: int, zero: np.floating) -> Compiled:
         windows = copies((zero,), samples)
         for k in range(samples):
             buffer, offset = k // WINDOW, k % WINDOW
-            windows = replaced(windows, k, (buffers[start + buffer * _BUFFER + offset],))
+            windows = replaced(windows, k, (buffers[start + buffer * buffer_size + offset],))
         unroll_loops()
         return windows
 

@@ -1,5 +1,6 @@
 """How the GPU's row kernels take a nest: which way their vectors lie, and how rows are cut into pieces and batches."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -28,9 +29,24 @@ _ENOUGH_ROWS = 64  # fewer leave most of the multiprocessors idle
 _ROWS_IN_A_BLOCK_ACROSS = 32  # about
 _MOST_ROWS_FOR_A_TEAM = 256  # whose terms a member adds up plainly
 
-# The limit on scratch memory can leave a few long batches. Beyond these, the sum kernel is the quicker.
+# The limit on scratch memory can leave a few long batches.
+_SHARE_THAT_CLUSTERS_FILL = 7 / 8  # of the multiprocessors, since a cluster must lie within one group of those
+_FEWEST_SHARED_ROWS = 8  # for a team. Fewer do not repay the barriers of a cluster
+# Beyond these two, the sum kernel is the quicker.
 _MULTIPROCESSORS_FOR_EACH_BLOCK = 3
 _MOST_ROWS_ON_AN_IDLE_GPU = 32
+
+
+class Card(NamedTuple):
+    """What these choices need to know of a GPU."""
+
+    multiprocessors: int
+    largest_cluster: int  # in blocks. It is 1 if there are no clusters
+
+    def cluster_for(self, batches: int) -> int:
+        """How many blocks share each batch, so that a few long ones still fill the card."""
+        room = min(self.largest_cluster, self.multiprocessors * _SHARE_THAT_CLUSTERS_FILL / batches)
+        return 2 ** math.floor(math.log2(max(room, 1)))
 
 
 class _Vectors(NamedTuple):
@@ -70,7 +86,7 @@ def _vectors_for(formula: Formula, nest: RowNest, *, aligned: bool = True) -> _V
     return _Vectors(True, _lanes(formula, nest, neighbours, [*outer, row], lanes), itemsize)
 
 
-def piece_length(formula: Formula, nest: RowNest, sweeps: int | None) -> int:
+def piece_length(formula: Formula, nest: RowNest, sweeps: int | None, card: Card) -> int:
     vectors = _vectors_for(formula, nest)
     length = nest.row.size
     rows = size_of(nest.axes)
@@ -79,27 +95,30 @@ def piece_length(formula: Formula, nest: RowNest, sweeps: int | None) -> int:
         return _PIECE_ACROSS if sweeps is None or is_worth_it else length
 
     lanes = VECTOR_BYTES // vectors.itemsize
-    is_long = length > longest_resident_row(formula, nest) * lanes
+    blocks = card.largest_cluster if sweeps != 1 and vectors.lanes > 1 else 1  # pieces cost nothing in a single sweep
+    is_long = length > longest_resident_row(formula, nest, blocks) * lanes
     if sweeps is not None and not (is_long and (sweeps == 1 or rows < _ENOUGH_ROWS)):
         return length
     pieces = ceiling(length, _VECTORS_IN_A_PIECE * lanes)
     return ceiling(length, pieces * _ELEMENTS_IN_WHOLE_LINES) * _ELEMENTS_IN_WHOLE_LINES
 
 
-def batch_length(formula: Formula, nest: RowNest, fewest: int, multiprocessors: int) -> int | None:
+def batch_length(formula: Formula, nest: RowNest, fewest: int, card: Card) -> int | None:
     """One block fits a multiprocessor, so the blocks come in whole waves, and as few as will do."""
     vectors = _vectors_for(formula, nest._replace(sums=0))
     teams = teams_for_sums(formula, nest, nest.sums, VECTOR_BYTES // vectors.itemsize)
     if vectors.are_across or teams is None:
         return None
     *outer, neighbours = nest.axes
+    multiprocessors = card.multiprocessors
     waves = ceiling(size_of(nest.axes), multiprocessors * teams.in_block * _MOST_ROWS_FOR_A_TEAM)
     batches = max(1, waves * multiprocessors // size_of(outer))
     rows = min(ceiling(neighbours.size, batches), teams.in_block * _MOST_ROWS_FOR_A_TEAM)
     rows_for_a_team = ceiling(max(rows, fewest), teams.in_block)
-    blocks = ceiling(size_of(nest.axes), rows_for_a_team * teams.in_block)
-    is_mostly_idle = blocks * _MULTIPROCESSORS_FOR_EACH_BLOCK < multiprocessors
-    if is_mostly_idle and rows_for_a_team > _MOST_ROWS_ON_AN_IDLE_GPU:
+    all_batches = ceiling(size_of(nest.axes), rows_for_a_team * teams.in_block)
+    cluster = card.cluster_for(all_batches)
+    is_mostly_idle = all_batches * cluster * _MULTIPROCESSORS_FOR_EACH_BLOCK < multiprocessors
+    if is_mostly_idle and rows_for_a_team > cluster * _MOST_ROWS_ON_AN_IDLE_GPU:
         return None
     return rows_for_a_team * teams.in_block
 
@@ -108,7 +127,7 @@ def _in_vectors(axis: Axis, lanes: int) -> Axis:
     return Axis(axis.size // lanes, axis.in_steps_of(lanes).strides)
 
 
-def kernel_for(formula: Formula, nest: RowNest, access_for: AccessFor, aligned: bool) -> Kernel:
+def kernel_for(formula: Formula, nest: RowNest, access_for: AccessFor, card: Card, aligned: bool) -> Kernel:
     *outer, neighbours = nest.axes
     row = nest.row
     are_across, lanes, itemsize = _vectors_for(formula, nest, aligned=aligned)
@@ -126,14 +145,15 @@ def kernel_for(formula: Formula, nest: RowNest, access_for: AccessFor, aligned: 
         axes = nest.axes
         row = _in_vectors(row, lanes)
         piece //= lanes
-        teams = (
-            teams_for_sums(formula, nest, nest.sums, lanes) if nest.sums else teams_along(formula, nest, piece, lanes)
-        )
+        if nest.sums:
+            teams = teams_for_sums(formula, nest, nest.sums, lanes)
+        else:
+            teams = teams_along(formula, nest, piece, lanes, card.largest_cluster)
         assert teams, "`batch_length` has seen that the row fits"
 
     along = Along(row.size, access.nest([row]), row.in_steps_of(teams.members).strides, neighbours.strides)
     if nest.batches:
-        return _batches_kernel(formula, nest, access, teams, along)
+        return _batches_kernel(formula, nest, access, teams, along, card)
     pieces = [nest.pieces.of(nest.row)] if nest.pieces else []
     geometry = RowGeometry(
         rows=size_of(pieces + axes),
@@ -143,23 +163,25 @@ def kernel_for(formula: Formula, nest: RowNest, access_for: AccessFor, aligned: 
         piece_length=piece,
         whole_rows=access.divisor(size_of(axes)),
     )
-    return Kernel(
-        rows_kernel, formula, access, (teams.work,), ceiling(geometry.rows, teams.in_block), teams.block, geometry
-    )
+    blocks = ceiling(geometry.rows, teams.in_block) * teams.cluster
+    return Kernel(rows_kernel, formula, access, (teams.work,), blocks, teams.block, geometry, teams.cluster)
 
 
-def _batches_kernel(formula: Formula, nest: RowNest, access: Access, teams: Teams, along: Along) -> Kernel:
+def _batches_kernel(formula: Formula, nest: RowNest, access: Access, teams: Teams, along: Along, card: Card) -> Kernel:
     *outer, neighbours = nest.axes
     assert nest.batches
     batches = nest.batches.of(neighbours)
+    all_batches = size_of([*outer, batches])
+    cluster = card.cluster_for(all_batches) if nest.batches.length >= _FEWEST_SHARED_ROWS * teams.in_block else 1
     geometry = BatchGeometry(
-        blocks=size_of([*outer, batches]),
+        all_batches=all_batches,
         batch_starts=access.nest([*outer, batches]),
         batches=access.divisor(batches.size),
         neighbours=neighbours.size,
         batch_length=nest.batches.length,
         row_strides=neighbours.strides,
         along=along,
-        rows_ahead=teams.rows_ahead_in_batch,
+        rows_ahead=teams.rows_ahead_in_batch * cluster,
     )
-    return Kernel(batches_kernel, formula, access, (teams.work, nest.sums), geometry.blocks, teams.block, geometry)
+    options = (teams.work, nest.sums, card.largest_cluster > 1)
+    return Kernel(batches_kernel, formula, access, options, all_batches * cluster, teams.block, geometry, cluster)

@@ -4,8 +4,7 @@
 writes the outputs. Softmax finds max(x), then the sum of the terms exp(x - max), and then writes term / sum.
 
 A team of threads shares each row (see teams.py). If the members' registers can hold the whole row, it is resident, and
-is loaded once. Otherwise it is streamed: every pass loads it again, a tile at a time. A resident row is full if it has
-just as many vectors as its team holds, and then nothing need test for its end.
+is loaded once. Otherwise it is streamed: every pass loads it again, a tile at a time.
 
 A locator turns the numbers of vectors into places: `locate(first, spacing, count, origin, nest)`. A number past `count`
 gets the last place, so a load is always safe. What is loaded there is then left out of the sums and the stores.
@@ -21,8 +20,10 @@ earlier loop in its function that has no hint yet.
 from typing import NamedTuple
 
 from ..._graph.formula import Formula
+from ..primitives.cuda_clusters import MAILBOX_BYTES, cluster_number, cluster_size, rank_in_cluster
 from ..primitives.cuda_vectors import prefetcher, quotient, replacer
 from ..primitives.loops import keep_loops_rolled, unroll_loops
+from .clusters import open_mailboxes
 from .passes import Along, Share, TeamsTools
 from .places import Access, Compiled, Divisor, Nest, Parameters, Place, Tile, locator
 from .teams import Teamwork
@@ -46,7 +47,8 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
     is_across = work.is_across
     tile_vectors = work.vectors
     resident = work.resident
-    is_full = work.full
+    inside = work.inside
+    in_cluster = work.in_cluster
     in_pieces = work.in_pieces
 
     tools = TeamsTools(formula, access, work)
@@ -56,6 +58,9 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
     load = tools.vectors.load
     store = tools.vectors.storing(passes.moving_outputs)
     prefetch = prefetcher(work.streaming_inputs(passes))
+    table_slots = tools.table_slots
+    real = tools.real
+    pass_count = len(passes.passes)
     reduce_row = tools.reducer()
     write_row_results = tools.row_writer()
 
@@ -71,6 +76,7 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
     def kernel(addresses: Place, parameters: Parameters, wide_geometry: RowGeometry) -> None:
         geometry = RowGeometry(*as_indices(wide_geometry))  # in 32 bits, if those will do
         along = Along(*geometry.along)
+        table = cuda.shared.array(table_slots, real, alignment=MAILBOX_BYTES)  # for merging
 
         # Find this thread's row. Along rows, a block's x counts members and its y teams; across rows, the reverse.
         x, y = cuda.threadIdx.x, cuda.threadIdx.y
@@ -80,6 +86,11 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
         team = x if is_across else y
         teams = width if is_across else height
         row = index(index(cuda.blockIdx.x) * teams + team)
+        if in_cluster:
+            open_mailboxes(table, pass_count)
+            member = index(rank_in_cluster() * width + x)
+            members = index(cluster_size() * width)
+            row = index(cluster_number())
         # A team that is past the last row gets the last row's start. It stays, since merging needs every thread.
         (start,) = locate_row(row, 0, geometry.rows, addresses, geometry.row_starts)
 
@@ -94,7 +105,7 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
         def write(first: int, places: tuple[Place, ...], outputs: Tile) -> None:
             """Stores a tile that begins at vector `first`, but nothing past the row's end or past the last row."""
             for k in range(tile_vectors):
-                if (is_full or index(first + k * members) < length) and row < geometry.rows:
+                if (k < inside or index(first + k * members) < length) and row < geometry.rows:
                     store(places[k], outputs[k])
             unroll_loops()
 
@@ -108,7 +119,7 @@ def rows_kernel(formula: Formula, access: Access, work: Teamwork) -> Compiled:
             (later_start,) = locate_row(later_row, 0, geometry.rows, addresses, geometry.row_starts)
             prefetch(locate_tile(share, later_start, member))
 
-        known, last_terms = reduce_row(share, held, parameters)
+        known, last_terms = reduce_row(share, held, parameters, table)
         shared = parameters + for_the_row(known, parameters)
 
         if resident:

@@ -15,6 +15,7 @@ _FEWEST_STEPS = 2
 _SHORT_TIME = 4  # steps. So few get a kernel with a tile of their own length
 _MOST_REGISTERS_FOR_TILES = 80
 _MOST_INSTRUCTIONS_IN_A_TILE = 2400  # which bounds the time to compile
+_STRETCH_ALONG_TIME = 2  # of a tile whose steps are neighbours in memory, so that it covers a cache line
 
 
 def most_lanes_across(op: Recurrence, axes: Sequence[Axis]) -> int:
@@ -23,10 +24,11 @@ def most_lanes_across(op: Recurrence, axes: Sequence[Axis]) -> int:
     return _MOST_LANES if fills_the_gpu and _fits(op, _MOST_LANES * _FEWEST_STEPS) else 1
 
 
-def steps_in_a_tile(op: Recurrence, length: int, lanes: int) -> int:
+def steps_in_a_tile(op: Recurrence, time: Axis, lanes: int) -> int:
     """A power of two, for a thread with so many lanes."""
-    steps = _SHORT_TIME if length <= _SHORT_TIME else _MOST_STEPS
-    while steps > _FEWEST_STEPS and not _fits(op, steps * lanes):
+    stretch = _STRETCH_ALONG_TIME if time.strides[0] == op.itemsizes[0] and time.size > _MOST_STEPS else 1
+    steps = _SHORT_TIME if time.size <= _SHORT_TIME else _MOST_STEPS * stretch
+    while steps > _FEWEST_STEPS and not _fits(op, steps * lanes, _MOST_REGISTERS_FOR_TILES * stretch):
         steps //= 2
     return steps
 
@@ -44,8 +46,8 @@ def steps_in_a_vector(op: Recurrence, axes: Sequence[Axis], time: Axis, most: in
     return steps
 
 
-def _fits(op: Recurrence, elements: int) -> bool:
+def _fits(op: Recurrence, elements: int, most_registers: int = _MOST_REGISTERS_FOR_TILES) -> bool:
     """Whether a tile can have so many of each moving input."""
     numbers = 2 * op.moving + (len(op.states) if op.is_backward else 0)
     registers = elements * numbers * op.inputs[0].width.size // 32
-    return registers <= _MOST_REGISTERS_FOR_TILES and elements * op.cost <= _MOST_INSTRUCTIONS_IN_A_TILE
+    return registers <= most_registers and elements * op.cost <= _MOST_INSTRUCTIONS_IN_A_TILE

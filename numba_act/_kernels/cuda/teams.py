@@ -7,6 +7,8 @@ has the vectors m, m + n, m + 2n and so on. There are two arrangements:
 - Across rows: a vector has one element from each of a few neighbouring rows, so a team works on all of those at once.
   Neighbouring threads are in different teams. This suits an axis such as an image's channels, whose rows are closer
   to each other in memory than a row's own elements are.
+
+Along a long row, a team is a cluster of several blocks, if the GPU has those.
 """
 
 from typing import NamedTuple
@@ -34,6 +36,10 @@ _SHORTEST_BUSY_ROW = _USUAL_VECTORS * THREADS  # from here on, the usual team wo
 _MOST_HELD_VECTORS = 16  # of all inputs together, which take half of a busy thread's registers
 _MOST_INPUTS_OF_SMALL_FORMULA = 2  # a larger one always gets a busy thread's registers
 
+LARGEST_CLUSTER = 8  # blocks. Every GPU that has clusters allows so many
+_MOST_MEMBERS_OF_A_LONE_BLOCK = 2 * THREADS  # a larger block has a multiprocessor to itself, and cannot hide its waits
+_BLOCKS_IN_CLUSTERS = (THREADS, 2 * THREADS, _BUSY_THREADS)  # the sizes that leave no registers unused
+
 # With sums across rows, a member holds two rows of the inputs, and the sums.
 _ELEMENTS_BESIDE_SUMS = 16  # of each of those
 _MOST_BYTES_BESIDE_SUMS = 320  # of all of those together, once they are widened
@@ -51,6 +57,8 @@ _MOST_WIDE_VECTORS = 8
 _MOST_PARTS_ACROSS = 2  # of a pass, each of which takes up to 9 KB of shared memory
 _NARROW_BYTES = 16  # of one vector of every input together
 _MOST_COST_OF_A_LIGHT_FORMULA = 45  # the compiler holds a heavier one's terms from pass to pass, beside the inputs
+_MOST_ELEMENTS_IN_A_SMALL_TILE = 44  # of a light formula's one input, in float32
+_THREADS_WITH_SMALL_TILES = 768  # on a multiprocessor, which leaves each 80 registers
 
 _PREFETCH_BYTES = 8 << 20  # beyond the rows that are running, and well within the L2 cache
 _SMALLEST_PREFETCHING_TEAM = 16  # without a prefetch, memory idles while a large team computes
@@ -62,15 +70,20 @@ class Teamwork(NamedTuple):
     members_across: int  # the size of a team across rows. It is 0 along rows, where one kernel serves many sizes
     vectors: int  # of each input, in a member's tile
     resident: bool  # the members' tiles hold all of a row, which is then read only once
-    full: bool  # they hold exactly the row, so no vector needs a test for being past its end
+    inside: int  # so many of each tile's first vectors are never past the row's end, and need no test for that
     launch_bounds: LaunchBounds
     moves: tuple[bool, ...]  # for each operand, whether it varies along a row
     is_common: tuple[bool, ...]  # and whether neighbouring rows have the same, as they have a weight
     in_pieces: bool
+    in_cluster: bool = False
 
     @property
     def is_across(self) -> bool:
         return self.members_across > 0
+
+    @property
+    def full(self) -> bool:
+        return self.inside == self.vectors
 
     def passes_of(self, formula: Formula) -> Passes:
         return passes_of(formula, self.moves, _MOST_PARTS_ACROSS) if self.is_across else passes_of(formula, self.moves)
@@ -90,19 +103,21 @@ class Teams(NamedTuple):
     work: Teamwork
     members: int  # in a team
     in_block: int  # teams
+    cluster: int = 1  # the blocks that a team has
 
     @property
     def block(self) -> tuple[int, int]:
         """Its width and height. Threads that are neighbours in x take vectors that are neighbours in memory."""
         if self.work.is_across:
             return self.in_block, self.members
-        return self.members, self.in_block
+        return self.members // self.cluster, self.in_block
 
     def rows_ahead(self, formula: Formula, row_bytes: int) -> int:
         """How many rows beyond its own is the one that a team prefetches, or 0 for none."""
         passes = self.work.passes_of(formula)
         streams = [k for k in self.work.streaming_inputs(passes) if formula.dtypes[k] != "bool"]  # a mask is small
-        if len(streams) == 1 and passes.passes and self.members >= _SMALLEST_PREFETCHING_TEAM:
+        waits_for_others = self.members >= _SMALLEST_PREFETCHING_TEAM or (self.work.is_across and self.members > 1)
+        if len(streams) == 1 and passes.passes and waits_for_others:
             return _PREFETCH_BYTES // row_bytes
         return 0
 
@@ -122,7 +137,7 @@ def _up_to_multiple(number: int, factor: int) -> int:
 def _work_for(nest: RowNest) -> Teamwork:
     """With the fields that the nest decides. The others are those of a streamed row."""
     return Teamwork(
-        0, _USUAL_VECTORS, False, False, _WITH_64_REGISTERS, nest.moves, nest.is_common, nest.pieces is not None
+        0, _USUAL_VECTORS, False, 0, _WITH_64_REGISTERS, nest.moves, nest.is_common, nest.pieces is not None
     )
 
 
@@ -135,9 +150,15 @@ def _team_for(needed: int, largest: int) -> int:
     return _up_to_power_of_two(needed) if needed <= WARP else min(_up_to_multiple(needed, WARP), largest)
 
 
-def longest_resident_row(formula: Formula, nest: RowNest) -> int:
+def _cluster_for(members: int, most_blocks: int) -> int:
+    """How many blocks a team needs, if those are as small as can be."""
+    counts = [ceiling(members, threads) for threads in _BLOCKS_IN_CLUSTERS]
+    return next(count for count in counts if count <= most_blocks)
+
+
+def longest_resident_row(formula: Formula, nest: RowNest, blocks: int) -> int:
     """In vectors, along it."""
-    return _vectors_that_fit(sum(nest.moves[: formula.reads]), _BUSY_VECTORS) * _BUSY_THREADS
+    return _vectors_that_fit(sum(nest.moves[: formula.reads]), _BUSY_VECTORS) * _BUSY_THREADS * blocks
 
 
 def _bounds_along(work: Teamwork, passes: Passes, length: int) -> LaunchBounds:
@@ -155,12 +176,13 @@ def _bounds_along(work: Teamwork, passes: Passes, length: int) -> LaunchBounds:
     return _WITH_128_REGISTERS if work.resident and length >= _SHORTEST_BUSY_ROW else _WITH_64_REGISTERS
 
 
-def teams_along(formula: Formula, nest: RowNest, length: int, lanes: int) -> Teams:
+def teams_along(formula: Formula, nest: RowNest, length: int, lanes: int, largest_cluster: int) -> Teams:
     """For rows, or pieces of them, of `length` vectors."""
     work = _work_for(nest)
     passes = work.passes_of(formula)
     inputs = len(passes.moving_inputs)
-    resident = lanes > 1 and length <= longest_resident_row(formula, nest)
+    most_blocks = largest_cluster if passes.passes and not work.in_pieces else 1
+    resident = lanes > 1 and length <= longest_resident_row(formula, nest, most_blocks)
     drops_inputs = passes.from_terms is not None  # its last terms take the inputs' registers
 
     is_masked = drops_inputs and inputs > 1  # such a softmax has no instructions to spare for merging
@@ -169,12 +191,16 @@ def teams_along(formula: Formula, nest: RowNest, length: int, lanes: int) -> Tea
     work = work._replace(vectors=vectors, resident=resident)
     bounds = _bounds_along(work, passes, length)
 
-    members = _team_for(ceiling(length, vectors), bounds.threads)
+    needed = ceiling(length, vectors)
+    in_cluster = resident and most_blocks > 1 and needed > _MOST_MEMBERS_OF_A_LONE_BLOCK
+    cluster = _cluster_for(needed, most_blocks) if in_cluster else 1
+    members = cluster * _team_for(ceiling(needed, cluster), bounds.threads)
     in_block = THREADS // members if members <= WARP else 1
 
     # Without its tests for the row's end, a formula that keeps its inputs would run out of registers.
-    full = resident and drops_inputs and length == members * vectors and not work.in_pieces
-    return Teams(work._replace(full=full, launch_bounds=bounds), members, in_block)
+    may_skip_tests = resident and drops_inputs and not work.in_pieces
+    inside = length // members if may_skip_tests and (in_cluster or length == members * vectors) else 0
+    return Teams(work._replace(inside=inside, launch_bounds=bounds, in_cluster=in_cluster), members, in_block, cluster)
 
 
 def teams_for_sums(formula: Formula, nest: RowNest, sums: int, lanes: int) -> Teams | None:
@@ -195,8 +221,9 @@ def teams_for_sums(formula: Formula, nest: RowNest, sums: int, lanes: int) -> Te
         elements *= 2
 
     members = _team_for(ceiling(nest.row.size, elements), bounds.threads)
-    full = nest.row.size == members * elements
-    work = work._replace(vectors=elements // lanes, resident=True, full=full, launch_bounds=bounds)
+    vectors = elements // lanes
+    inside = vectors if nest.row.size == members * elements else 0
+    work = work._replace(vectors=vectors, resident=True, inside=inside, launch_bounds=bounds)
     return Teams(work, members, bounds.threads // members)
 
 
@@ -212,19 +239,23 @@ def teams_across(formula: Formula, nest: RowNest, length: int, lanes: int, items
 
     needed = ceiling(length, most_vectors)
     members = min(_up_to_power_of_two(needed), _BUSY_THREADS // fewest_teams)
-    vectors = min(_up_to_multiple(ceiling(length, members), 2), most_vectors)  # so two counts share one kernel
+    vectors = min(ceiling(length, members), most_vectors)
 
     to_fill_a_block = THREADS // members
     to_cover_a_line = min(_CACHE_LINE_BYTES // vector_bytes, _MOST_THREADS_FOR_A_LINE // members)
     in_block = max(fewest_teams, to_fill_a_block, to_cover_a_line)
 
     threads = members * in_block
-    held = members * vectors
+    resident = length <= members * vectors
+    is_light = inputs == 1 and formula.cost <= _MOST_COST_OF_A_LIGHT_FORMULA and not formula.uses_float64
+    has_small_tile = is_light and resident and vectors * lanes <= _MOST_ELEMENTS_IN_A_SMALL_TILE
+    on_a_multiprocessor = _THREADS_WITH_SMALL_TILES if has_small_tile else _BUSY_THREADS
+    has_even_pieces = nest.row.size % length == 0
     work = _work_for(nest)._replace(
         members_across=members,
         vectors=vectors,
-        resident=length <= held,
-        full=length == held and nest.row.size % length == 0,
-        launch_bounds=LaunchBounds(threads, blocks=_BUSY_THREADS // threads),
+        resident=resident,
+        inside=length // members if resident and has_even_pieces else 0,
+        launch_bounds=LaunchBounds(threads, blocks=on_a_multiprocessor // threads),
     )
     return Teams(work, members, in_block)

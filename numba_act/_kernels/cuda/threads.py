@@ -8,6 +8,7 @@ from ..._runtime.cuda import compiler
 cuda = compiler()
 
 WARP = 32
+LOG2_WARP = 5  # a shift and a mask take fewer instructions than Python's signed // and %
 THREADS = 128  # in a block, unless a row's team needs more
 
 _MOST_OUTPUTS_OF_SMALL_FORMULA = 2

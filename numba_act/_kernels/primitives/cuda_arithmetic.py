@@ -25,6 +25,13 @@ def ptx(builder: ir.IRBuilder, instruction: str, result: ir.Type, *args: ir.Valu
     return builder.call(assembly, args, attrs=("readnone", "nounwind"))
 
 
+def ptx_statement(builder: ir.IRBuilder, instructions: str, *args: ir.Value) -> None:
+    """PTX that gives no result, and that no access to memory may be moved across."""
+    kinds = [arg.type for arg in args]
+    constraints = ",".join([*[_REGISTERS[str(kind)] for kind in kinds], "~{memory}"])
+    builder.asm(ir.FunctionType(ir.VoidType(), kinds), instructions, constraints, args, side_effect=True)
+
+
 def _architecture(builder: ir.IRBuilder) -> ir.Value:
     """That which the code is compiled for. NVVM turns this into a constant, before it looks at any branch."""
     name = "numba_act_architecture"

@@ -17,6 +17,7 @@ def _pointer_to(kind: ir.Type) -> Primitive:
 
 # Each makes an address into something to index, as in `words(address)[k]`.
 words = _pointer_to(INT64)
+half_words = _pointer_to(INT32)
 floats = _pointer_to(ir.FloatType())
 doubles = _pointer_to(ir.DoubleType())
 
