@@ -12,6 +12,7 @@ from typing import TypeVar
 from .accuracy import DOUBLE, Width, carrier
 from .primitives import PRIMITIVES
 from .real import BRANCH, Real, argument, as_real, convert, walk
+from .reductions import varying
 from .usual import ordinary_path, usual_path
 
 Item = TypeVar("Item")
@@ -87,8 +88,9 @@ class Formula:
 
     @cached_property
     def slow_steps(self) -> int:
-        """How many divisions and square roots an element takes."""
-        return sum(PRIMITIVES[node.kind].slow for node in self._usual_nodes)
+        """How many divisions and square roots an element takes. Those of parameters alone come before the loop."""
+        of_an_element = varying(self._usual_nodes, {node.key for node in self.inputs})
+        return sum(PRIMITIVES[node.kind].slow for node in self._usual_nodes if node.key in of_an_element)
 
     @cached_property
     def _usual_nodes(self) -> list[Real]:

@@ -23,6 +23,7 @@ GET_NUM_THREADS = "get_num_threads"  # a C symbol once the threads have started
 
 # Options for `@njit` that leave a bare C function: no reference counts, no exceptions, and no way in from Python.
 BARE = {"_nrt": False, "no_cpython_wrapper": True, "error_model": "numpy", "boundscheck": False}
+INNER = {**BARE, "no_cfunc_wrapper": True}  # for one that only compiled code calls, which is quicker to compile
 
 # A passenger is an object of ours that Numba's cache saves with a user's compiled code, and unpickles as it loads that.
 _PASSENGER_PREFIX = "_ZN08NumbaEnv_numba_act_"

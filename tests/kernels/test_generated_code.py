@@ -244,6 +244,22 @@ def test_gpu_norms_and_losses_read_their_data_once_and_in_vectors(ptx_of, monkey
     assert "ld.global.v4" in ptx
 
 
+def test_a_gpu_holds_a_long_row_in_a_cluster_if_it_has_those(ptx_of):
+    softmax = for_kernels(traced("softmax", na.identity, "bfloat16"), on_gpu=True)
+    logits = RowNest([Axis(1024, (2 * 128256,) * 2)], Axis(128256, softmax.itemsizes))
+    held, streamed = (gpu(capability).rows_kernel(softmax, logits, aligned=True) for capability in (HOPPER, TURING))
+    assert (held.cluster, held.options[0].resident) == (8, True)
+    assert (streamed.cluster, streamed.options[0].resident) == (1, False)
+    assert_lean(ptx_of(held))
+
+
+def test_a_gpus_few_long_batches_get_a_cluster_each(monkeypatch):
+    x, weight = ("bfloat16", (4001, 4096)), ("bfloat16", (4096,))
+    kernel, *_ = planned(monkeypatch, "norm, arrays 0=weight 1=bias, backward", na.layer_norm, x, x, weight, weight)
+    assert kernel.cluster == 2
+    assert 64 < kernel.blocks <= gpu().multiprocessors
+
+
 def test_gpu_passes_across_rows_take_turns_with_the_shared_memory(ptx_of, monkeypatch):
     images = ("float32", (8, 700, 4096))
     (kernel,) = planned(monkeypatch, "norm, backward", na.layer_norm, images, images, axis=1)

@@ -19,7 +19,7 @@ import numba_act as na
 from numba_act.testing import _row_references as exactly
 from numba_act.testing._row_references import wide
 
-LENGTHS = [1, 2, 7, 33, 128, 1000, 4096, 4104, 8192, 16384, 50257, 1 << 21]
+LENGTHS = [1, 2, 7, 33, 128, 1000, 4096, 4104, 8192, 16384, 50257, 60000, 1 << 21]
 
 
 def operands(shape, dtype, weights=None):
@@ -62,14 +62,14 @@ def check_layer_norm(device, x, weight, bias, axis=-1, **settings):
 @in_dtypes(FLOAT32)
 @pytest.mark.parametrize("length", LENGTHS)
 def test_rows_of_any_length(device, dtype, length):
-    skip_on_the_cpu_unless(device, length not in (33, 128))
+    skip_on_the_cpu_unless(device, length not in (33, 128, 60000))
     x, weight, bias = operands((2 + 60000 // length, length), dtype)
     check_rms_norm(device, x, weight)
     check_layer_norm(device, x, weight, bias)
 
 
 @in_dtypes(BFLOAT16)
-@pytest.mark.parametrize("shape", [(3001, 384), (3, 211, 2048), (2, 350, 776), (2, 150, 4096)], ids=str)
+@pytest.mark.parametrize("shape", [(3001, 384), (3, 211, 2048), (2, 350, 776), (2, 150, 4096), (4001, 4096)], ids=str)
 def test_many_rows_share_a_weights_gradient(device, dtype, shape):
     skip_on_the_cpu_unless(device, len(shape) == 2)
     x, weight, bias = operands(shape, dtype)

@@ -49,7 +49,7 @@ def test_any_axis(device, axis, dtype):
 
 
 @each_dtype
-@pytest.mark.parametrize("channels", [2, 3, 21, 64, 250, 256, 1000])
+@pytest.mark.parametrize("channels", [2, 3, 21, 64, 150, 250, 256, 1000])
 def test_over_the_channels_of_images(device, channels, dtype):
     check_forward(device, normal((3, channels, 5, 24), dtype, scale=8), 1)
 
@@ -81,6 +81,14 @@ def test_backward(device, shape, axis, dtype):
     pull = np.exp(wide(log_y)) * g.sum(axis, keepdims=True)
     got = device.call(na.log_softmax.backward, dy, y=log_y, axis=axis)
     assert_within(got, g - pull, allowed(abs(g) + abs(pull), g - pull, dtype, 8))
+
+
+@pytest.mark.gpu
+@each_dtype
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("shape", [(150, 20008), (3, 65536), (3, 151936)], ids=str)
+def test_rows_that_several_blocks_share(device, shape, dtype):
+    test_backward(device, shape, -1, dtype)
 
 
 @each_dtype

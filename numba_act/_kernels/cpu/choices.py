@@ -16,7 +16,7 @@ from ..resampling import Filter, Resampling
 from ..row_nests import RowNest
 from ..tasks import task
 from . import resample, row_choices, table
-from .map import MapJob, map_task
+from .map import LONG_FORMULA, MapJob, map_task
 from .par_ford import spread
 from .rows import rows_kernel
 from .scan import run_scan
@@ -27,7 +27,6 @@ from .walker import TILE, Route, run_tiles
 # Maps
 _GRAIN = 256  # elements. Threads meet at multiples of this, and so on whole cache lines
 _STREAMING_BYTES = 1 << 26  # more than a cache would keep
-_LONG_FORMULA = 14  # from this cost the processor cannot look far enough ahead by itself; below it, prefetching loses
 _SHORT_ROW = 12  # up to here, it is better to gather along a longer axis
 _SMALL_TILE = 64  # elements. Fewer do not repay the calls that a tile takes
 
@@ -124,7 +123,7 @@ class Cpu(NamedTuple):
 
     def map(self, formula: Formula, axes: Sequence[Axis]) -> Launch:
         elements = size_of(axes)
-        prefetching = formula.cost >= _LONG_FORMULA
+        prefetching = formula.cost >= LONG_FORMULA
         is_contiguous = len(axes) == 1 and (elements <= 1 or axes[0].strides == formula.itemsizes)
         if not is_contiguous:
             route = _route_of_map(axes)

@@ -9,13 +9,13 @@ from numba import njit
 
 from ..._graph.formula import FLOATS, ITEMSIZE, copying
 from ..._runtime.numba_internals import BARE, Jitted
-from ..primitives.cpu_vectors import Spacing, Vectors, prefetcher, square_transposer
+from ..primitives.cpu_vectors import Spacing, Vectors, advanced, prefetcher, square_transposer
 from ..primitives.functions import on_cpu_vectors
 from ..primitives.memory import CACHE_LINE, load_bytes, store_bytes
 from ..tasks import task
 
 _PIECE = 16  # bytes, which every processor moves in one instruction
-_CONVERTED_LANES = 8
+_CONVERTED_LANES = 16
 
 # Squares are transposed in registers.
 _LARGE_SQUARE = 8  # items along a side
@@ -136,6 +136,7 @@ def _converting_kernel(source_dtype: str, target_dtype: str, spacing: Spacing) -
     vectors = Vectors(conversion, _CONVERTED_LANES, spacing)
     load = vectors.load
     store = vectors.store
+    prefetch = prefetcher([1, 1])
 
     @njit(**BARE)
     def copy(
@@ -152,6 +153,7 @@ def _converting_kernel(source_dtype: str, target_dtype: str, spacing: Spacing) -
         for column in range(0, columns, _CONVERTED_LANES):
             places = source + column * source_stride, target + column * target_stride
             count = columns - column
+            prefetch(advanced(places, columns, strides))  # the next tile's
             store(places, converted(load(places, count, strides), ()), count, strides)
         return 0
 

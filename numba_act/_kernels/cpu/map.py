@@ -18,6 +18,7 @@ from ..primitives.pointers import pointer_to
 from ..records import record
 from ..tasks import KernelJob, task
 
+LONG_FORMULA = 14  # from this cost the processor cannot look far enough ahead by itself; below it, prefetching loses
 _WORTH_ALIGNING = 1024  # elements; a shorter loop does not repay the partial vector that aligns its stores
 _REGISTERS_IN_FLIGHT = 4  # independent chains, to hide the latency of a polynomial
 

@@ -12,14 +12,14 @@ from functools import cache
 import numba
 from numba import int32, int64, njit
 
-from ..._runtime.numba_internals import BARE, GET_NUM_THREADS
+from ..._runtime.numba_internals import BARE, GET_NUM_THREADS, INNER
 from ..primitives.atomics import atomic_add, atomic_load, atomic_swap, compare_and_swap, pause
 from ..primitives.memory import CACHE_LINE, call, words
 from ..primitives.pointers import pointer_to
 from ..records import Atomic, Rest, encoded, record
 from ..tasks import run_task, task
 
-_MOST_PIECES = 8  # in a share; enough to even out slow threads, and each costs two atomic operations
+_MOST_PIECES = 8  # in a share; enough to even out slow threads, and each costs an atomic operation
 _SPINS_BETWEEN_ROUNDS = 3000  # about 100 µs
 _SPINS_WITHIN_A_ROUND = 12_000  # for the slowest piece, since waking costs as much as one
 _WOKEN_BY_EACH = 4  # waking is a system call, so the threads wake each other in a tree
@@ -78,14 +78,14 @@ _SPINNING_SHIFT = 32
 _NUMBER_SHIFT = 33  # the round's own number
 
 
-@njit(inline="always", **BARE)
+@njit(**INNER)
 def _next_stamp(previous: int, keeps_spinning: int, threads: int, pieces: int) -> int:
     number = (previous >> _NUMBER_SHIFT) + 1
     settings = (keeps_spinning << _SPINNING_SHIFT) | (threads << _THREADS_SHIFT) | (pieces << _PIECES_SHIFT)
     return (number << _NUMBER_SHIFT) | settings
 
 
-@njit(inline="always", **BARE)
+@njit(**INNER)
 def _read_stamp(stamp: int) -> tuple[int, int, int]:
     keeps_spinning = (stamp >> _SPINNING_SHIFT) & 1
     threads = (stamp >> _THREADS_SHIFT) & 0xFFFF
@@ -93,13 +93,13 @@ def _read_stamp(stamp: int) -> tuple[int, int, int]:
     return keeps_spinning, threads, pieces
 
 
-@njit(**BARE)
+@njit(**INNER)
 def _wake(seat: _Seat) -> None:
     if atomic_load(seat.asleep) and atomic_swap(seat.asleep, 0):
         call("PyThread_release_lock", seat.alarm)
 
 
-@njit(**BARE)
+@njit(**INNER)
 def _wait_while(address: int, value: int, seat: _Seat, spins: int) -> None:
     """Until the word at `address` is no longer `value`: spin that many times, and then sleep."""
     while atomic_load(address) == value:
@@ -113,7 +113,7 @@ def _wait_while(address: int, value: int, seat: _Seat, spins: int) -> None:
             call("PyThread_acquire_lock", seat.alarm, 1)
 
 
-@njit(inline="always", **BARE)
+@njit(**INNER)
 def _run_piece(pool: _Pool, piece: int, pieces: int) -> None:
     """One of that many even pieces of the whole loop."""
     grain = pool.grain
@@ -125,7 +125,7 @@ def _run_piece(pool: _Pool, piece: int, pieces: int) -> None:
         run_task(pool.task, pool.job, first * grain, stop if last == grains else last * grain)
 
 
-@njit(**BARE)
+@njit(**INNER)
 def _take_part(pool: _Pool, me: int, stamp: int) -> None:
     """Wake a few more helpers, then take pieces: first from this thread's own share, then from the others."""
     _, threads, pieces = _read_stamp(stamp)
@@ -139,13 +139,15 @@ def _take_part(pool: _Pool, me: int, stamp: int) -> None:
         share = (me + turn) % threads
         ticket = seats[share].ticket
         taken = atomic_load(ticket) - stamp
+        done = 0
         while 0 <= taken < pieces:
             if compare_and_swap(ticket, stamp + taken, stamp + taken + 1):  # now the caller waits for this thread
                 _run_piece(pool, share * pieces + taken, threads * pieces)
-                if atomic_add(pool.pieces_left, -1) == 0:
-                    atomic_swap(pool.finished, stamp)
-                    _wake(seats[0])
+                done += 1
             taken = atomic_load(ticket) - stamp
+        if done and atomic_add(pool.pieces_left, -done) == 0:  # once for a share, since all threads contend for it
+            atomic_swap(pool.finished, stamp)
+            _wake(seats[0])
 
 
 @njit(**BARE)

@@ -4,13 +4,13 @@ from ..._graph.formula import Formula
 from ..axes import Axis, ceiling, size_of
 from ..primitives.cpu_vectors import spacing_of
 from ..row_nests import Cut, RowNest
-from .map import native_lanes
+from .map import LONG_FORMULA, native_lanes
 from .rows import Arrangement, Level, RowsJob
 
 _FEW_ROWS = 8  # fewer do not fill a vector across rows
 _FEW_LOADS_IN_A_ROW = 24  # with fewer, joining the lanes of each row costs more than gathering across rows
 _LONG_ROW = 128  # from here, a second vector in flight repays the longer join of their lanes
-_VERY_LONG_ROW = 1024  # and from here, four do
+_VERY_LONG_ROW = 1024  # and from here, four do, unless several inputs need the registers
 _MOST_ROWS_IN_A_VECTOR = 32
 _ELEMENTS_IN_A_BLOCK = 2048  # at least, which repays finding where it starts
 
@@ -59,8 +59,10 @@ def batch_length(formula: Formula, nest: RowNest, fewest: int) -> int | None:
     return max(fewest, _SHORTEST_BATCH) if lanes_lie_along(formula, nest) else None
 
 
-def _registers_for(row: Axis, *, along: bool) -> int:
-    if along and row.size >= _VERY_LONG_ROW:
+def _registers_for(formula: Formula, nest: RowNest, *, along: bool) -> int:
+    row = nest.row
+    streams = sum(nest.moves[k] and not nest.is_common[k] for k in range(formula.reads))
+    if along and row.size >= _VERY_LONG_ROW and streams <= 1:
         return 4
     return 1 if along and row.size < _LONG_ROW else 2
 
@@ -69,7 +71,7 @@ def arrangement_of(formula: Formula, nest: RowNest) -> Arrangement:
     along = nest.sums > 0 or lanes_lie_along(formula, nest)
     axis = nest.row if along else nest.axes[-1]
     gathers = None in spacing_of(nest.moving(axis).strides, formula.itemsizes)
-    lanes = native_lanes(formula) * (1 if gathers else _registers_for(nest.row, along=along))
+    lanes = native_lanes(formula) * (1 if gathers else _registers_for(formula, nest, along=along))
     return Arrangement(
         along,
         spacing_of(axis.strides, formula.itemsizes),
@@ -77,6 +79,7 @@ def arrangement_of(formula: Formula, nest: RowNest) -> Arrangement:
         nest.moves,
         nest.is_common,
         nest.row.size >= _LONG_ROW,
+        formula.cost >= LONG_FORMULA,
         nest.sums,
     )
 

@@ -15,7 +15,7 @@ from ..._graph.folds import LONG_RUN
 from ..._graph.formula import Formula
 from ..._graph.passes import Pass, Passes, passes_of
 from ..._graph.real import Real
-from ..._runtime.numba_internals import BARE, Jitted
+from ..._runtime.numba_internals import BARE, INNER, Jitted
 from ..primitives.cpu_vectors import (
     Spacing,
     Vectors,
@@ -37,7 +37,7 @@ Words = tuple[int, ...]  # an address or a stride for each operand
 Numbers = tuple[Any, ...]  # vectors, or the bits of parameters
 
 # LLVM inlines such a function, in half the time that Numba would take.
-_PART_OF_THE_KERNEL = {**BARE, "forceinline": True, "no_cfunc_wrapper": True}
+_PART_OF_THE_KERNEL = {**INNER, "forceinline": True}
 
 
 @record
@@ -70,6 +70,7 @@ class Arrangement(NamedTuple):
     moves: tuple[bool, ...]  # whether each operand varies along the row
     is_common: tuple[bool, ...]  # and whether neighbouring rows have the same, as they have a weight
     is_long: bool  # a row that is not gains nothing from prefetching
+    has_long_formula: bool
     sums: int  # the last operands, which are summed over the rows of a block. They are contiguous
 
     @property
@@ -94,14 +95,14 @@ class Piece(NamedTuple):
 def _prefetcher(passes: Passes, how: Arrangement, stage: int) -> Jitted:
     """`prefetch(piece, column)`, for a pass or the finish. They work from the cache, so memory can fetch the next row.
 
-    Along a row, each stage fetches its share of it. With no more stages than inputs, memory is never idle anyway.
-    Across rows, the last pass fetches it all.
+    Along a row, each stage fetches its share of it. With no more stages than inputs, memory is never idle anyway,
+    unless the formula is long. Across rows, the last pass fetches it all.
     """
     stages = len(passes.passes) + bool(passes.moving_outputs)
     shares = stages if how.along else 1
     if how.along:
         inputs = sum(not how.is_common[k] for k in passes.moving_inputs)
-        is_its_turn = how.is_long and stages > max(inputs, 1)
+        is_its_turn = how.is_long and (stages > max(inputs, 1) or how.has_long_formula)
     else:
         is_its_turn = stage == len(passes.passes) - 1
     share = stage if how.along else 0
@@ -202,7 +203,7 @@ def _finish(passes: Passes, vectors: Vectors, how: Arrangement, *, from_terms: b
     """A function that writes a piece's moving outputs, and adds to its sums."""
     if not passes.moving_outputs:
         return _no_pass
-    along, _, lanes, moves, _, _, sums = how
+    along, lanes, moves, sums = how.along, how.lanes, how.moves, how.sums
     step = how.step
     stage = passes.from_terms if passes.from_terms and from_terms else passes.finish
     load = vectors.loading(passes.moving_outputs if from_terms else passes.moving_inputs)
@@ -247,7 +248,7 @@ def _keeps_terms_in_output(formula: Formula, passes: Passes, how: Arrangement) -
 
 
 def rows_kernel(formula: Formula, how: Arrangement) -> Jitted:
-    along, spacing, lanes, moves, _, _, sums = how
+    along, lanes, moves, sums = how.along, how.lanes, how.moves, how.sums
     operands = len(moves)
     job_at = pointer_to(
         RowsJob,
@@ -257,7 +258,7 @@ def rows_kernel(formula: Formula, how: Arrangement) -> Jitted:
         column_strides=operands,
         strides=operands,
     )
-    vectors = Vectors(formula, lanes, spacing)
+    vectors = Vectors(formula, lanes, how.spacing)
     passes = passes_of(formula, moves)
 
     from_terms = _keeps_terms_in_output(formula, passes, how)
@@ -305,6 +306,8 @@ def rows_kernel(formula: Formula, how: Arrangement) -> Jitted:
             for row in range(0, rows, rows_in_a_vector):
                 starts = advanced(origin, row, row_strides)
                 next_starts = advanced(starts, rows_in_a_vector, row_strides)
+                if along and length < job.row_length:
+                    next_starts = advanced(starts, length, column_strides)
                 count = lanes if along else rows - row
                 piece = Piece(
                     starts, first_column, length, count, column_strides, lane_strides, next_starts, parameters

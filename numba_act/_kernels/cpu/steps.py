@@ -21,6 +21,7 @@ from .map import native_lanes
 
 _REGISTERS_IN_FLIGHT = 2  # independent chains, to hide the latency of a polynomial
 _STEPS_AHEAD = 2  # of a prefetch. The processor cannot foresee the hop from one step's lanes to the next one's
+_FEW_STEPS = 8  # which are over before a later one could arrive, so the next tile is prefetched instead
 
 
 @record
@@ -71,7 +72,8 @@ def steps_kernel(step: Formula, moving: int, carried: int) -> Jitted:
             starts = advanced(addresses, time, pitches)
             for lane in range(0, whole, bulk):
                 places = advanced(starts, lane, itemsizes)
-                prefetch(advanced(places, _STEPS_AHEAD, pitches))
+                in_next_tile = advanced(places, width, itemsizes)
+                prefetch(in_next_tile if steps <= _FEW_STEPS else advanced(places, _STEPS_AHEAD, pitches))
                 store(places, compute(load(places), parameters))
 
         for lane in range(whole, width, lanes):

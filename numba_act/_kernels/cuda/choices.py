@@ -158,7 +158,7 @@ class Gpu(NamedTuple):
 
     def steps_in_a_segment(self, op: Recurrence, axes: Sequence[Axis], time: Axis) -> int:
         """From one checkpoint to the next. They are a tile's, whether or not the addresses turn out to be aligned."""
-        return steps_in_a_tile(op, time, _lanes_of_scan(op, axes, time))
+        return steps_in_a_tile(op, axes, time, _lanes_of_scan(op, axes, time))
 
     def chunks_for(self, formula: Formula, axes: Sequence[Axis], sums: int) -> int:
         """How many chunks the terms of each total are split into. `sums` operands will need scratch memory."""

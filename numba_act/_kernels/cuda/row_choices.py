@@ -21,7 +21,7 @@ AccessFor = Callable[..., Access]  # of the vectors' axis, the other axes, the l
 _MOST_LANES_ACROSS = 4
 _MOST_FLOAT64_LANES_ACROSS = 2
 
-_VECTORS_IN_A_PIECE = 1024  # along a row: what a block of the usual size holds
+_VECTORS_IN_A_PIECE = 256  # along a row: what a warp holds
 _ELEMENTS_IN_WHOLE_LINES = 128  # of any dtype, so that no cache line is shared between two pieces
 _PIECE_ACROSS = 256
 _FEWEST_PIECES_ACROSS = 16  # a team streams a shorter column as quickly

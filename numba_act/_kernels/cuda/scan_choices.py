@@ -15,7 +15,10 @@ _FEWEST_STEPS = 2
 _SHORT_TIME = 4  # steps. So few get a kernel with a tile of their own length
 _MOST_REGISTERS_FOR_TILES = 80
 _MOST_INSTRUCTIONS_IN_A_TILE = 2400  # which bounds the time to compile
-_STRETCH_ALONG_TIME = 2  # of a tile whose steps are neighbours in memory, so that it covers a cache line
+
+# A tile is twice as long where that covers a cache line, or where the threads are too few to hide memory's latency.
+_SHORTEST_TIME_FOR_DOUBLE_TILES = 64
+_MOST_THREADS_WITH_DOUBLE_TILES = 1 << 15  # which all run at once, however many registers they take
 
 
 def most_lanes_across(op: Recurrence, axes: Sequence[Axis]) -> int:
@@ -24,9 +27,11 @@ def most_lanes_across(op: Recurrence, axes: Sequence[Axis]) -> int:
     return _MOST_LANES if fills_the_gpu and _fits(op, _MOST_LANES * _FEWEST_STEPS) else 1
 
 
-def steps_in_a_tile(op: Recurrence, time: Axis, lanes: int) -> int:
+def steps_in_a_tile(op: Recurrence, axes: Sequence[Axis], time: Axis, lanes: int) -> int:
     """A power of two, for a thread with so many lanes."""
-    stretch = _STRETCH_ALONG_TIME if time.strides[0] == op.itemsizes[0] and time.size > _MOST_STEPS else 1
+    is_along_time = time.strides[0] == op.itemsizes[0]
+    gains = is_along_time or size_of(axes) <= _MOST_THREADS_WITH_DOUBLE_TILES
+    stretch = 2 if gains and time.size >= _SHORTEST_TIME_FOR_DOUBLE_TILES else 1
     steps = _SHORT_TIME if time.size <= _SHORT_TIME else _MOST_STEPS * stretch
     while steps > _FEWEST_STEPS and not _fits(op, steps * lanes, _MOST_REGISTERS_FOR_TILES * stretch):
         steps //= 2

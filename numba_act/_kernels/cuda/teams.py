@@ -33,11 +33,12 @@ _WITH_255_REGISTERS = LaunchBounds(2 * THREADS, blocks=1)
 _USUAL_VECTORS = 4  # in a member's tile
 _BUSY_VECTORS = 8  # which halves the team, and a smaller team spends less time on merging
 _SHORTEST_BUSY_ROW = _USUAL_VECTORS * THREADS  # from here on, the usual team would fill a block of the usual size
+_SHORTEST_ROW_OF_A_BUSY_WARP = 7 * WARP  # a team of one warp needs no barrier
 _MOST_HELD_VECTORS = 16  # of all inputs together, which take half of a busy thread's registers
 _MOST_INPUTS_OF_SMALL_FORMULA = 2  # a larger one always gets a busy thread's registers
 
 LARGEST_CLUSTER = 8  # blocks. Every GPU that has clusters allows so many
-_MOST_MEMBERS_OF_A_LONE_BLOCK = 2 * THREADS  # a larger block has a multiprocessor to itself, and cannot hide its waits
+_LARGEST_PREFETCHING_BLOCK = 2 * THREADS  # that is as quick as a cluster of smaller ones
 _BLOCKS_IN_CLUSTERS = (THREADS, 2 * THREADS, _BUSY_THREADS)  # the sizes that leave no registers unused
 
 # With sums across rows, a member holds two rows of the inputs, and the sums.
@@ -92,6 +93,10 @@ class Teamwork(NamedTuple):
         """Those that come from memory, and not from a cache."""
         return [k for k in passes.moving_inputs if not self.is_common[k]]
 
+    def has_one_stream(self, formula: Formula) -> bool:
+        """A mask is small, and does not count."""
+        return sum(formula.dtypes[k] != "bool" for k in self.streaming_inputs(self.passes_of(formula))) == 1
+
     def late_inputs(self, passes: Passes) -> list[int]:
         """Those that can wait until the passes are over."""
         return [k for k in passes.moving_inputs if self.is_common[k] and k not in passes.read_by_passes]
@@ -114,10 +119,8 @@ class Teams(NamedTuple):
 
     def rows_ahead(self, formula: Formula, row_bytes: int) -> int:
         """How many rows beyond its own is the one that a team prefetches, or 0 for none."""
-        passes = self.work.passes_of(formula)
-        streams = [k for k in self.work.streaming_inputs(passes) if formula.dtypes[k] != "bool"]  # a mask is small
         waits_for_others = self.members >= _SMALLEST_PREFETCHING_TEAM or (self.work.is_across and self.members > 1)
-        if len(streams) == 1 and passes.passes and waits_for_others:
+        if self.work.has_one_stream(formula) and self.work.passes_of(formula).passes and waits_for_others:
             return _PREFETCH_BYTES // row_bytes
         return 0
 
@@ -186,13 +189,16 @@ def teams_along(formula: Formula, nest: RowNest, length: int, lanes: int, larges
     drops_inputs = passes.from_terms is not None  # its last terms take the inputs' registers
 
     is_masked = drops_inputs and inputs > 1  # such a softmax has no instructions to spare for merging
-    is_long = resident and length >= (_BUSY_VECTORS * WARP if is_masked else _SHORTEST_BUSY_ROW)
+    is_long = resident and length >= (
+        _SHORTEST_ROW_OF_A_BUSY_WARP if is_masked or work.in_pieces else _SHORTEST_BUSY_ROW
+    )
     vectors = _vectors_that_fit(inputs, _BUSY_VECTORS if is_long else _USUAL_VECTORS)
     work = work._replace(vectors=vectors, resident=resident)
     bounds = _bounds_along(work, passes, length)
 
     needed = ceiling(length, vectors)
-    in_cluster = resident and most_blocks > 1 and needed > _MOST_MEMBERS_OF_A_LONE_BLOCK
+    largest_lone_block = _LARGEST_PREFETCHING_BLOCK if work.has_one_stream(formula) else _BUSY_THREADS
+    in_cluster = resident and most_blocks > 1 and needed > largest_lone_block
     cluster = _cluster_for(needed, most_blocks) if in_cluster else 1
     members = cluster * _team_for(ceiling(needed, cluster), bounds.threads)
     in_block = THREADS // members if members <= WARP else 1
