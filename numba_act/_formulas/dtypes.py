@@ -23,6 +23,8 @@ def dtype_name(dtype: Any) -> str:
         return _TENSOR_TYPES.get(kind.removesuffix("Tensor"), kind)
     if type(dtype).__module__ == "torch":
         return str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype in FLOATS:  # NumPy may not have been taught bfloat16
+        return dtype
     return np.dtype(dtype).name
 
 

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
-
 from .._graph.accuracy import TRUTH
 from .._graph.formula import FLOATS
 from .._math.python_names import FUNCTIONS
@@ -144,6 +142,8 @@ def nan_to_num(x: Symbol, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
     if posinf is None or neginf is None:
         if (dtype := asked(x._expression.dtype)) not in FLOATS:
             return casts.copy(x)
+        import ml_dtypes  # which is slow to load
+
         largest = float(ml_dtypes.finfo(dtype).max)
         posinf = largest if posinf is None else posinf
         neginf = -largest if neginf is None else neginf

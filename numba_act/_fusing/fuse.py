@@ -7,6 +7,7 @@ from torch.compiler import is_compiling
 from torch.nn import Module
 
 from .._hosts.torch.internals import children_of, is_watched, may_be_run_again
+from .._runtime.collector import collecting_rarely
 from .changing import check_model, install_all, leave_alone, obstacle_to_stand_in
 from .helpers import WithHelpers, with_fused_helpers
 from .layers import RecomputingLayer, children_that_are_only_read, is_used_once_by
@@ -20,6 +21,7 @@ from .stand_ins import Implementation, StandIn, is_changed, stand_in_of
 from .versions import MOST_VERSIONS, Version, Versions, implementation_for
 
 
+@collecting_rarely()
 def fuse(model: Module) -> dict[str, str]:
     """Make `model` faster or smaller, in place, and return each changed module's name with the op that it now runs.
 

@@ -4,10 +4,9 @@ A file is named by a digest of all that went into it, and starts with a digest o
 file that is stale, torn, or another kernel's is never run: it is a miss, as is any failure to read.
 """
 
-import gc
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
@@ -15,11 +14,11 @@ from uuid import uuid4
 import numba
 
 from . import toolchain
+from .collector import collecting_rarely
 from .numba_internals import cache_folder
 
 _LONGEST_LABEL = 60  # which keeps a path within Windows' limit
 _DIGEST_DIGITS = 32  # 128 bits, so that no two kernels meet by chance
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _CHECKSUM_BYTES = sha256().digest_size
 
 
@@ -31,18 +30,7 @@ def unique_name(label: str, *ingredients: object) -> str:
     return f"{identifier}_{digest}"
 
 
-@contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """A compiler makes many objects, and Python's collector would take a fifth of its time to walk them all."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS))  # 0 turns it off
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-@_collecting_rarely()
+@collecting_rarely()
 def cached(name: str, build: Callable[[], bytes]) -> bytes:
     """The code that is stored under this name; or else what `build` returns, which is then stored if it can be."""
     path = Path(cache_folder(), "numba_act", name)

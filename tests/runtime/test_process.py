@@ -341,6 +341,19 @@ def test_importing_compiles_nothing_and_loads_no_optional_package(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_formula_spares_the_slow_import_of_ml_dtypes_and_restores_the_collector(tmp_path):
+    script = """
+        import gc, sys
+        import numpy as np
+        import numba_act as na
+
+        thresholds = gc.get_threshold()
+        coarsely = na.activation(lambda x: x.astype("bfloat16") * np.float32(1))
+        print(float(coarsely(np.float32([1.001]))[0]), "ml_dtypes" in sys.modules, gc.get_threshold() == thresholds)
+    """
+    assert run(script, NUMBA_CACHE_DIR=tmp_path).split() == ["1.0", "False", "True"]
+
+
 def test_a_call_leaves_numbas_thread_count_alone():
     before = numba.get_num_threads()
     na.relu(np.ones(2**18, np.float32))

@@ -5,12 +5,13 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from torch.fx import Node, Proxy
+from torch.fx import Graph, Node, Proxy
 
 from ..._ops.rotary import rotary
+from ..reading.operators import name_of
 from .roles import is_cast, is_query, is_widening
 from .site import Site, ancestors
-from .terms import Term, Terms
+from .terms import Term, Terms, terms_of
 from .wildcards import matches, traced
 
 
@@ -27,6 +28,7 @@ def _turned_pairs(x: Proxy, start: int | None) -> Any:
     return torch.stack((-x[..., 1::2], x[..., start::2]), -1).flatten(-2)
 
 
+_JOINING = ("cat", "stack")  # one of these ends every turn
 _TURNS: list[tuple[Callable[[Proxy], Any], bool]] = [  # each with whether the pairs are neighbours
     (lambda x: _turned_halves(x, x.shape[-1] // 2), False),
     (lambda x: _turned_halves(x, x.size(-1) // 2), False),
@@ -45,7 +47,14 @@ def _rotations() -> list[tuple[Term, bool]]:
     return [(traced(partial(_rotation, turned=turned)), is_interleaved) for turned, is_interleaved in _TURNS]
 
 
-def rotations_at(root: Node, widened: Terms) -> Iterator[Site]:
+def rotations_in(graph: Graph) -> Iterator[Site]:
+    if any(name_of(node) in _JOINING for node in graph.nodes):  # which is far quicker to see than a match
+        widened = terms_of(graph, ignoring=is_widening)
+        for root in graph.nodes:
+            yield from _rotations_at(root, widened)
+
+
+def _rotations_at(root: Node, widened: Terms) -> Iterator[Site]:
     """The op computes in float32 and rounds once. So it takes in a cast of x to float32, and one of the result."""
     total = root.args[0] if is_cast(root) else root
     settings = root.all_input_nodes[1:] if is_cast(root) else []

@@ -9,8 +9,8 @@ from .aliases import may_disturb
 from .chains import chain_at
 from .losses import losses_at, widen_logits_last
 from .norms import group_norms_at, name_of_chain
-from .roles import Roles, ask_before_casts, is_cast, is_widening
-from .rotations import rotations_at
+from .roles import Roles, ask_before_casts, is_cast
+from .rotations import rotations_in
 from .site import Site
 from .terms import terms_of
 from .tuned import activations_at, anti_aliased_at, gates_at
@@ -38,10 +38,8 @@ class _Finder:
     def __init__(self, graph: Graph) -> None:
         self._roles = Roles(graph)
         self._terms = terms_of(graph)
-        self._widened = terms_of(graph, ignoring=is_widening)
         self._uncast = terms_of(graph, ignoring=is_cast)
-        self._rotations = [site for root in graph.nodes for site in rotations_at(root, self._widened)]
-        self._rotations = list(filter(_can_replace, self._rotations))
+        self._rotations = list(filter(_can_replace, rotations_in(graph)))
 
     def candidates_at(self, root: Node) -> Iterator[Site]:
         """The best is first."""
