@@ -29,6 +29,7 @@ from .threads import THREADS, WARP
 _LIMIT_OF_32_BIT_INDICES = 2**31 - 2**20  # leaves room for the indices of threads that are past the end
 _AMPERE = 8  # the first compute capability that rounds two numbers to 16 bits at once
 _HOPPER = 9  # the first that has clusters of blocks
+_FEWEST_MULTIPROCESSORS_FOR_CLUSTERS = 64  # a smaller card, or a slice of one, may not fit the largest cluster
 
 # The longer a thread computes, the more vectors it must have asked for to keep memory busy. A map takes more of them
 # above these numbers of instructions for each byte that it moves. They are tuning, and follow from no formula.
@@ -264,7 +265,8 @@ class Gpu(NamedTuple):
 
     @property
     def _card(self) -> row_choices.Card:
-        return row_choices.Card(self.multiprocessors, LARGEST_CLUSTER if self.capability[0] >= _HOPPER else 1)
+        has_clusters = self.capability[0] >= _HOPPER and self.multiprocessors >= _FEWEST_MULTIPROCESSORS_FOR_CLUSTERS
+        return row_choices.Card(self.multiprocessors, LARGEST_CLUSTER if has_clusters else 1)
 
     def _access(self, inner: Axis, outer: Sequence[Axis], lanes: int, also_reaches: int = 0) -> Access:
         """For vectors along `inner`. An index must hold any count or stride of the nest, and `also_reaches` too."""

@@ -37,7 +37,7 @@ _SHORTEST_ROW_OF_A_BUSY_WARP = 7 * WARP  # a team of one warp needs no barrier
 _MOST_HELD_VECTORS = 16  # of all inputs together, which take half of a busy thread's registers
 _MOST_INPUTS_OF_SMALL_FORMULA = 2  # a larger one always gets a busy thread's registers
 
-LARGEST_CLUSTER = 8  # blocks. Every GPU that has clusters allows so many
+LARGEST_CLUSTER = 8  # blocks. CUDA allows more only on some cards
 _LARGEST_PREFETCHING_BLOCK = 2 * THREADS  # that is as quick as a cluster of smaller ones
 _BLOCKS_IN_CLUSTERS = (THREADS, 2 * THREADS, _BUSY_THREADS)  # the sizes that leave no registers unused
 
