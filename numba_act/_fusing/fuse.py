@@ -68,13 +68,15 @@ def _change_for(module: Module) -> _Change:
     if reason := _obstacle(module, method_name):
         return _Change(reason=reason)
     form, rewrite = _first_rewrite(module, method_name)
-    if rewrite.function:
+    is_forward = method_name == "forward"
+    norms = _recomputable_norms(module) if is_forward and rewrite.only_adds else ""
+    if rewrite.function and not norms:  # a layer gains more from those than from fusing its residual sums
         stand_in = Fused(module)
         stand_in.add_version(module, form, rewrite)
         return _Change(stand_in, rewrite.summary, rewrite.inlined)
-    if method_name == "forward" and with_fused_helpers(type(module).forward):
+    if is_forward and with_fused_helpers(type(module).forward):
         return _Change(WithHelpers(module), "rotary")
-    if method_name == "forward" and (norms := _recomputable_norms(module)):
+    if norms:
         return _Change(RecomputingLayer(module), f"recomputed({norms})")
     return _Change(reason=rewrite.reason)
 

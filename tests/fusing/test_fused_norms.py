@@ -189,6 +189,15 @@ def test_projections_keep_no_copy_of_a_norm_and_share_one_recomputation(monkeypa
     assert len(runs) == 3  # forward, forward again, and backward
 
 
+class LayerWithTwoResiduals(Layer):
+    def forward(self, x):
+        return x + self.projections(x=self.norm(x)) + x
+
+
+def test_a_layer_recomputes_its_norm_and_leaves_its_residual_sums():
+    assert fuse(LayerWithTwoResiduals()) == {"": "recomputed(rms_norm)", "norm": "rms_norm"}
+
+
 def test_second_derivatives_pass_through_a_recomputed_norm():
     def penalty(module, x):
         gradients = torch.autograd.grad(module(x).square().sum(), module.projections.first.weight, create_graph=True)

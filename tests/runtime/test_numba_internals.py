@@ -21,6 +21,12 @@ def adder():
     return compiled(numba.njit(**numba_internals.BARE)(lambda a, b, c: a + b * c), "adder_under_test")
 
 
+def test_an_inner_function_is_compiled_with_no_entry_point_for_c(adder):
+    inner = compiled(numba.njit(**numba_internals.INNER)(lambda a: a + 1), "inner_under_test")
+    assert "cfunc." in numba_internals.assembly(adder)
+    assert "cfunc." not in numba_internals.assembly(inner)
+
+
 def test_no_other_file_imports_numbas_insides():
     private = re.compile(r"^\s*(from|import) numba\.(core|misc|np|cpython|parfors)\b", re.MULTILINE)
     assert [path.name for path in PACKAGE.rglob("*.py") if private.search(path.read_text("utf-8"))] == [

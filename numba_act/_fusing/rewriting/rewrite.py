@@ -16,6 +16,7 @@ from ..matching.sites import sites_in
 from ..operands import FEW_OPERATORS
 from ..reading.assumptions import Assumptions
 from ..reading.forms import Form
+from ..reading.operators import name_of
 from ..reading.reader import Path, Reader
 from .consumers import Route
 from .losses import LossReplacement
@@ -34,6 +35,7 @@ class Rewritten(NamedTuple):
     ends_in_an_op: bool = False  # it returns the result of its one op, which is worth computing again
     inlined: frozenset[Path] = frozenset()  # the modules whose work it does
     is_short: bool = False  # each of its ops stands for only a few of PyTorch's operators
+    only_adds: bool = True  # no op of it does anything else
     needs_separate_arguments: bool = False  # it is wrong for a call in which two share memory
 
 
@@ -71,6 +73,7 @@ def _with_sites(reader: Reader, sites: list[Site]) -> Rewritten:
     if ends_in_an_op:
         replacements[0].joins_scope = True
     needs_separate = any(map(needs_separate_arguments, sites))  # before the graph changes
+    only_adds = all(name_of(node) == "add" for site in sites for node in site.inner)
     return Rewritten(
         reader.assumptions,
         _function_with(replacements, sites, reader.graph),
@@ -78,6 +81,7 @@ def _with_sites(reader: Reader, sites: list[Site]) -> Rewritten:
         consumers=tuple(each.consumers for each in replacements if each.consumers),
         ends_in_an_op=ends_in_an_op,
         is_short=all(len(site.inner) <= FEW_OPERATORS for site in sites),
+        only_adds=only_adds,
         needs_separate_arguments=needs_separate,
     )
 
