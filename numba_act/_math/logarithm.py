@@ -6,7 +6,6 @@ from .._graph.accuracy import SINGLE, wanted
 from .._graph.real import Number, Real, clip, copysign, fma, keep_nan, maximum, minimum, operation, where
 from .._graph.rules import custom_derivative
 from .._graph.tangents import absorbing
-from .._graph.usual import usually
 from .arithmetic import cheapest, divide, horner, huge, quotient, split, sqrt
 from .coefficients import LN2, LOG, LOG_TO_TWO
 from .exponential import clipped_decay, exp, headroom, plus_scaled, unbounded_exp, unscaled
@@ -50,11 +49,7 @@ def log(x: Real) -> Real:
     if wanted().approximate_hardware:
         return where(abs(x - 1) < _NEAR_ONE, _log1p_near(x - 1, extra_bits=-1), operation("rough_log2", x) * LN2)
     e, log_m = _log_parts(x, extra_bits=-1)
-    general = where((x > 0) & (x < math.inf), fma(e, LN2, log_m), _special_log(x))
-    if wanted().cuda:  # whose threads would compute both arms
-        return general
-    is_normal = (x >= x.width.smallest_normal) & (x < math.inf)
-    return where(usually(is_normal, alike=True), _normal_log(x), general)
+    return where((x > 0) & (x < math.inf), fma(e, LN2, log_m), _special_log(x))
 
 
 def log_of_sum(high: Real, low: Number) -> Real:

@@ -22,6 +22,7 @@ _LARGE_SQUARE = 8  # items along a side
 _SMALL_SQUARE = 4
 _SQUARE_BYTES = 32  # along a side, at most
 _COLUMNS_AHEAD = 8  # of a prefetch. A column is too short for the processor to learn its way
+_FEWEST_BYTES_AHEAD = 4096  # for very short columns
 
 
 def _copy_kernel(itemsize: int, is_broadcast: bool, is_contiguous: bool, by_columns: bool) -> Jitted:
@@ -104,6 +105,7 @@ def _transposing_kernel(itemsize: int, side: int, reading: bool) -> Jitted:
                         store_bytes(array, in_array, load_bytes(buffer, in_buffer, itemsize))
             return 0
 
+        ahead = max(_COLUMNS_AHEAD * stride, _FEWEST_BYTES_AHEAD) if stride > 0 else _COLUMNS_AHEAD * stride
         for first_column in range(0, columns, side):
             column = min(first_column, columns - side)  # the last square may overlap the one before
             for first_row in range(0, rows, side):
@@ -111,8 +113,8 @@ def _transposing_kernel(itemsize: int, side: int, reading: bool) -> Jitted:
                 in_array = array + column * stride + row * itemsize
                 in_buffer = buffer + row * buffer_pitch + column * itemsize
                 if first_row * itemsize % CACHE_LINE == 0:
-                    for ahead in range(_COLUMNS_AHEAD, _COLUMNS_AHEAD + side):
-                        prefetch((in_array + ahead * stride,))
+                    for k in range(side):
+                        prefetch((in_array + k * stride + ahead,))
                 if reading:
                     transpose_square(in_buffer, buffer_pitch, in_array, stride)
                 else:
