@@ -239,6 +239,7 @@ TARGETS = [
     of_limit("GPU `softmax` backward against the memory limit", "gpu_fused", 85, "softmax backward"),
     of_limit("GPU `softmax` over channels against the memory limit, worse direction", "gpu_fused", 85,
              "channel_softmax"),
+    of_limit("GPU `softmax` over 21 to 1,000 channels against the memory limit, worst", "gpu_channel_softmax", 80),
     Target("GPU `softmax` over channels against PyTorch eager", "gpu_fused", None, "channel_softmax forward"),
     Target("GPU bias per channel + `silu` backward against autograd", "gpu_fused", None, "channel_bias_silu backward"),
     ceiling("GPU memory beyond the results of gates, biases and softmax", "gpu_fused", 5, "", MEMORY, "%"),
@@ -250,8 +251,8 @@ TARGETS = [
     of_limit("GPU `gpt-oss`'s kernels against the memory limit", "gpu_learnable_queued", 85, "gpt-oss"),
     Target("GPU `anti_aliased` forward against PyTorch eager", "gpu_anti_aliased", None, "forward"),
     Target("GPU `anti_aliased`, both passes, against PyTorch eager", "gpu_anti_aliased", None, "both"),
-    Target("GPU `anti_aliased` against the memory limit, worst case", "gpu_anti_aliased",
-           of=("copy",), summary="worst", unit="%"),
+    *(of_limit(f"GPU `anti_aliased` against the memory limit, {passes}, worst", "gpu_anti_aliased", 55, passes)
+      for passes in ("forward", "both")),
     *(of_limit(f"GPU `{case}`, worst", "gpu_rows", goal, case) for case, goal in ROW_SHARES_OF_LIMIT.items()),
     Target("GPU `rms_norm`, both passes, against Liger and PyTorch, worst", "gpu_rows", 1, "rms_norm both",
            ("liger", "torch"), summary="worst"),
