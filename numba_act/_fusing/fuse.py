@@ -69,14 +69,15 @@ def _change_for(module: Module) -> _Change:
         return _Change(reason=reason)
     form, rewrite = _first_rewrite(module, method_name)
     is_forward = method_name == "forward"
-    norms = _recomputable_norms(module) if is_forward and rewrite.only_adds else ""
-    if rewrite.function and not norms:  # a layer gains more from those than from fusing its residual sums
+    # A layer gains more from recomputing its norms than from fusing its residual sums.
+    prefers_recomputing = is_forward and rewrite.only_adds and _recomputable_norms(module)
+    if rewrite.function and not prefers_recomputing:
         stand_in = Fused(module)
         stand_in.add_version(module, form, rewrite)
         return _Change(stand_in, rewrite.summary, rewrite.inlined)
     if is_forward and with_fused_helpers(type(module).forward):
         return _Change(WithHelpers(module), "rotary")
-    if norms:
+    if is_forward and (norms := _recomputable_norms(module)):
         return _Change(RecomputingLayer(module), f"recomputed({norms})")
     return _Change(reason=rewrite.reason)
 

@@ -35,7 +35,7 @@ class Rewritten(NamedTuple):
     ends_in_an_op: bool = False  # it returns the result of its one op, which is worth computing again
     inlined: frozenset[Path] = frozenset()  # the modules whose work it does
     is_short: bool = False  # each of its ops stands for only a few of PyTorch's operators
-    only_adds: bool = True  # no op of it does anything else
+    only_adds: bool = False  # each of its ops is a sum of tensors
     needs_separate_arguments: bool = False  # it is wrong for a call in which two share memory
 
 

@@ -161,6 +161,7 @@ def resample_kernel(op: Formula, access: Access, filters: Sequence[Filter | None
         places = copies(row_start, run_length)
         for k in range(run_length):
             wanted = index(first + thread + k * THREADS - MARGIN)
+            # Only a thread's first sample can lie before the row's start.
             nearest = min(wanted if k else max(wanted, index(0)), index(length - 1))
             places = replaced(places, k, advanced(row_start, nearest, geometry.sample_strides))
         loaded = load(places)
